@@ -1,0 +1,63 @@
+"""What a run reports."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Severity = Literal["error", "warning"]
+Applicability = Literal["safe", "unsafe"]
+
+
+@dataclass(frozen=True, order=True)
+class Location:
+    """Rows and columns count from 1, columns in characters."""
+
+    row: int
+    column: int
+
+
+@dataclass(frozen=True)
+class Related:
+    """One step of the trail from cause to failure."""
+
+    filename: str
+    location: Location
+    end_location: Location
+    message: str
+    cell: int | None = None
+
+
+@dataclass(frozen=True, order=True)
+class Edit:
+    """Puts `text` in place of a span, which is empty for an insertion."""
+
+    filename: str
+    location: Location
+    end_location: Location
+    text: str
+
+
+@dataclass(frozen=True)
+class Fix:
+    """Edits that are applied together or not at all."""
+
+    applicability: Applicability
+    message: str
+    edits: tuple[Edit, ...]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One bug. In a notebook, `cell` counts from 1 and rows count within the cell."""
+
+    code: str
+    name: str
+    severity: Severity
+    message: str
+    filename: str
+    location: Location
+    end_location: Location
+    related: tuple[Related, ...] = ()
+    fix: Fix | None = None
+    cell: int | None = None

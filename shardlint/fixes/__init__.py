@@ -1,0 +1,1 @@
+"""Building edits from LibCST nodes, and writing them to files."""
