@@ -1,0 +1,97 @@
+"""Checksummed JSON files. Any trouble with one counts as a miss."""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from shardlint.findings import Edit, Finding, Fix, Location, Related
+from shardlint.project.outline import Import, Outline, Part, Problem, Unit
+
+
+class Cache:
+    """`version` names the code that wrote an entry; another version's entry is a miss."""
+
+    def __init__(self, folder: Path | None, version: str) -> None:
+        self._folder = folder
+        self._version = version
+
+    def __bool__(self) -> bool:
+        return self._folder is not None
+
+    def _header(self, body: bytes) -> bytes:
+        return f"{self._version} {zlib.crc32(body)}".encode()
+
+    def load(self, name: str) -> Any:
+        if self._folder is not None:
+            with suppress(OSError, ValueError):
+                header, _, body = (self._folder / name).read_bytes().partition(b"\n")
+                if header == self._header(body):
+                    return json.loads(body)
+        return None
+
+    def store(self, name: str, content: object) -> None:
+        if self._folder is None:
+            return
+        body = json.dumps(content, separators=(",", ":")).encode()
+        draft = self._folder / f"{name}.{os.urandom(6).hex()}.tmp"
+        try:
+            self._folder.mkdir(exist_ok=True)
+            if not (self._folder / ".gitignore").exists():
+                (self._folder / ".gitignore").write_text("*\n")
+            draft.write_bytes(self._header(body) + b"\n" + body)
+            draft.replace(self._folder / name)
+        except OSError:
+            with suppress(OSError):
+                draft.unlink()
+
+
+def dump_outline(outline: Outline) -> list[Any]:
+    units = list(outline.units.values())
+    return [units, outline.imports, outline.inner_imports, outline.assigned, outline.problem]
+
+
+def load_outline(stored: list[Any]) -> Outline:
+    units, imports, inner_imports, assigned, problem = stored
+    return Outline(
+        [
+            Unit(key, name, kind, parent, list(map(Part._make, parts)), words, digest)
+            for key, name, kind, parent, parts, words, digest in units
+        ],
+        list(map(Import._make, imports)),
+        list(map(Import._make, inner_imports)),
+        assigned,
+        Problem(*problem) if problem else None,
+    )
+
+
+def _dump_span(spot: Finding | Related | Edit) -> list[Any]:
+    start, end = spot.location, spot.end_location
+    return [spot.filename, start.row, start.column, end.row, end.column]
+
+
+def _load_span(span: list[Any]) -> tuple[str, Location, Location]:
+    return span[0], Location(*span[1:3]), Location(*span[3:])
+
+
+def dump_finding(finding: Finding) -> list[Any]:
+    fix = finding.fix
+    return [
+        *(finding.code, finding.name, finding.severity, finding.message, _dump_span(finding)),
+        [[_dump_span(step), step.message] for step in finding.related],
+        fix and [fix.applicability, fix.message, [[_dump_span(e), e.text] for e in fix.edits]],
+    ]
+
+
+def load_finding(stored: list[Any]) -> Finding:
+    code, name, severity, message, span, related, fix = stored
+    return Finding(
+        *(code, name, severity, message),
+        *_load_span(span),
+        tuple(Related(*_load_span(at), text) for at, text in related),
+        fix and Fix(fix[0], fix[1], tuple(Edit(*_load_span(at), text) for at, text in fix[2])),
+    )

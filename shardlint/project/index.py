@@ -1,0 +1,207 @@
+"""Every question that the analysis may ask of the project.
+
+Questions are recorded, so a cached result holds for as long as their answers stay the same.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import wraps
+from posixpath import dirname
+from typing import Any, NamedTuple, TypeVar, cast
+
+from shardlint.project.modules import Modules
+from shardlint.project.outline import MODULE, Import, Outline, Unit, bound_name, code_only, digest
+
+Query = tuple[Any, ...]
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+class UnitId(NamedTuple):
+    path: str
+    key: str
+
+
+class Global(NamedTuple):
+    """How a module binds a name."""
+
+    imports: tuple[Import, ...]
+    definitions: tuple[str, ...]
+    assigned: bool
+
+
+def _recorded(method: _Method) -> _Method:
+    name = method.__name__
+
+    @wraps(method)
+    def ask(self: Index, *args: Any) -> Any:
+        query = (name, *args)
+        self.asked.add(query)
+        try:
+            return self.answers[query]
+        except KeyError:
+            answer = self.answers[query] = method(self, *args)
+            return answer
+
+    return cast(_Method, ask)
+
+
+class Index:
+    def __init__(
+        self, sources: Mapping[str, str], outlines: Mapping[str, Outline], src: Sequence[str] = ()
+    ) -> None:
+        self._sources = sources
+        self.outlines = dict(sorted(outlines.items()))
+        self._modules = Modules(self.outlines, src)
+        self._lines: dict[str, list[str]] = {}
+        self._holders: dict[str, list[str]] = {}
+        self._code: dict[UnitId, str] = {}
+        self.asked: set[Query] = set()
+        self.answers: dict[Query, Any] = {}
+
+    def answer_digest(self, query: Query) -> str:
+        return digest(repr(getattr(self, query[0])(*query[1:])))
+
+    def starting_points(self, words: Collection[str]) -> list[tuple[UnitId, tuple[str, ...]]]:
+        """The units that mention one of `words` or an import's alias for it, with those words."""
+        wanted = {path: set(words) for path in self.outlines}
+        for path, outline in self.outlines.items():
+            for entry in (*outline.imports, *outline.inner_imports):
+                if entry.member in words and entry.local != entry.member:
+                    for user in (path, *self._modules.importers[path]):
+                        wanted[user].add(entry.local)
+        found = []
+        for path, outline in self.outlines.items():
+            if present := sorted(wanted[path] & outline.words):
+                for unit in outline.units.values():
+                    if here := tuple(word for word in present if f" {word} " in unit.words):
+                        found.append((UnitId(path, unit.key), here))
+        return found
+
+    def unit(self, unit: UnitId) -> Unit:
+        """Only the rows of a unit can change unrecorded; `lines` covers those."""
+        self._unit_digest(*unit)
+        return self.outlines[unit.path].units[unit.key]
+
+    def text(self, unit: UnitId) -> str:
+        return self.unit(unit).text(self._split(unit.path))
+
+    def code(self, unit: UnitId) -> str:
+        """The unit's text without comments and docstrings, to search before parsing."""
+        self._unit_digest(*unit)
+        if unit not in self._code:
+            self._code[unit] = code_only(self.text(unit))
+        return self._code[unit]
+
+    def lines(self, path: str) -> list[str]:
+        self._file_digest(path)
+        return self._split(path)
+
+    def _split(self, path: str) -> list[str]:
+        if path not in self._lines:
+            self._lines[path] = self._sources[path].split("\n")
+        return self._lines[path]
+
+    @_recorded
+    def _unit_digest(self, path: str, key: str) -> str | None:
+        unit = self._outline(path).units.get(key)
+        return unit.digest if unit else None
+
+    @_recorded
+    def _file_digest(self, path: str) -> str:
+        return digest(self._sources.get(path, ""))
+
+    def _outline(self, path: str) -> Outline:
+        return self.outlines.get(path) or Outline()
+
+    @_recorded
+    def global_name(self, path: str, name: str) -> Global:
+        outline = self._outline(path)
+        return Global(
+            tuple(entry for entry in outline.imports if bound_name(entry) == name),
+            tuple(u.key for u in outline.units.values() if u.name == name and u.parent == MODULE),
+            name in outline.assigned,
+        )
+
+    @_recorded
+    def imports(self, path: str) -> tuple[Import, ...]:
+        """The module-level imports of a file."""
+        return tuple(self._outline(path).imports)
+
+    @_recorded
+    def star_imports(self, path: str) -> tuple[Import, ...]:
+        return tuple(entry for entry in self._outline(path).imports if entry.member == "*")
+
+    @_recorded
+    def imports_package(self, path: str, package: str) -> bool:
+        outline = self._outline(path)
+        entries = (*outline.imports, *outline.inner_imports)
+        return any(f".{package}." in f".{entry.module}.{entry.member}." for entry in entries)
+
+    @_recorded
+    def find_module(self, importer: str, module: str, level: int) -> str | None:
+        return self._modules.find(dirname(importer), module, level)
+
+    @_recorded
+    def module_file(self, stem: str) -> str | None:
+        return self._modules.file(stem)
+
+    @_recorded
+    def module_exists(self, stem: str) -> bool:
+        return self._modules.exists(stem)
+
+    @_recorded
+    def mentions(self, path: str, word: str) -> tuple[UnitId, ...]:
+        """The units of one file that mention a word."""
+        return self._units_with(word, [path] if word in self._outline(path).words else [])
+
+    @_recorded
+    def mentions_near(self, path: str, word: str) -> tuple[UnitId, ...]:
+        """The same, over the files that imports connect with `path`."""
+        return self._units_with(word, self._files_near(path, word))
+
+    @_recorded
+    def definitions_near(self, path: str, name: str) -> tuple[UnitId, ...]:
+        return tuple(
+            UnitId(other, unit.key)
+            for other in self._files_near(path, name)
+            for unit in self.outlines[other].units.values()
+            if unit.name == name
+        )
+
+    @_recorded
+    def exports(self, path: str, name: str) -> tuple[tuple[str, str], ...]:
+        """Each file that may see a module's global, with the name that it has there."""
+        if path not in self.outlines:
+            return ()
+        seen = {(path, name)}
+        stack = [(path, name)]
+        while stack:
+            holder, held = stack.pop()
+            for user in self._modules.importers[holder]:
+                outline = self.outlines[user]
+                entries = (*outline.imports, *outline.inner_imports)
+                names = {e.local for e in entries if e.member == held}
+                if held in outline.words or any(e.member == "*" for e in entries):
+                    names.add(held)
+                fresh = {(user, local) for local in names} - seen
+                seen |= fresh
+                stack += fresh
+        return tuple(sorted(seen))
+
+    def _files_near(self, path: str, word: str) -> list[str]:
+        if word not in self._holders:
+            self._holders[word] = [p for p, outline in self.outlines.items() if word in outline.words]
+        if path not in self.outlines or self._holders[word] in ([], [path]):
+            return [path] if path in self._holders[word] else []
+        near = self._modules.related(path)
+        return [other for other in self._holders[word] if other in near]
+
+    def _units_with(self, word: str, paths: list[str]) -> tuple[UnitId, ...]:
+        spaced = f" {word} "
+        return tuple(
+            UnitId(path, unit.key)
+            for path in paths
+            for unit in self.outlines[path].units.values()
+            if spaced in unit.words
+        )

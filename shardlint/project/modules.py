@@ -1,0 +1,109 @@
+"""Which file an import names, and which files imports connect."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from posixpath import basename, dirname, join, normpath
+
+from shardlint.project.outline import Outline
+
+# A folder or script of one of these names is rarely what `import <name>` means.
+_INSTALLED = sys.stdlib_module_names | {"flax", "jax", "numpy", "optax", "tensorflow", "torch"}
+
+
+def _ancestors(folder: str) -> list[str]:
+    chain = [folder]
+    while chain[-1]:
+        chain.append(dirname(chain[-1]))
+    return chain
+
+
+class Modules:
+    """A module is named by its stem: its path without `.py` or `/__init__.py`."""
+
+    def __init__(self, outlines: Mapping[str, Outline], src: Sequence[str]) -> None:
+        self._outlines = outlines
+        self._src = ["" if normpath(root) == "." else normpath(root) for root in src]
+        self._folders = {f for folder in set(map(dirname, outlines)) for f in _ancestors(folder)}
+        self._found: dict[tuple[str, str, int], str | None] = {}
+        self._related: dict[str, frozenset[str]] = {}
+
+    def file(self, stem: str) -> str | None:
+        paths = (join(stem, "__init__.py"), stem + ".py")
+        return next((path for path in paths if path in self._outlines), None)
+
+    def exists(self, stem: str) -> bool:
+        return stem in self._folders or stem + ".py" in self._outlines
+
+    def find(self, folder: str, module: str, level: int) -> str | None:
+        """The stem of `module`, as a file in `folder` imports it."""
+        key = (folder, module, level)
+        if key not in self._found:
+            self._found[key] = self._find(*key)
+        return self._found[key]
+
+    def _find(self, folder: str, module: str, level: int) -> str | None:
+        tail = module.replace(".", "/")
+        if level:
+            bases = _ancestors(folder)[level - 1 : level]
+            stems = [join(base, tail) if tail else base for base in bases]
+            return next(filter(self.exists, stems), None)
+        top = module.partition(".")[0]
+        if top in _INSTALLED:
+            roots = [r for r in ("", "src") if join(r, top, "__init__.py") in self._outlines]
+        else:
+            outward = sorted(_ancestors(folder), key=self._is_package)
+            roots = [*outward, *self._src, *(join(f, "src") for f in outward)]
+            roots += self._only_home.get(top, ())
+        stems = [stem for root in roots if self.exists(stem := join(root, tail))]
+        # As in Python, a file or a regular package wins over a namespace package.
+        return next(filter(self.file, stems), stems[0] if stems else None)
+
+    def _is_package(self, folder: str) -> bool:
+        return join(folder, "__init__.py") in self._outlines
+
+    @cached_property
+    def _only_home(self) -> dict[str, list[str]]:
+        """Where each top-level package lives, for those of a monorepo that have one home."""
+        homes: dict[str, list[str]] = {}
+        for folder in self._folders:
+            if folder and self._is_package(folder) and not self._is_package(dirname(folder)):
+                homes.setdefault(basename(folder), []).append(dirname(folder))
+        return {name: found for name, found in homes.items() if len(found) == 1}
+
+    @cached_property
+    def imports(self) -> dict[str, set[str]]:
+        graph: dict[str, set[str]] = {}
+        for path, outline in self._outlines.items():
+            folder, stems = dirname(path), set()
+            for _, module, level, member in (*outline.imports, *outline.inner_imports):
+                if (stem := self.find(folder, module, level)) is not None:
+                    inner = join(stem, member)
+                    stems.add(inner if member and self.exists(inner) else stem)
+            graph[path] = {found for stem in stems if (found := self.file(stem))}
+        return graph
+
+    @cached_property
+    def importers(self) -> dict[str, set[str]]:
+        graph: dict[str, set[str]] = {path: set() for path in self._outlines}
+        for path, imported in self.imports.items():
+            for other in imported:
+                graph[other].add(path)
+        return graph
+
+    def related(self, path: str) -> frozenset[str]:
+        """The files that can be loaded into one program with `path`."""
+        if path not in self._related:
+            self._related[path] = _closure(_closure([path], self.importers), self.imports)
+        return self._related[path]
+
+
+def _closure(start: Iterable[str], graph: Mapping[str, set[str]]) -> frozenset[str]:
+    seen = set(start)
+    frontier = set(seen)
+    while frontier:
+        frontier = set().union(*map(graph.__getitem__, frontier)) - seen
+        seen |= frontier
+    return frozenset(seen)

@@ -1,0 +1,268 @@
+"""A file's imports and definitions, and the words that each mentions, without LibCST."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+MODULE = "<module>"
+STORED = "="  # the word "=size" says that a definition assigns some object's `.size`
+
+_PROSE = re.compile(
+    r'''\#[^\n]*|(?<![fF])"""[^"\\]*(?:(?:\\.|"(?!""))[^"\\]*)*"""'''
+    r"""|(?<![fF])'''[^'\\]*(?:(?:\\.|'(?!''))[^'\\]*)*'''"""
+    r'''|("""(?:[^\\]|\\.)*?"""|"[^"\\\n]*(?:\\.[^"\\\n]*)*"'''
+    r"""|'''(?:[^\\]|\\.)*?'''|'[^'\\\n]*(?:\\.[^'\\\n]*)*')""",
+    re.DOTALL,
+)
+_SEPARATORS = bytes(c if c > 127 or chr(c).isalnum() or c == 95 else 32 for c in range(256))
+_BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+class Problem(NamedTuple):
+    row: int
+    column: int
+    message: str
+
+
+class Import(NamedTuple):
+    """`from <level dots><module> import <member> as <local>`; a plain import has no member."""
+
+    local: str
+    module: str
+    level: int
+    member: str
+
+
+class Part(NamedTuple):
+    """Rows of the file, or the one line that stands in for them."""
+
+    first: int
+    last: int
+    stub: str
+
+
+class Unit(NamedTuple):
+    """What is parsed in one piece: a function, or a class or module without its definitions."""
+
+    key: str
+    name: str
+    kind: str
+    parent: str
+    parts: Sequence[Part]
+    words: str
+    digest: str
+
+    def text(self, lines: Sequence[str]) -> str:
+        return _join(self.parts, lines)
+
+    def rows(self) -> list[int]:
+        """The file's row for each line of the text."""
+        return [
+            row
+            for first, last, stub in self.parts
+            for row in range(first, (first if stub else last) + 1)
+        ]
+
+
+class Outline:
+    def __init__(
+        self,
+        units: Sequence[Unit] = (),
+        imports: Sequence[Import] = (),
+        inner_imports: Sequence[Import] = (),
+        assigned: Sequence[str] = (),
+        problem: Problem | None = None,
+    ) -> None:
+        self.units = {unit.key: unit for unit in units}
+        self.imports = imports
+        self.inner_imports = inner_imports
+        self.assigned = assigned
+        self.problem = problem
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        return frozenset("".join(unit.words for unit in self.units.values()).split())
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=10).hexdigest()
+
+
+def code_only(text: str) -> str:
+    """The text without comments and docstrings."""
+    return "".join(filter(None, _PROSE.split(text)))
+
+
+def syntax_problem(text: str) -> Problem | None:
+    tree = _parse(text)
+    return tree if isinstance(tree, Problem) else None
+
+
+def outline(text: str) -> Outline:
+    tree = _parse(text)
+    return Outline(problem=tree) if isinstance(tree, Problem) else _Outliner(text).run(tree)
+
+
+def _parse(text: str) -> ast.Module | Problem:
+    too_deep = Problem(1, 1, "code is nested more deeply than Python can parse")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(text)
+    except (RecursionError, MemoryError):
+        return too_deep
+    except ValueError as error:
+        return Problem(1, 1, str(error))
+    except SyntaxError as error:
+        if "too many" in error.msg:
+            return too_deep._replace(row=error.lineno or 1)
+        from shardlint.project.outline_newer import statements_of
+
+        row, column = max(error.lineno or 1, 1), max(error.offset or 1, 1)
+        return statements_of(text) or Problem(row, column, f"syntax error: {error.msg}")
+
+
+def _join(parts: Sequence[Part], lines: Sequence[str]) -> str:
+    return "".join((stub or "\n".join(lines[first - 1 : last])) + "\n" for first, last, stub in parts)
+
+
+def _statements(body: Sequence[ast.AST], *, into_definitions: bool) -> Iterator[ast.AST]:
+    stack = list(reversed(body))
+    while stack:
+        node = stack.pop()
+        yield node
+        if (hasattr(node, "body") or hasattr(node, "cases")) and (
+            into_definitions or not isinstance(node, _DEFINITIONS)
+        ):
+            for field in reversed(_BLOCKS):
+                stack += reversed(getattr(node, field, ()))
+
+
+def _targets(node: ast.AST) -> list[ast.expr]:
+    if isinstance(node, ast.Assign):
+        stack = list(node.targets)
+    elif isinstance(node, (ast.AugAssign, ast.AnnAssign, ast.For)):
+        stack = [node.target]
+    elif isinstance(node, ast.With):
+        stack = [item.optional_vars for item in node.items if item.optional_vars]
+    else:
+        return []
+    found = []
+    while stack:
+        target = stack.pop()
+        if isinstance(target, (ast.Tuple, ast.List)):
+            stack += target.elts
+        elif isinstance(target, ast.Starred):
+            stack.append(target.value)
+        else:
+            found.append(target)
+    return found
+
+
+def _imports(node: ast.AST) -> list[Import]:
+    if isinstance(node, ast.Import):
+        return [Import(alias.asname or "", alias.name, 0, "") for alias in node.names]
+    if isinstance(node, ast.ImportFrom):
+        module = node.module or ""
+        return [Import(a.asname or a.name, module, node.level, a.name) for a in node.names]
+    return []
+
+
+def bound_name(entry: Import) -> str:
+    return entry.local or entry.module.partition(".")[0]
+
+
+class _Outliner:
+    def __init__(self, text: str) -> None:
+        self.lines = text.split("\n")
+        self.units: list[Unit] = []
+        self.inner_imports: list[Import] = []
+        self.seen: Counter[str] = Counter()
+
+    def run(self, tree: ast.Module) -> Outline:
+        own = list(_statements(tree.body, into_definitions=False))
+        imports = [entry for node in own for entry in _imports(node)]
+        assigned = {t.id for node in own for t in _targets(node) if isinstance(t, ast.Name)}
+        # The outline alone answers for these names, so the module's text can do without them.
+        idle = {
+            id(node)
+            for before, node, after in zip(
+                [None, *tree.body], tree.body, [*tree.body[1:], None], strict=False
+            )
+            if (before is None or (before.end_lineno or 0) < node.lineno)
+            and (after is None or (node.end_lineno or 0) < after.lineno)
+            and self._only_declares(node, assigned)
+        }
+        self._add(MODULE, "", "module", "", (1, len(self.lines)), own, idle)
+        return Outline(self.units, imports, self.inner_imports, sorted(assigned))
+
+    @staticmethod
+    def _only_declares(node: ast.stmt, assigned: set[str]) -> bool:
+        names = [node.name] if isinstance(node, _DEFINITIONS) else map(bound_name, _imports(node))
+        declares = isinstance(node, (*_DEFINITIONS, ast.Import, ast.ImportFrom))
+        return declares and assigned.isdisjoint(names)
+
+    def _span(self, node: ast.stmt) -> tuple[int, int]:
+        first = node.lineno
+        if decorators := getattr(node, "decorator_list", None):
+            first = decorators[0].lineno
+            while first > 1 and not self.lines[first - 1].lstrip().startswith("@"):
+                first -= 1
+        return first, node.end_lineno or first
+
+    def _add(
+        self,
+        key: str,
+        name: str,
+        kind: str,
+        parent: str,
+        span: tuple[int, int],
+        own: list[ast.AST],
+        idle: set[int],
+    ) -> None:
+        parts = []
+        stored = set()
+        row = span[0]
+        for node in own:
+            stored |= {STORED + t.attr for t in _targets(node) if isinstance(t, ast.Attribute)}
+            if kind != "module":
+                self.inner_imports += _imports(node)
+            separate = kind != "function" and isinstance(node, _DEFINITIONS)
+            if isinstance(node, ast.stmt) and (separate or id(node) in idle):
+                first, last = self._span(node)
+                parts.append(Part(row, first - 1, ""))
+                stub = self._add_definition(node, key) if isinstance(node, _DEFINITIONS) else ""
+                if id(node) not in idle:
+                    parts.append(Part(first, last, stub))
+                row = last + 1
+        parts.append(Part(row, span[1], ""))
+        parts = [p for p in parts if p.stub or any(map(str.strip, self.lines[p.first - 1 : p.last]))]
+        code = code_only(_join([part for part in parts if not part.stub], self.lines))
+        spaced = code.encode(errors="replace").translate(_SEPARATORS).decode()
+        words = " ".join(sorted(stored.union(spaced.split())))
+        content = digest(_join(parts, self.lines))
+        self.units.append(Unit(key, name, kind, parent, parts, f" {words} ", content))
+
+    def _add_definition(
+        self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, parent: str
+    ) -> str:
+        """Adds the definition's unit, and returns a one-line definition that holds its key."""
+        key = node.name if parent == MODULE else f"{parent}.{node.name}"
+        self.seen[key] += 1
+        if self.seen[key] > 1:
+            key += f"~{self.seen[key]}"
+        is_class = isinstance(node, ast.ClassDef)
+        own = list(_statements(node.body, into_definitions=not is_class))
+        span = self._span(node)
+        self._add(key, node.name, "class" if is_class else "function", parent, span, own, set())
+        line = self.lines[span[0] - 1]
+        indent = line[: len(line) - len(line.lstrip())]
+        return f'{indent}{"class" if is_class else "def"} {node.name}(): "{key}"'
