@@ -1,0 +1,61 @@
+"""The Python front end."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable
+
+from shardlint.findings import Finding
+
+
+def check(
+    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = ".",
+    *,
+    select: Iterable[str] | None = None,
+    extend_select: Iterable[str] | None = None,
+    ignore: Iterable[str] | None = None,
+    exclude: Iterable[str] | None = None,
+    device_counts: Iterable[int] | None = None,
+    config: str | os.PathLike[str] | None = None,
+    isolated: bool = False,
+    baseline: str | os.PathLike[str] | None = None,
+    cache: bool = True,
+    jobs: int = 1,
+) -> list[Finding]:
+    """What `shardlint PATHS` reports. Bad input is a ValueError, an internal one a RuntimeError."""
+    # Imported here so that `import shardlint` stays cheap for every front end.
+    from shardlint import engine
+    from shardlint.baseline import Baseline
+    from shardlint.config import config_of
+    from shardlint.request import Request
+
+    given = {
+        "select": select,
+        "extend-select": extend_select,
+        "ignore": ignore,
+        "exclude": exclude,
+        "device-counts": device_counts,
+    }
+    table = {key: _listed(value) for key, value in given.items() if value is not None}
+    several = [paths] if isinstance(paths, str | os.PathLike) else paths
+    report = engine.run(
+        Request(
+            paths=tuple(os.fspath(path) for path in several),
+            overrides=(config_of(table, os.getcwd()),),
+            config_file=None if config is None else os.fspath(config),
+            isolated=isolated,
+            baseline=None if baseline is None else Baseline.read(os.fspath(baseline)),
+            cache=cache,
+            jobs=jobs,
+        )
+    )
+    if report.failures:
+        raise RuntimeError("; ".join(f"{name}: {why}" for name, why in report.failures))
+    for warning in report.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return report.findings
+
+
+def _listed(value: object) -> list[object]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

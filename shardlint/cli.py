@@ -1,0 +1,26 @@
+"""The `shardlint` command's entry point, which lets no traceback through."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from shardlint.errors import UsageError, internal
+from shardlint.output.streams import complain
+
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        # Imported here so that Ctrl-C during start-up ends quietly too.
+        from shardlint import arguments, command
+
+        return command.run(arguments.parse(sys.argv[1:] if argv is None else argv))
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except UsageError as error:
+        complain("error", str(error))
+    except Exception as error:
+        complain("error", internal(error))
+    return 2

@@ -1,0 +1,134 @@
+"""The one path from a request to a report, which every front end takes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from shardlint import catalog
+from shardlint.config import Config, read_config
+from shardlint.errors import UsageError
+from shardlint.findings import Finding, Location
+from shardlint.linter import Linter
+from shardlint.naming import in_cells, renamed
+from shardlint.project.roots import relative
+from shardlint.project.source import Source
+from shardlint.project.survey import Project, Survey, Targets
+from shardlint.report import Fixable, Report, Rewrite
+from shardlint.request import Request
+from shardlint.settings import Resolver
+
+CACHE_FOLDER = ".shardlint_cache"
+
+
+def run(request: Request) -> Report:
+    """Raises UsageError for a bad path or setting, before any file is changed."""
+    return _Run(request).report()
+
+
+class _Run:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._cwd = os.getcwd()
+        self._targets = Targets(request.paths, request.overlay)
+        layers = _layers(request)
+        starts = self._targets.starts()
+        rules = catalog.rules(self._cache_dir(self._targets.root_of(starts[0])) if starts else None)
+        search = not request.isolated and request.config_file is None
+        self._resolver = Resolver(layers, rules, search=search)
+        self._report = Report({rule.code: rule for rule in rules})
+
+    def report(self) -> Report:
+        force = self._request.force_exclude
+        survey = Survey(self._targets, self._resolver, self._warn, force_exclude=force)
+        for project in survey.projects():
+            with self._working_cache(project.root) as cache_dir:
+                linter = Linter(project, self._resolver, self._request, cache_dir, self._warn)
+                self._add(project, linter)
+        # A repository inside another is read with both, so both may hold a finding.
+        findings = {_place(finding): finding for finding in self._report.findings}
+        self._report.findings = sorted(findings.values(), key=_place)
+        self._report.fixed.sort(key=_place)
+        return self._report
+
+    def _warn(self, message: str) -> None:
+        if message not in self._report.warnings:
+            self._report.warnings.append(message)
+
+    def _cache_dir(self, root: str) -> Path | None:
+        wanted = self._request.cache and not self._targets.roots.is_shared(root)
+        return Path(root, CACHE_FOLDER) if wanted else None
+
+    @contextmanager
+    def _working_cache(self, root: str) -> Iterator[Path | None]:
+        """Rounds of fixes always share a cache, or each would analyse the project afresh."""
+        cache_dir = self._cache_dir(root)
+        if cache_dir or self._request.fixing == "off":
+            yield cache_dir
+            return
+        import tempfile
+
+        with tempfile.TemporaryDirectory(prefix="shardlint-") as folder:
+            yield Path(folder)
+
+    def _add(self, project: Project, linter: Linter) -> None:
+        report = self._report
+        sources = project.sources
+        findings = linter.lint(sources)
+        if self._request.fixing != "off":
+            sources, findings = self._fix(project, linter, findings)
+        for finding in findings:
+            shown = self._shown(finding, project, sources)
+            report.findings.append(shown)
+            report.fixable[shown] = linter.fixable(finding)
+            for name in {finding.filename, *(step.filename for step in finding.related)}:
+                if name in sources:
+                    report.sources[self._name(project, name)] = sources[name]
+        report.baselined += linter.baselined
+        report.failures += [(self._name(project, name), why) for name, why in linter.failures]
+
+    def _fix(
+        self, project: Project, linter: Linter, findings: list[Finding]
+    ) -> tuple[dict[str, Source], list[Finding]]:
+        from shardlint.fixes.repair import repair
+
+        done = repair(
+            project,
+            findings,
+            linter.lint,
+            lambda finding: linter.fixable(finding) is Fixable.YES,
+            write=self._request.fixing == "on disk",
+        )
+        for attempt in done.applied:
+            then = {attempt.finding.filename: attempt.source}
+            self._report.fixed.append(self._shown(attempt.finding, project, then))
+        for name, problem in done.problems:
+            self._warn(f"{self._name(project, name)}: {problem}")
+        self._report.rewrites += [
+            Rewrite(self._name(project, name), project.sources[name].data, source.data)
+            for name, source in sorted(done.sources.items())
+            if source is not project.sources[name]
+        ]
+        return done.sources, done.findings
+
+    def _name(self, project: Project, name: str) -> str:
+        return relative(project.path(name), self._cwd)
+
+    def _shown(self, finding: Finding, project: Project, sources: Mapping[str, Source]) -> Finding:
+        return renamed(in_cells(finding, sources), lambda name: self._name(project, name))
+
+
+def _layers(request: Request) -> tuple[Config, ...]:
+    if request.config_file is None:
+        return request.overrides
+    if request.isolated:
+        raise UsageError("a settings file cannot be given together with --isolated")
+    if not (config := read_config(request.config_file, os.getcwd())):
+        raise UsageError(f"{request.config_file}: there is no [tool.shardlint] table")
+    return (config, *request.overrides)
+
+
+def _place(finding: Finding) -> tuple[str, int, Location, str]:
+    return finding.filename, finding.cell or 0, finding.location, finding.code

@@ -1,0 +1,128 @@
+"""One project's findings, under each file's settings and comments."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from shardlint import search
+from shardlint.catalog import UNREADABLE
+from shardlint.findings import Finding, Location
+from shardlint.naming import renamed
+from shardlint.options import Options
+from shardlint.project.roots import is_within, relative
+from shardlint.project.source import Source
+from shardlint.project.survey import Project
+from shardlint.report import Fixable
+from shardlint.request import Request
+from shardlint.settings import Resolver, Settings
+from shardlint.suppression import Suppression, suppressions
+
+
+class Linter:
+    """`failures` and `baselined` describe the last call of `lint`."""
+
+    def __init__(
+        self,
+        project: Project,
+        resolver: Resolver,
+        request: Request,
+        cache_dir: Path | None,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._project = project
+        self._resolver = resolver
+        self._request = request
+        self._cache_dir = cache_dir
+        self._warn = warn
+        self._options = {
+            settings: self._options_of(settings)
+            for settings in dict.fromkeys(map(self._settings, project.sources))
+        }
+        self.failures: list[tuple[str, str]] = []
+        self.baselined = 0
+
+    def lint(self, sources: Mapping[str, Source]) -> list[Finding]:
+        self.failures = []
+        places = {
+            (found.filename, found.location, found.code): found
+            for found in (*self._unreadable(), *self._searched(sources))
+            if self._settings(found.filename).reports(found.code, self._path(found.filename))
+        }
+        findings = list(self._unsuppressed([places[key] for key in sorted(places)], sources))
+        total = sum(map(self._is_asked, findings))
+        if baseline := self._request.baseline:
+            findings = baseline.new_among(findings, self._project.root, sources)
+        findings = list(filter(self._is_asked, findings))
+        self.baselined = total - len(findings)
+        return findings
+
+    def fixable(self, finding: Finding) -> Fixable:
+        if not (fix := finding.fix) or not fix.edits:
+            return Fixable.NO
+        edited = {edit.filename for edit in fix.edits}
+        if not edited <= self._project.editable:
+            return Fixable.OUTSIDE_PATHS
+        if fix.applicability == "safe" or all(self._settings(n).unsafe_fixes for n in edited):
+            return Fixable.YES
+        return Fixable.IF_UNSAFE
+
+    def _path(self, name: str) -> str:
+        return self._project.path(name)
+
+    def _settings(self, name: str) -> Settings:
+        return self._resolver.of(self._path(name))
+
+    def _options_of(self, settings: Settings) -> Options:
+        root = self._project.root
+        for folder in settings.src:
+            if not os.path.isdir(folder):
+                self._warn(f"the 'src' entry {relative(folder, os.getcwd())} is not a folder")
+        src = tuple(relative(folder, root) for folder in settings.src if is_within(folder, root))
+        return Options(settings.device_counts, settings.shard_attributes, src)
+
+    def _unreadable(self) -> Iterator[Finding]:
+        rule = UNREADABLE
+        for name, error in self._project.unreadable.items():
+            at = Location(error.row, 1)
+            yield Finding(rule.code, rule.name, rule.severity, str(error), name, at, at)
+
+    def _searched(self, sources: Mapping[str, Source]) -> Iterator[Finding]:
+        """Parts of a monorepo whose settings change the analysis get a search each."""
+        aliases = self._project.aliases
+        texts = {name: source.text for name, source in sources.items()}
+        texts.update({link: texts[name] for link, name in aliases.items()})
+        codes: dict[Options, set[str]] = {}
+        for settings, options in self._options.items():
+            codes.setdefault(options, set()).update(settings.codes)
+        for options in codes:
+            outcome = search.search(
+                texts,
+                codes[options],
+                options,
+                jobs=self._request.jobs,
+                cache_dir=self._cache_dir,
+                progress=self._request.progress,
+            )
+            self.failures += outcome.failures
+            for finding in outcome.findings:
+                if aliases:
+                    finding = renamed(finding, lambda name: aliases.get(name, name))
+                if self._options[self._settings(finding.filename)] == options:
+                    yield finding
+
+    def _unsuppressed(
+        self, findings: list[Finding], sources: Mapping[str, Source]
+    ) -> Iterator[Finding]:
+        comments: dict[str, list[Suppression]] = {
+            name: suppressions(sources[name].text, noqa=self._request.noqa)
+            for name in {finding.filename for finding in findings} & sources.keys()
+        }
+        for finding in findings:
+            if not any(comment.covers(finding) for comment in comments.get(finding.filename, ())):
+                yield finding
+
+    def _is_asked(self, finding: Finding) -> bool:
+        names = (finding.filename, *(step.filename for step in finding.related))
+        return not self._project.asked.isdisjoint(names)

@@ -1,0 +1,33 @@
+"""From the file names and rows that the analysis uses to those that a user knows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from shardlint.findings import Finding, Related
+from shardlint.project.source import Source
+
+_Spot = TypeVar("_Spot", Finding, Related)
+
+
+def renamed(finding: Finding, rename: Callable[[str], str]) -> Finding:
+    fix = finding.fix
+    if fix:
+        fix = replace(fix, edits=tuple(replace(e, filename=rename(e.filename)) for e in fix.edits))
+    related = tuple(replace(step, filename=rename(step.filename)) for step in finding.related)
+    return replace(finding, filename=rename(finding.filename), related=related, fix=fix)
+
+
+def in_cells(finding: Finding, sources: Mapping[str, Source]) -> Finding:
+    """Places in a notebook get their cell, and rows within it."""
+    related = tuple(_in_cell(step, sources) for step in finding.related)
+    return replace(_in_cell(finding, sources), related=related)
+
+
+def _in_cell(spot: _Spot, sources: Mapping[str, Source]) -> _Spot:
+    if not (source := sources.get(spot.filename)):
+        return spot
+    (cell, start), (last, end) = source.place(spot.location), source.place(spot.end_location)
+    return replace(spot, cell=cell, location=start, end_location=end if last == cell else start)

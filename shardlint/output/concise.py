@@ -1,0 +1,23 @@
+"""One line for each finding."""
+
+from __future__ import annotations
+
+from shardlint.findings import Finding
+from shardlint.output.escape import at_line_start, printable
+from shardlint.output.places import place
+from shardlint.output.streams import SEVERITY_STYLES, Line
+from shardlint.report import Fixable, Report
+
+
+def render(report: Report) -> list[Line]:
+    return [headline(finding, report) for finding in report.findings]
+
+
+def headline(finding: Finding, report: Report) -> Line:
+    return [
+        (at_line_start(f"{place(finding)}: "), "bold"),
+        (finding.code, SEVERITY_STYLES[finding.severity]),
+        (" warning:" if finding.severity == "warning" else "", "yellow"),
+        (" [*]" if report.fixable[finding] is Fixable.YES else "", "cyan"),
+        (f" {printable(finding.message)}", ""),
+    ]

@@ -1,0 +1,51 @@
+"""The closing lines of a run."""
+
+from __future__ import annotations
+
+from shardlint.output.escape import printable
+from shardlint.output.places import place
+from shardlint.output.streams import Line
+from shardlint.report import Fixable, Report
+
+
+def of_findings(report: Report, *, fixing: bool) -> list[Line]:
+    # Each fix is listed with its message, since some only explain a failure and say so there.
+    lines: list[Line] = [
+        [("Fixed ", "green"), (printable(f"{place(f)}: {f.code} {f.fix.message}"), "")]
+        for f in report.fixed
+        if f.fix
+    ]
+    fixed, left = len(report.fixed), len(report.findings)
+    if fixed:
+        total = f"Found {_some(fixed + left, 'problem')} ({fixed} fixed, {left} remaining)."
+    elif left:
+        total = f"Found {_some(left, 'problem')}."
+    else:
+        total = "The check is incomplete." if report.failures else "All checks passed!"
+    if report.baselined:
+        total += f" The baseline hides {_some(report.baselined, 'problem')}."
+    lines.append([(total, "bold")])
+    if not fixing and (ready := report.count(Fixable.YES)):
+        lines.append([("[*]", "cyan"), (f" {ready} fixable with --fix.", "")])
+    return lines + _withheld(report)
+
+
+def of_diff(report: Report) -> list[Line]:
+    total = f"Would fix {_some(len(report.fixed), 'problem')}"
+    return [[(f"{total} in {_some(len(report.rewrites), 'file')}.", "bold")], *_withheld(report)]
+
+
+def of_baseline(report: Report, path: str) -> list[Line]:
+    return [[(f"Recorded {_some(len(report.findings), 'problem')} in {printable(path)}.", "")]]
+
+
+def _withheld(report: Report) -> list[Line]:
+    notes = (
+        (report.count(Fixable.IF_UNSAFE), "more fixable with --fix --unsafe-fixes"),
+        (report.count(Fixable.OUTSIDE_PATHS), "with a fix that edits a file outside these paths"),
+    )
+    return [[(f"{count} {note}.", "")] for count, note in notes if count]
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,103 @@
+"""Finding the Python files and notebooks below a folder. Paths are absolute."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from shardlint.errors import reason
+from shardlint.project.gitignore import GitIgnores
+from shardlint.project.roots import Roots, is_package, upward
+
+_SUFFIXES = (".py", ".ipynb")
+_NEVER_SOURCE = frozenset({".git", ".hg", ".svn", ".shardlint_cache", "__pycache__"})
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_TOOL_FOLDERS = frozenset(
+    {
+        *(".bzr", ".direnv", ".eggs", ".git-rewrite", ".ipynb_checkpoints", ".mypy_cache"),
+        *(".nox", ".pants.d", ".pixi", ".pyenv", ".pytest_cache", ".pytype", ".ruff_cache"),
+        *(".tox", ".venv", ".vscode", "__MACOSX", "__pypackages__", "_build", "buck-out"),
+        *("dist-packages", "node_modules", "site-packages"),
+    }
+)
+# In training code, `dist` is as likely to be the package with the collectives.
+_UNLESS_PACKAGE = frozenset({"build", "dist", "venv"})
+
+
+def excluded_by_default(path: str) -> bool:
+    name = os.path.basename(path)
+    if name in _UNLESS_PACKAGE:
+        return not is_package(path)
+    # macOS leaves a binary ._name beside each file on other file systems.
+    return name in _TOOL_FOLDERS or name.startswith("._")
+
+
+@dataclass(frozen=True)
+class Listing:
+    files: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+
+
+class Discovery:
+    """Lists each folder once, so make one for each run."""
+
+    def __init__(self, roots: Roots, excluded: Callable[[str], bool]) -> None:
+        self._roots = roots
+        self._excluded = excluded
+        self._gitignores = GitIgnores(roots)
+        self._listings: dict[str, Listing] = {}
+        self.links: set[str] = set()
+        self.unlisted: dict[str, str] = {}
+        """Why each folder that could not be listed could not."""
+
+    def walk(self, top: str, enter: Callable[[str], bool] = lambda _: True) -> Iterator[str]:
+        """Links to folders are not followed, so there are no loops."""
+        pending = [top]
+        while pending:
+            listing = self.listing(pending.pop())
+            yield from listing.files
+            pending += filter(enter, listing.folders)
+
+    def is_excluded(self, path: str) -> bool:
+        """Whether the settings exclude a path or a folder of its project above it."""
+        root = self._roots.marked(os.path.dirname(path)) or os.getcwd()
+        for above in upward(path):
+            if above == root or self._roots.is_shared(above):
+                break
+            if self._excluded(above) or _is_never_source(above):
+                return True
+        return False
+
+    def listing(self, folder: str) -> Listing:
+        if folder not in self._listings:
+            listing = self._listings[folder] = Listing()
+            try:
+                with os.scandir(folder) as entries:
+                    for entry in entries:
+                        self._add(entry, listing)
+            except OSError as error:
+                self.unlisted[folder] = reason(error)
+        return self._listings[folder]
+
+    def _add(self, entry: os.DirEntry[str], listing: Listing) -> None:
+        is_folder = entry.is_dir(follow_symlinks=False)
+        if not (is_folder or entry.name.endswith(_SUFFIXES)):
+            return
+        if self._excluded(entry.path) or self._gitignores.ignores(entry.path, is_folder):
+            return
+        if is_folder:
+            if not _is_never_source(entry.path):
+                listing.folders.append(entry.path)
+        elif not entry.is_symlink():
+            listing.files.append(entry.path)
+        # Emacs marks a file that is being edited with a dangling link, .#name.
+        elif not (entry.name.startswith(".#") or os.path.isdir(entry.path)):
+            self.links.add(entry.path)
+            listing.files.append(entry.path)
+
+
+def _is_never_source(folder: str) -> bool:
+    return os.path.basename(folder) in _NEVER_SOURCE or any(
+        os.path.exists(os.path.join(folder, mark)) for mark in _ENVIRONMENT_MARKS
+    )

@@ -1,0 +1,51 @@
+"""What the engine hands back. File names start from the working directory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+from shardlint.findings import Finding
+
+if TYPE_CHECKING:
+    from shardlint.catalog import RuleInfo
+    from shardlint.project.source import Source
+
+
+class Fixable(Enum):
+    """What `--fix` makes of a finding."""
+
+    NO = auto()
+    YES = auto()
+    IF_UNSAFE = auto()
+    OUTSIDE_PATHS = auto()
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    filename: str
+    before: bytes
+    after: bytes
+
+
+@dataclass
+class Report:
+    """`failures` pairs a file with an internal error that cost some findings."""
+
+    rules: dict[str, RuleInfo]
+    findings: list[Finding] = field(default_factory=list)
+    fixable: dict[Finding, Fixable] = field(default_factory=dict)
+    sources: dict[str, Source] = field(default_factory=dict)
+    fixed: list[Finding] = field(default_factory=list)
+    rewrites: list[Rewrite] = field(default_factory=list)
+    baselined: int = 0
+    warnings: list[str] = field(default_factory=list)
+    failures: list[tuple[str, str]] = field(default_factory=list)
+
+    def count(self, state: Fixable) -> int:
+        return sum(self.fixable[finding] is state for finding in self.findings)
+
+    def line(self, filename: str, row: int, cell: int | None) -> str:
+        source = self.sources.get(filename)
+        return source.line(row, cell) if source else ""

@@ -1,0 +1,30 @@
+"""What a front end asks of the engine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from shardlint.baseline import Baseline
+    from shardlint.config import Config
+    from shardlint.project.survey import Overlay
+    from shardlint.search import Progress
+
+
+@dataclass(frozen=True)
+class Request:
+    """`overrides` win over settings files. With `noqa` off, those comments are left to flake8."""
+
+    paths: tuple[str, ...]
+    overlay: Overlay | None = None
+    overrides: tuple[Config, ...] = ()
+    config_file: str | None = None
+    isolated: bool = False
+    force_exclude: bool = False
+    baseline: Baseline | None = None
+    noqa: bool = True
+    fixing: Literal["off", "in memory", "on disk"] = "off"
+    cache: bool = True
+    jobs: int = 1
+    progress: Progress | None = None
