@@ -77,19 +77,16 @@ class Fixture:
     @property
     def failure(self) -> str:
         """The text after `# fails with: ` on the first line of bad/main.py."""
-        found = re.match(r"# fails with: (\S.*)", self._bad_source())
-        if not found:
+        text = stated_failure(self.bad)
+        if text is None:
             raise ValueError(f"{self.name}/bad/main.py must start with '# fails with: TEXT'")
-        return found[1].rstrip()
+        return text
 
     @property
     def devices(self) -> int:
         """The count for all of its programs: 4, or that of a `# devices: N` line in bad/main.py."""
-        found = re.search(r"^# devices: (\d+)$", self._bad_source(), re.MULTILINE)
+        found = re.search(r"^# devices: (\d+)$", _main_source(self.bad), re.MULTILINE)
         return int(found[1]) if found else DEVICES
-
-    def _bad_source(self) -> str:
-        return (self.bad / "main.py").read_text(encoding="utf-8")
 
 
 @dataclass(frozen=True)
@@ -101,6 +98,16 @@ class Result:
 
 def fixtures() -> list[Fixture]:
     return [Fixture(path) for path in sorted(FIXTURES.glob("SHL*")) if path.is_dir()]
+
+
+def stated_failure(folder: Path) -> str | None:
+    """The text after `# fails with: ` on the first line of folder/main.py, if there is any."""
+    found = re.match(r"# fails with: (\S.*)", _main_source(folder))
+    return found[1].rstrip() if found else None
+
+
+def _main_source(folder: Path) -> str:
+    return (folder / "main.py").read_text(encoding="utf-8")
 
 
 def run(

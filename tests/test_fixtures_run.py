@@ -10,6 +10,9 @@ import pytest
 pytestmark = pytest.mark.slow
 
 each_fixture = pytest.mark.parametrize("fixture", programs.fixtures(), ids=lambda f: f.name)
+each_fixed = pytest.mark.parametrize(
+    "fixture", [f for f in programs.fixtures() if f.fixed.is_dir()], ids=lambda f: f.name
+)
 forked_and_fresh = pytest.mark.parametrize("fresh", [False, True], ids=["forked", "fresh"])
 
 
@@ -26,9 +29,34 @@ def test_good_program_passes(fixture):
     assert result.returncode == 0, result.stderr
 
 
+@each_fixed
+def test_fixed_program_passes_or_explains_its_failure(fixture):
+    explanation = programs.stated_failure(fixture.fixed)
+    if explanation is None:
+        for devices in sorted({1, fixture.devices}):
+            result = programs.run(fixture.fixed, devices)
+            assert result.returncode == 0, f"with a device count of {devices}:\n{result.stderr}"
+    else:
+        result = programs.run(fixture.fixed, fixture.devices)
+        assert result.returncode != 0, result.stdout
+        assert explanation in result.stderr, result.stderr
+
+
 def write(folder: Path, source: str) -> Path:
     (folder / "main.py").write_text(textwrap.dedent(source))
     return folder
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("# fails with: no room \npass", "no room"),
+        ("# fails with: \npass", None),
+        ("pass\n# fails with: no room", None),
+    ],
+)
+def test_only_text_on_the_first_line_states_a_failure(tmp_path, source, text):
+    assert programs.stated_failure(write(tmp_path, source)) == text
 
 
 @forked_and_fresh
@@ -72,7 +100,7 @@ def test_time_out_ends_children_and_frees_shared_memory(tmp_path):
         time.sleep(60)
     """
     with pytest.raises(subprocess.TimeoutExpired) as stopped:
-        programs.run(write(tmp_path, source), timeout=2)
+        programs.run(write(tmp_path, source), timeout=5)
     # The resource tracker unlinks the segment only after parent and child have both ended.
     assert not (programs.SHARED_MEMORY / stopped.value.stdout.strip()).exists()
     assert programs.run(write(tmp_path, "import jax")).returncode == 0
