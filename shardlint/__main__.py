@@ -1,8 +1,13 @@
 """`python -m shardlint`."""
 
+import os
 import sys
 
-from shardlint.cli import main
-
 if __name__ == "__main__":
+    # `-m` puts the working directory first, but the code being linted must never be imported.
+    if os.path.realpath(sys.path[0]) == os.path.realpath("."):
+        del sys.path[0]
+
+    from shardlint.cli import main
+
     sys.exit(main())

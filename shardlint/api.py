@@ -6,7 +6,11 @@ import os
 import warnings
 from collections.abc import Iterable
 
+from shardlint import engine
+from shardlint.baseline import Baseline
+from shardlint.config import config_of
 from shardlint.findings import Finding
+from shardlint.request import Request
 
 
 def check(
@@ -24,12 +28,6 @@ def check(
     jobs: int = 1,
 ) -> list[Finding]:
     """What `shardlint PATHS` reports. Bad input is a ValueError, an internal one a RuntimeError."""
-    # Imported here so that `import shardlint` stays cheap for every front end.
-    from shardlint import engine
-    from shardlint.baseline import Baseline
-    from shardlint.config import config_of
-    from shardlint.request import Request
-
     given = {
         "select": select,
         "extend-select": extend_select,

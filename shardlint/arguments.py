@@ -21,6 +21,7 @@ _CONFLICTS = (
     ("exit-zero", "exit-non-zero-on-fix"),
     ("diff", "statistics"),
     ("diff", "write-baseline"),
+    ("fix", "write-baseline"),
 )
 _INPUT_SUFFIXES = (".py", ".ipynb", ".toml")
 
@@ -42,6 +43,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     for one, other in _CONFLICTS:
         if _value(args, one) and _value(args, other):
             raise UsageError(f"--{one} cannot be used with --{other}")
+    # An unset variable in a CI script must not switch every rule off.
+    if args.select == []:
+        raise UsageError("--select names no rule (see --list-rules)")
     if args.statistics and args.output_format in ("github", "sarif"):
         raise UsageError(f"--statistics has no {args.output_format} form; use full or json")
     return args
