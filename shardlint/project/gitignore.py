@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,11 @@ from shardlint.project.text import decode_document
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
+# pathspec lets a pattern match everything below a folder too, so `!data/` would bring back all
+# that is ignored in there. Git tests each path alone, as ending both in one of these does.
+_FOLDER, _FILE, _EITHER = "/\0d", "/\0f", "/\0?"
+_TRAILING_SPACES = re.compile(r"(?<!\\) +$")
+
 
 @dataclass(frozen=True)
 class _IgnoreFile:
@@ -19,7 +25,8 @@ class _IgnoreFile:
     spec: GitIgnoreSpec
 
     def verdict(self, path: str, is_folder: bool) -> bool | None:
-        return self.spec.check_file(relative(path, self.folder) + "/" * is_folder).include
+        end = _FOLDER if is_folder else _FILE
+        return self.spec.check_file(relative(path, self.folder) + end).include
 
 
 class GitIgnores:
@@ -44,7 +51,7 @@ class GitIgnores:
                 files += _read(folder, ".git/info/exclude")
             elif not self._roots.is_shared(folder) and not self._roots.is_shared(parent):
                 # Only a path that was asked for leads into an ignored folder.
-                files += [file for file in self._files(parent) if not file.verdict(folder, True)]
+                files += [] if self.ignores(folder, True) else self._files(parent)
             self._in_force[folder] = files
         return self._in_force[folder]
 
@@ -58,7 +65,7 @@ def _read(folder: str, name: str) -> list[_IgnoreFile]:
             lines = decode_document(file.read()).split("\n")
     except OSError:
         return []
-    lines = [line for line in lines if line.strip() and not line.startswith("#")]
+    lines = [_exact(line) for line in lines if line.strip(" \t!/") and not line.startswith("#")]
     if not lines:
         return []
     # Like git, pass over a line that is no pattern.
@@ -66,8 +73,17 @@ def _read(folder: str, name: str) -> list[_IgnoreFile]:
     return [_IgnoreFile(folder, spec)] if spec else []
 
 
+def _exact(line: str) -> str:
+    sign = "!" * line.startswith("!")
+    pattern = _TRAILING_SPACES.sub("", line.removeprefix(sign))
+    end = _FOLDER if pattern.endswith("/") else _EITHER
+    pattern = pattern.removesuffix("/")
+    if "/" not in pattern:
+        pattern = f"**/{pattern}"
+    return sign + pattern + "/*" * pattern.endswith("/**") + end
+
+
 def _compile(lines: list[str]) -> GitIgnoreSpec | None:
-    import re
     import warnings
 
     from pathspec import GitIgnoreSpec
