@@ -1,0 +1,67 @@
+"""Lints the project in a process of its own, which keeps the linter out of the watched one."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from shardlint.errors import UsageError
+from shardlint.runtime.plan import VARIABLE
+
+# `-c` puts the working folder on the path, and nothing of the project's may be imported.
+_PROGRAM = (
+    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop()];"
+    f"from {__name__} import serve; serve(sys.argv[1])"
+)
+
+
+@dataclass(frozen=True)
+class Linted:
+    """Each finding is the linter's JSON, with an `end_location` for each step of its trail."""
+
+    findings: list[dict[str, Any]]
+    shard_attributes: list[str]
+    warnings: list[str]
+
+
+def lint(path: str) -> Linted:
+    library = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    done = subprocess.run(
+        [sys.executable, "-c", _PROGRAM, path, library],
+        env={name: value for name, value in os.environ.items() if name != VARIABLE},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        lines = done.stderr.strip().splitlines()
+        raise UsageError(lines[-1] if lines else f"the linter ended with status {done.returncode}")
+    return Linted(**json.loads(done.stdout.splitlines()[-1]))
+
+
+def serve(path: str) -> None:
+    from shardlint import engine
+    from shardlint.arguments import cores
+    from shardlint.output.json import render
+    from shardlint.output.streams import plain
+    from shardlint.request import Request
+    from shardlint.settings import Resolver
+
+    try:
+        report = engine.run(Request((path,), jobs=cores()))
+    except UsageError as error:
+        sys.exit(str(error))
+    entries = json.loads(plain(render(report)))
+    for entry, finding in zip(entries, report.findings, strict=True):
+        for shown, step in zip(entry["related"], finding.related, strict=True):
+            shown["end_location"] = asdict(step.end_location)
+    rules = list(report.rules.values())
+    inside = os.path.join(path, "") if os.path.isdir(path) else path
+    settings = Resolver((), rules, search=True).of(inside)
+    problems = [f"{name}: internal error: {why}" for name, why in report.failures]
+    linted = Linted(entries, list(settings.shard_attributes), [*report.warnings, *problems])
+    print(json.dumps(vars(linted)))

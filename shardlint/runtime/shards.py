@@ -1,0 +1,154 @@
+"""An object's shard state, and what a pickle round trip did to it."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import numbers
+import re
+import traceback
+from collections import deque
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from types import CodeType, MemberDescriptorType
+
+from shardlint.runtime import ranks
+from shardlint.runtime.values import shape_of, type_name
+
+_INDEX = (
+    r"(?:(?:global|local|world|node|dp|ddp|dist|data_parallel|shard|process)_)?rank"
+    r"|(?:shard|process|host|replica)_(?:index|idx|id)"
+)
+_COUNT = (
+    r"(?:(?:global|local|dp|data_parallel)_)?world_size"
+    r"|(?:num|n)_(?:shards|replicas|hosts|processes|ranks)|(?:shard|process|host)_count"
+)
+_ASKS_RANK = re.compile(r"get_\w*rank\w*|process_index")
+_RANK_VARIABLES = frozenset((*ranks.RANK_VARIABLES, *ranks.LOCAL_RANK_VARIABLES))
+_SIZED = (list, tuple, range, dict, set, frozenset, deque)
+
+
+@dataclass(frozen=True)
+class ShardState:
+    """The object's shard attributes and the lengths of its data, with its process's place."""
+
+    type: str
+    numbers: dict[str, int]
+    lengths: dict[str, int]
+    rank: int | None
+    local_rank: int | None
+    world_size: int | None
+
+    @classmethod
+    def of(cls, obj: object, names: Collection[str] = ()) -> ShardState:
+        """`names` are further attributes that hold shard state."""
+        attributes = dict(_attributes(obj))
+        shard = {
+            name: int(value)
+            for name, value in attributes.items()
+            if isinstance(value, numbers.Integral) and not isinstance(value, bool)
+            if is_shard_name(name) or name in names
+        }
+        lengths = {name: n for name, value in attributes.items() if (n := _length(value)) >= 0}
+        place = ranks.rank(), ranks.local_rank(), ranks.world_size()
+        return cls(type_name(type(obj)), shard, lengths, *place)
+
+    def __str__(self) -> str:
+        return ", ".join(f"{k}={v}" for k, v in self.numbers.items()) or "no shard state"
+
+    def rank_for(self, attribute: str) -> int | None:
+        return self.local_rank if "local" in attribute else self.rank
+
+
+def is_shard_name(name: str) -> bool:
+    return bool(re.fullmatch(f"{_INDEX}|{_COUNT}", name.strip("_").lower()))
+
+
+def applied_twice(before: ShardState, after: ShardState) -> str | None:
+    """Says so if the copy has the same shard, but only a shard of the original's data."""
+    same_shard = all(before.numbers.get(name) == value for name, value in after.numbers.items())
+    if not same_shard or not (_indices(after) or after.rank in (None, before.rank)):
+        return None
+    counts = [value for name, value in before.numbers.items() if name not in _indices(before)]
+    for count in counts or [before.world_size or 1]:
+        for name, had in before.lengths.items():
+            has = after.lengths.get(name, had)
+            if 1 < count <= had and has in (had // count, -(-had // count)):
+                return (
+                    f"the shard ({before}) was applied twice: `{name}` has {had} items "
+                    f"in the original and {has} in the copy"
+                )
+    return None
+
+
+def stale(before: ShardState, after: ShardState) -> str | None:
+    """Says so if the copy is on another rank and still holds the rank that pickled it."""
+    for name in _indices(before):
+        value, there, here = before.numbers[name], before.rank_for(name), after.rank_for(name)
+        if value == (there or 0) == after.numbers.get(name) and here not in (None, value):
+            return f"the copy on rank {here} still has {name}={value}, from where it was pickled"
+    return None
+
+
+def follows_rank(kind: type) -> bool:
+    """Whether a class asks for its process's rank, and so has more than a number called rank."""
+    members = (member for base in kind.__mro__ for member in vars(base).values())
+    codes = (getattr(getattr(m, "fget", m), "__code__", None) for m in members)
+    return any(_asks_rank(code) for code in codes if isinstance(code, CodeType))
+
+
+def rejects_shard(error: BaseException, names: Collection[str] = ()) -> bool:
+    """Whether the error's text, or the test that led to it, names shard state."""
+    words = re.findall(r"\w+", f"{error} {_raising_test(error)}")
+    bare = {name.strip("_") for name in names}
+    return any(is_shard_name(word) or word.strip("_") in bare for word in words)
+
+
+def _indices(state: ShardState) -> list[str]:
+    return [name for name in state.numbers if not re.fullmatch(_COUNT, name.strip("_").lower())]
+
+
+def _attributes(obj: object) -> Iterator[tuple[str, object]]:
+    """Read without running any of the object's code."""
+    with suppress(AttributeError):
+        yield from list(object.__getattribute__(obj, "__dict__").items())
+    for base in type(obj).__mro__:
+        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+            if isinstance(slot, MemberDescriptorType):
+                with suppress(AttributeError):
+                    yield name, slot.__get__(obj)
+
+
+def _length(value: object) -> int:
+    if type(value) in _SIZED:
+        return len(value)  # type: ignore[arg-type]
+    return (shape_of(value) or (-1,))[0]
+
+
+def _asks_rank(code: CodeType) -> bool:
+    inner = (const for const in code.co_consts if isinstance(const, CodeType))
+    strings = {const for const in code.co_consts if isinstance(const, str)}
+    asks = any(map(_ASKS_RANK.fullmatch, code.co_names)) or bool(strings & _RANK_VARIABLES)
+    return asks or any(map(_asks_rank, inner))
+
+
+def _raising_test(error: BaseException) -> str:
+    """The `assert` that failed, or the conditions around the `raise`."""
+    steps = list(traceback.walk_tb(error.__traceback__))
+    if not steps:
+        return ""
+    frame, row = steps[-1]
+    try:
+        tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
+    except (SyntaxError, ValueError):
+        return ""
+    around = [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.If | ast.Assert | ast.Raise)
+        and frame.f_code.co_firstlineno <= node.lineno <= row <= (node.end_lineno or 0)
+    ]
+    if all(isinstance(node, ast.If) for node in around):
+        return ""
+    return " ".join(ast.unparse(node.test) for node in around if not isinstance(node, ast.Raise))

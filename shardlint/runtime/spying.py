@@ -1,0 +1,86 @@
+"""Wrappers that see a call's outcome, and leave its result and its traceback as they were."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from shardlint.runtime import active
+
+
+class Call(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def argument(self, position: int, name: str, default: Any = None) -> Any:
+        return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
+
+
+@dataclass(frozen=True)
+class Spy:
+    """Calling it wraps a function. What `replace` returns stands in for the function's result."""
+
+    before: Callable[[Call], object] | None = None
+    after: Callable[[Call, Any], object] | None = None
+    failed: Callable[[Call, BaseException], object] | None = None
+    replace: Callable[[Call, Any], object] | None = None
+
+    def __call__(self, original: Any) -> Any:
+        before, after, failed, replace = self.before, self.after, self.failed, self.replace
+
+        def spied(*args: Any, **kwargs: Any) -> Any:
+            if before:
+                active.shielded(before, Call(args, kwargs))
+            try:
+                result = original(*args, **kwargs)
+            except BaseException as error:
+                drop_own_frame(error)
+                if failed:
+                    active.shielded(failed, Call(args, kwargs), error)
+                raise
+            if after:
+                active.shielded(after, Call(args, kwargs), result)
+            if replace:
+                return active.shielded(replace, Call(args, kwargs), result) or result
+            return result
+
+        if isinstance(original, types.FunctionType | types.MethodDescriptorType):
+            return functools.wraps(original)(spied)
+        return _Callable(original, spied)
+
+
+class _Callable:
+    """Wraps what is not a Python function, and so must not become a method as one would."""
+
+    def __init__(self, original: Any, spied: Callable[..., Any]) -> None:
+        self.__wrapped__, self._spied = original, spied
+        self.__doc__, self.__module__ = original.__doc__, getattr(original, "__module__", "")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._spied(*args, **kwargs)
+        except BaseException as error:
+            drop_own_frame(error)
+            raise
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        binds = instance is not None and hasattr(type(self.__wrapped__), "__get__")
+        return types.MethodType(self, instance) if binds else self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.__wrapped__.__reduce_ex__(protocol)
+
+
+def drop_own_frame(error: BaseException) -> None:
+    """Call in an `except` block: a bare `raise` then adds no line to the traceback."""
+    if error.__traceback__:
+        error.__traceback__ = error.__traceback__.tb_next

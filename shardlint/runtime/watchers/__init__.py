@@ -1,0 +1,22 @@
+"""One watcher for each family of rules."""
+
+from shardlint.runtime.watchers.base import Watcher
+from shardlint.runtime.watchers.collectives import Collectives
+from shardlint.runtime.watchers.leaks import Leaks
+from shardlint.runtime.watchers.mapped import MappedArguments
+from shardlint.runtime.watchers.pickles import Pickles
+from shardlint.runtime.watchers.samplers import Samplers
+from shardlint.runtime.watchers.splits import Splits
+from shardlint.runtime.watchers.views import Views
+from shardlint.runtime.watchers.zero_dim import ZeroDim
+
+WATCHERS: tuple[type[Watcher], ...] = (
+    Pickles,
+    ZeroDim,
+    MappedArguments,
+    Splits,
+    Views,
+    Leaks,
+    Collectives,
+    Samplers,
+)

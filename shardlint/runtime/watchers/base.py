@@ -1,0 +1,74 @@
+"""What the watch asks of each watcher."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from shardlint.runtime.failures import Failure
+from shardlint.runtime.journal import Record
+from shardlint.runtime.observation import Observation, Outcome
+from shardlint.runtime.plan import Place, Plan, Target
+from shardlint.runtime.sites import Site
+from shardlint.runtime.syntax import Syntax
+
+if TYPE_CHECKING:
+    from shardlint.runtime.watch import Watch
+
+
+class Watcher:
+    """Watches the rules in `codes`. A violation with no finding gets the first of them."""
+
+    codes: ClassVar[tuple[str, ...]]
+
+    def __init__(self, watch: Watch) -> None:
+        self.watch = watch
+        self.targets = targets_of(watch.plan, self.codes)
+
+    def install(self) -> None:
+        """Wrap the library functions that it needs to see."""
+
+    def wants(self, name: str, source: bytes) -> bool:
+        """Whether a file of the project may hold a site, and so is worth parsing."""
+        return any(name in (t.primary.filename, t.last.filename) for t in self.targets)
+
+    def sites(self, syntax: Syntax) -> Iterable[Site]:
+        return ()
+
+    def reached(self, site: Site, values: tuple[object, ...]) -> None:
+        """The statement of a site that has no result is about to run."""
+
+    def read(self, site: Site, value: object) -> Any:
+        """What to remember of an operand. Never the operand: that would keep it alive."""
+
+    def finished(self, site: Site, readings: list[Any], result: object) -> None:
+        """A site's expression gave a result."""
+
+    def raised(self, site: Site, readings: list[Any], failure: Failure) -> bool:
+        """An exception passed a site's statement. True if it is this rule's failure."""
+        return False
+
+    def crashed(self, failure: Failure) -> None:
+        """Nothing handled an exception, and no site of this watcher explains it."""
+
+    def settle(self, *, crashed: bool, exiting: bool) -> None:
+        """The process has done its work. Unless it is `exiting`, its exit handlers are to come."""
+
+    @classmethod
+    def conclude(
+        cls, seen: list[Observation], records: Sequence[Record], plan: Plan
+    ) -> Iterable[Observation]:
+        """The final observations, from those of all processes and their other records."""
+        return seen
+
+    def tell(self, site: Site, outcome: Outcome, message: str, **details: Any) -> None:
+        assert site.target is not None
+        code, key = site.target.code, site.target.key
+        self.watch.observe(Observation(code, outcome, message, key, site.place, details))
+
+    def tell_unlisted(self, place: Place | None, message: str, **details: Any) -> None:
+        self.watch.observe(Observation(self.codes[0], "violated", message, None, place, details))
+
+
+def targets_of(plan: Plan, codes: Sequence[str]) -> list[Target]:
+    return [target for target in plan.targets if target.code in codes]
