@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from types import FrameType
 from typing import NoReturn
 
@@ -18,6 +18,7 @@ from shardlint.runtime.session import Outcome, Session, conclude, writable
 _USAGE = """\
 %(prog)s [--devices N] [--report FILE] [--parts DIR] (script.py | -m module) [args]
        %(prog)s --merge DIR [--report FILE]"""
+_SET_PARENT_DEATH_SIGNAL = 1
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -89,7 +90,8 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _wait(command: list[str], environment: dict[str, str]) -> int:
-    child = subprocess.Popen(command, env=environment, close_fds=False)
+    tie = _tie_to_parent if sys.platform == "linux" else None
+    child = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=tie)
 
     def forward(number: int, _: FrameType | None) -> None:
         # A terminal sends its interrupt to the child as well, and a second would cut its clean-up.
@@ -100,6 +102,14 @@ def _wait(command: list[str], environment: dict[str, str]) -> int:
     for number in _FORWARDED:
         signal.signal(number, forward)
     return child.wait()
+
+
+def _tie_to_parent() -> None:
+    """A SIGKILL cannot be forwarded, and must not leave the program holding its devices."""
+    with suppress(ImportError, OSError, AttributeError):
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL))
 
 
 def _in_foreground() -> bool:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
+
+from shardlint.runtime import active
 
 _ABSENT = object()
 
@@ -42,11 +44,14 @@ class Patches:
     def wrap(self, owner: object, name: str, wrapper: Callable[[Any], object]) -> None:
         """Does nothing where this version of the library has no such name."""
         if name in dir(owner):
-            self.set(owner, name, wrapper(getattr(owner, name)))
+            wrapped = wrapper(getattr(owner, name))
+            if isinstance(owner, ModuleType) and isinstance(wrapped, FunctionType):
+                wrapped.__module__ = owner.__name__  # where pickle will find this very function
+            self.set(owner, name, wrapped)
 
     def on_import(self, name: str, action: Callable[[Any], None]) -> None:
         if name in sys.modules and sys.modules[name] is not None:
-            action(sys.modules[name])
+            active.shielded(action, sys.modules[name])
         else:
             self._waiting.setdefault(name, []).append(action)
 
@@ -67,7 +72,7 @@ class Patches:
 
     def _imported(self, module: ModuleType) -> None:
         for action in self._waiting.pop(module.__name__, ()):
-            action(module)
+            active.shielded(action, module)
 
 
 class _Notifier:

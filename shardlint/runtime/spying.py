@@ -29,27 +29,29 @@ class Spy:
     replace: Callable[[Call, Any], object] | None = None
 
     def __call__(self, original: Any) -> Any:
-        before, after, failed, replace = self.before, self.after, self.failed, self.replace
-
         def spied(*args: Any, **kwargs: Any) -> Any:
-            if before:
-                active.shielded(before, Call(args, kwargs))
+            if self.before:
+                active.shielded(self.before, Call(args, kwargs))
             try:
                 result = original(*args, **kwargs)
             except BaseException as error:
                 drop_own_frame(error)
-                if failed:
-                    active.shielded(failed, Call(args, kwargs), error)
+                if self.failed:
+                    active.shielded(self.failed, Call(args, kwargs), error)
                 raise
-            if after:
-                active.shielded(after, Call(args, kwargs), result)
-            if replace:
-                return active.shielded(replace, Call(args, kwargs), result) or result
+            if self.after:
+                active.shielded(self.after, Call(args, kwargs), result)
+            if self.replace:
+                return active.shielded(self.replace, Call(args, kwargs), result) or result
             return result
 
         if isinstance(original, types.FunctionType | types.MethodDescriptorType):
             return functools.wraps(original)(spied)
         return _Callable(original, spied)
+
+    def __reduce__(self) -> tuple[type[Spy], tuple[()]]:
+        """cloudpickle saves a wrapper by value, and the watchers must not go with it."""
+        return Spy, ()
 
 
 class _Callable:

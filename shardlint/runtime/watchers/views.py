@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import math
 import mmap
+import numbers
 import re
 import sys
 from collections.abc import Iterator
@@ -15,7 +16,6 @@ from shardlint.runtime.failures import Failure
 from shardlint.runtime.sites import Site
 from shardlint.runtime.spying import Call, Spy
 from shardlint.runtime.syntax import Syntax, called_name, value_of
-from shardlint.runtime.values import shape_of
 from shardlint.runtime.watchers.base import Watcher
 
 if TYPE_CHECKING:
@@ -73,8 +73,8 @@ class Views(Watcher):
             return _Bytes(value.nbytes)
         if isinstance(value, mmap.mmap):
             return _Bytes(len(value))
-        small = isinstance(value, int | str | type | tuple | list) or not shape_of(value)
-        return value if small else None
+        plain = isinstance(value, numbers.Integral | str | type | tuple | list)
+        return value if plain or "dtype" in type(value).__name__.lower() else None
 
     def finished(self, site: Site, readings: list[Any], result: Any) -> None:
         size, needed = _segment_bytes(readings), getattr(result, "nbytes", None)
