@@ -5,8 +5,9 @@ Questions are recorded, so a cached result holds for as long as their answers st
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import wraps
+from functools import cached_property, wraps
 from posixpath import dirname
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -63,7 +64,12 @@ class Index:
         return digest(repr(getattr(self, query[0])(*query[1:])))
 
     def starting_points(self, words: Collection[str]) -> list[tuple[UnitId, tuple[str, ...]]]:
-        """The units that mention one of `words` or an import's alias for it, with those words."""
+        """The units that mention one of `words` or an import's alias for it, with those words.
+
+        A word that starts with `~` is a regular expression for whole words.
+        """
+        for pattern in [re.compile(word[1:]) for word in words if word.startswith("~")]:
+            words = {*words, *filter(pattern.fullmatch, self._vocabulary)}
         wanted = {path: set(words) for path in self.outlines}
         for path, outline in self.outlines.items():
             for entry in (*outline.imports, *outline.inner_imports):
@@ -77,6 +83,10 @@ class Index:
                     if here := tuple(word for word in present if f" {word} " in unit.words):
                         found.append((UnitId(path, unit.key), here))
         return found
+
+    @cached_property
+    def _vocabulary(self) -> frozenset[str]:
+        return frozenset().union(*(outline.words for outline in self.outlines.values()))
 
     def unit(self, unit: UnitId) -> Unit:
         """Only the rows of a unit can change unrecorded; `lines` covers those."""
@@ -151,6 +161,10 @@ class Index:
         return self._modules.exists(stem)
 
     @_recorded
+    def has_word(self, path: str, word: str) -> bool:
+        return word in self._outline(path).words
+
+    @_recorded
     def mentions(self, path: str, word: str) -> tuple[UnitId, ...]:
         """The units of one file that mention a word."""
         return self._units_with(word, [path] if word in self._outline(path).words else [])
@@ -168,6 +182,12 @@ class Index:
             for unit in self.outlines[other].units.values()
             if unit.name == name
         )
+
+    @_recorded
+    def members(self, path: str, key: str) -> tuple[tuple[str, str], ...]:
+        """The name and key of each definition in a class."""
+        units = self._outline(path).units.values()
+        return tuple((unit.name, unit.key) for unit in units if unit.parent == key)
 
     @_recorded
     def exports(self, path: str, name: str) -> tuple[tuple[str, str], ...]:

@@ -12,7 +12,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 MODULE = "<module>"
-STORED = "="  # the word "=size" says that a definition assigns some object's `.size`
+OWN = "="  # the word "=size" says that a method assigns `self.size`, or a class body `size`
+FOREIGN = ":"  # and ":size", that code assigns another object's `.size`
 
 _PROSE = re.compile(
     r'''\#[^\n]*|(?<![fF])"""[^"\\]*(?:(?:\\.|"(?!""))[^"\\]*)*"""'''
@@ -167,7 +168,7 @@ def _targets(node: ast.AST) -> list[ast.expr]:
     return found
 
 
-def _imports(node: ast.AST) -> list[Import]:
+def imports_of(node: ast.AST) -> list[Import]:
     if isinstance(node, ast.Import):
         return [Import(alias.asname or "", alias.name, 0, "") for alias in node.names]
     if isinstance(node, ast.ImportFrom):
@@ -189,7 +190,7 @@ class _Outliner:
 
     def run(self, tree: ast.Module) -> Outline:
         own = list(_statements(tree.body, into_definitions=False))
-        imports = [entry for node in own for entry in _imports(node)]
+        imports = [entry for node in own for entry in imports_of(node)]
         assigned = {t.id for node in own for t in _targets(node) if isinstance(t, ast.Name)}
         # The outline alone answers for these names, so the module's text can do without them.
         idle = {
@@ -206,7 +207,7 @@ class _Outliner:
 
     @staticmethod
     def _only_declares(node: ast.stmt, assigned: set[str]) -> bool:
-        names = [node.name] if isinstance(node, _DEFINITIONS) else map(bound_name, _imports(node))
+        names = [node.name] if isinstance(node, _DEFINITIONS) else map(bound_name, imports_of(node))
         declares = isinstance(node, (*_DEFINITIONS, ast.Import, ast.ImportFrom))
         return declares and assigned.isdisjoint(names)
 
@@ -227,14 +228,20 @@ class _Outliner:
         span: tuple[int, int],
         own: list[ast.AST],
         idle: set[int],
+        receiver: str = "",
     ) -> None:
         parts = []
         stored = set()
         row = span[0]
         for node in own:
-            stored |= {STORED + t.attr for t in _targets(node) if isinstance(t, ast.Attribute)}
+            for target in _targets(node):
+                if isinstance(target, ast.Attribute):
+                    is_own = getattr(target.value, "id", None) == receiver
+                    stored.add((OWN if is_own else FOREIGN) + target.attr)
+                elif kind == "class" and isinstance(target, ast.Name):
+                    stored.add(OWN + target.id)
             if kind != "module":
-                self.inner_imports += _imports(node)
+                self.inner_imports += imports_of(node)
             separate = kind != "function" and isinstance(node, _DEFINITIONS)
             if isinstance(node, ast.stmt) and (separate or id(node) in idle):
                 first, last = self._span(node)
@@ -262,7 +269,11 @@ class _Outliner:
         is_class = isinstance(node, ast.ClassDef)
         own = list(_statements(node.body, into_definitions=not is_class))
         span = self._span(node)
-        self._add(key, node.name, "class" if is_class else "function", parent, span, own, set())
+        receiver = ""
+        if parent != MODULE and not isinstance(node, ast.ClassDef):
+            receiver = next((a.arg for a in (*node.args.posonlyargs, *node.args.args)), "")
+        kind = "class" if is_class else "function"
+        self._add(key, node.name, kind, parent, span, own, set(), receiver)
         line = self.lines[span[0] - 1]
         indent = line[: len(line) - len(line.lstrip())]
         return f'{indent}{"class" if is_class else "def"} {node.name}(): "{key}"'

@@ -27,7 +27,8 @@ def _lower(node: cst.CSTNode, spans: Mapping[cst.CSTNode, CodeRange]) -> Iterato
         inner = [made for child in node.children for made in _lower(child, spans)]
         if isinstance(node, (cst.FunctionDef, cst.ClassDef)):
             keyword = "class" if isinstance(node, cst.ClassDef) else "def"
-            made = ast.parse(f"{keyword} {node.name.value}(): pass").body[0]
+            first_names = [p.name.value for p in getattr(node, "params", cst.Parameters()).params][:1]
+            made = ast.parse(f"{keyword} {node.name.value}({''.join(first_names)}): pass").body[0]
         else:
             made = ast.parse("if 1: pass").body[0]
         vars(made)["body"] = inner

@@ -1,0 +1,65 @@
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from shardlint.analysis import sizes, splits
+from shardlint.analysis.refs import Ref
+from shardlint.fixes import batch_sizes
+from shardlint.rule import Report, Rule
+
+
+class IndivisibleBatchSize(Rule):
+    """A size fixed in the source is split over the devices and does not divide.
+
+    ## What it finds
+    A literal, a constant or a default that reaches a split over however many devices or ranks
+    there are: a sharding, `shard_map`, a reshape, flax's `shard`, or `//`. It is an error if it
+    fails on 1, 2, 4 or 8 devices and nothing checks it, or if it fails on one of `device-counts`
+    even behind a check. It is silent on a size that is rounded up, padded or multiplied by the
+    count, on a remainder that is handled, and on replicated specs and one-device meshes.
+
+    ## Why it matters
+    Every size divides by one device. On more, JAX raises "should evenly divide the shape" or
+    "cannot reshape array of size", and `//` silently drops examples or gives a batch size of 0.
+
+    ## Example
+    ```python
+    BATCH_SIZE = 30
+    batch = jax.device_put(load(BATCH_SIZE), NamedSharding(mesh, P("data")))
+    ```
+
+    ## Remedy
+    Make the size a multiple of the device count, or check it where it is set.
+
+    ## Fix safety
+    The fix rounds the size up, which leaves every run that divided as it was. That is safe where
+    the split would have raised and all uses go through the size's one name. It is unsafe for a
+    bare literal, and for a size of 1, since code like `batch[0]` then silently drops examples. No
+    device query is put ahead of `jax.distributed.initialize()`. Where the size cannot be rounded,
+    the unsafe fix is a check: it explains the failure, and the program still stops.
+    """
+
+    code = "SHL401"
+    name = "indivisible-batch-size"
+    origins = splits.ORIGINS
+    fixable = True
+
+    def worth_parsing(self, code: str, words: Sequence[str]) -> bool:
+        return splits.worth_parsing(code, words)
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        stated = origin.session.options.device_counts
+        for found in sizes.fixed_sizes(origin):
+            failing = [n for n in found.fails_on if n in (stated or sizes.USUAL_COUNTS)]
+            if not failing:
+                continue
+            tests = sizes.remainder_tests(found.fact, found.split, found.sites)
+            if any(not (stated and sizes.only_raises(test)) for test in tests):
+                continue
+            outcome = "fails" if found.split.strict else "leaves a remainder"
+            message = (
+                f"batch size {found.size} is split across all devices and {outcome} on"
+                f" {sizes.listed(failing)}; make it a multiple of the device count"
+            )
+            fix = batch_sizes.rounded(found) or (None if stated else batch_sizes.checked(found, safe=False))
+            yield Report(found.sites[0], message, found.trail, fix)

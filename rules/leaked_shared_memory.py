@@ -1,0 +1,72 @@
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from shardlint.analysis import calls, follow, segments, syntax
+from shardlint.analysis.models import naming
+from shardlint.analysis.refs import Ref, Step
+from shardlint.analysis.values import Made, Unknown
+from shardlint.rule import Report, Rule
+
+_FILE = re.compile(r"(?i)path|file|dir|folder|^os$")
+
+
+class LeakedSharedMemory(Rule):
+    """A shared-memory segment is created and nothing unlinks it.
+
+    ## What it finds
+    `SharedMemory(create=True)` where no connected module unlinks that segment or one that it
+    attaches to. It is silent on a handle that escapes to code which cannot be seen.
+
+    ## Why it matters
+    `close()` does not remove a segment. It fills /dev/shm until the process ends, with a warning
+    about "leaked shared_memory objects", and stays if the job is killed. The next create of the
+    same name raises FileExistsError, or attaches to stale data.
+
+    ## Example
+    ```python
+    shm = SharedMemory(name, create=True, size=nbytes)
+    try:
+        work(shm.buf)
+    finally:
+        shm.close()
+    ```
+
+    ## Remedy
+    Have its owner call `unlink()` in `finally` or at exit, or use `SharedMemoryManager`. There is
+    no fix, since only you know which process is the last to attach.
+    """
+
+    code = "SHL502"
+    name = "leaked-shared-memory"
+    origins = (naming.SEGMENT,)
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        call = calls.library_calls(origin).get(naming.SEGMENT)
+        if call and segments.creates(call) and not _may_be_unlinked(origin):
+            if not follow.escapes(origin, follow.made_by(origin)):
+                message = "nothing unlinks this segment, so it outlives its use; call `unlink()` when it is done with"
+                yield Report(origin, message, [Step(origin, "created here")])
+
+
+def _may_be_unlinked(origin: Ref) -> bool:
+    session, is_it = origin.session, follow.made_by(origin)
+    if session.index.mentions_near(origin.path, "shm_unlink"):
+        return True
+    for unit in session.index.mentions_near(origin.path, "unlink"):
+        if "/dev/shm" in session.index.code(unit):
+            return True
+        for unlink in session.mentions(unit, ".unlink"):
+            base = unlink.at(cst.ensure_type(unlink.node, cst.Attribute).value)
+            for value in base.values:
+                if isinstance(value, Made) and segments.is_segment(value):
+                    if is_it(value) or not segments.creates(value.call):
+                        return True
+                elif isinstance(value, Unknown):
+                    words = syntax.names_in(base.node) | (syntax.names_in(value.at.node) if value.at else set())
+                    if not any(map(_FILE.search, words)):
+                        return True
+    return False

@@ -1,0 +1,70 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from shardlint.analysis import classes, copies, pickling
+from shardlint.analysis.refs import Ref, Step
+from shardlint.fixes import shard_state
+from shardlint.rule import Report, Rule
+
+_HARMS = {
+    "rejected": ("rejects it", "the copy refuses it here"),
+    "unexpected": ("has no such parameter", "the constructor does not take it"),
+    "resliced": ("applies it a second time", "the shard is cut out again"),
+    "moved": ("is made on another rank, with the old value", "the object leaves for another rank"),
+}
+
+
+class PickledShardState(Rule):
+    """A pickling hook carries shard state into a copy that cannot use it.
+
+    ## What it finds
+    A `__reduce__`, `__reduce_ex__` or `__getstate__`, own or inherited, that carries a rank, a
+    shard index or a number of shards by name, through `__dict__` or by reflection, where the copy
+    rejects it, applies it twice, or is shown to land on another rank. `shard-attributes` adds
+    names. It is silent on a round trip that works, on keys that are dropped or worked out again,
+    and on the `rank` of a matrix.
+
+    ## Why it matters
+    With one shard the state holds its defaults and all is well. With more, every spawned loader
+    worker dies on an AssertionError or "got an unexpected keyword argument", or the ranks silently
+    read the same data. `copy.deepcopy` calls the same hooks.
+
+    ## Example
+    ```python
+    class Files:
+        def __init__(self, files, shard_index=0, num_shards=1):
+            self._shard_index, self._num_shards = shard_index, num_shards
+            self._files = files[shard_index::num_shards]
+
+        def __reduce__(self):
+            return Files, (self._files, self._shard_index, self._num_shards)
+    ```
+
+    ## Remedy
+    Keep the shard state out of what is pickled, and have the copy work it out again.
+
+    ## Fix safety
+    The fix changes only the class that is harmed, and never the original object. It is safe where
+    every round trip failed and the copy works the state out itself. Otherwise it is unsafe: a copy
+    that kept its rank now takes that of the process which loads it.
+    """
+
+    code = "SHL101"
+    name = "pickled-shard-state"
+    origins = tuple(f"def {hook}" for hook in pickling.HOOKS)
+    fixable = True
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        for trip in pickling.round_trips(origin):
+            if harm := copies.harm(trip):
+                outcome, note = _HARMS[harm.kind]
+                hook, attribute = trip.frames[0].scope.name, harm.entry.attribute
+                message = (
+                    f"`{hook}` carries `{attribute}` into a copy of `{classes.name_of(trip.cls)}` that"
+                    f" {outcome}; leave it out, and have the copy work it out again"
+                )
+                trail = [Step(harm.entry.written or trip.hook, f"`{attribute}` is pickled"), Step(harm.at, note)]
+                is_own = classes.owner(trip.frames[0]) == trip.cls
+                at = trip.hook if is_own or harm.kind == "moved" else harm.at
+                yield Report(at, message, trail, shard_state.left_out(trip, harm))

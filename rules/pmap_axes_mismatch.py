@@ -1,0 +1,69 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from shardlint.analysis import calls, guards, mapped, parameters
+from shardlint.analysis.models import naming
+from shardlint.analysis.refs import Call, Ref, Step
+from shardlint.analysis.values import Function, Made, Seq
+from shardlint.rule import Report, Rule
+
+
+class PmapAxesMismatch(Rule):
+    """`in_axes` does not fit the function or its call.
+
+    ## What it finds
+    A tuple of `in_axes` with more entries than the function has parameters, or with another
+    number than a call has positional arguments. It is silent on functions and calls with `*args`.
+
+    ## Why it matters
+    JAX raises a ValueError about "pytree structure" or "in_axes specification must be a tree
+    prefix". With static arguments it accepts a surplus silently, and the axes shift by one.
+
+    ## Example
+    ```python
+    p_eval = jax.pmap(evaluate, in_axes=(0, 0, None))
+    p_eval(params, batch, scale=2.0)
+    ```
+
+    ## Remedy
+    Give `in_axes` one entry for each positional argument, `self` and static ones included.
+    """
+
+    code = "SHL302"
+    name = "pmap-axes-mismatch"
+    origins = (naming.PMAP,)
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        for made in mapped.made_at(origin):
+            spec, static = mapped.specification(made), mapped.static_positions(made)
+            axes = spec.values[0] if spec and len(spec.values) == 1 else None
+            if not (spec and isinstance(axes, Seq) and axes.closed) or static is None:
+                continue
+            count = len(axes.items)
+            uses = [use for use in mapped.uses(origin).calls if guards.feasible(use.fact, use.call.site)]
+            if (room := _room(made)) and count > room[0]:
+                message = f"`in_axes` has {count} entries and the function takes {room[0]} arguments"
+                trail = [Step(room[1], "the function"), *(Step(u.call.site, "the call") for u in uses[:1])]
+                yield Report(spec, message + "; give it one entry for each", trail)
+                continue
+            for use in uses:
+                given = len(use.call.args)
+                is_short = not static.issuperset(range(count, given))
+                if not use.call.more_args and (is_short or (count > given and not static)):
+                    message = f"`in_axes` has {count} entries and a call passes {given} arguments by position"
+                    yield Report(spec, message + "; give it one entry for each", [Step(use.call.site, "the call")])
+
+
+def _room(made: Made) -> tuple[int, Ref] | None:
+    """How many positional arguments the function takes, and its definition."""
+    function = mapped.function_of(made)
+    targets = list(calls.resolve(function, Call(made.call.site))) if function else []
+    if len(targets) != 1 or not isinstance(targets[0].callee.value, Function):
+        return None
+    frame = calls.frame_for(targets[0])
+    if not frame or not frame.closure or any(p.star == "*" for p in frame.scope.parameters.values()):
+        return None
+    if frame.scope.decorators - naming.PLAIN_DECORATORS - {"partial", "pmap", "jit"}:
+        return None  # it may change the signature
+    return len(parameters.positional(frame)) - len(targets[0].call.args), frame.closure.ref(frame.scope.node)

@@ -1,0 +1,75 @@
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from shardlint.analysis import calls, guards, syntax
+from shardlint.analysis.models import naming
+from shardlint.analysis.refs import Fact, Ref, Step
+from shardlint.analysis.values import Const, Instance, Made
+from shardlint.findings import Fix
+from shardlint.fixes import edits
+from shardlint.rule import Report, Rule
+
+
+class SamplerWithShuffle(Rule):
+    """A `DataLoader` gets `shuffle=True` and, in distributed runs, a sampler.
+
+    ## What it finds
+    `shuffle=True` together with a sampler that is not None on some path. It is silent on
+    `shuffle=sampler is None`, and where one branch sets both.
+
+    ## Why it matters
+    On one device the sampler is None and all is well. In a distributed run torch raises "sampler
+    option is mutually exclusive with shuffle".
+
+    ## Example
+    ```python
+    sampler = DistributedSampler(data) if distributed else None
+    loader = DataLoader(data, shuffle=True, sampler=sampler)
+    ```
+
+    ## Remedy
+    Pass `shuffle=sampler is None`, and let the sampler shuffle.
+
+    ## Fix safety
+    Safe where the sampler is a `DistributedSampler` that shuffles. With another sampler it is
+    unsafe, since the data may then silently stay in order.
+    """
+
+    code = "SHL702"
+    name = "sampler-with-shuffle"
+    origins = (naming.DATA_LOADER,)
+    fixable = True
+
+    def worth_parsing(self, code: str, words: Sequence[str]) -> bool:
+        return "shuffle" in code and "ampler" in code
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        call = calls.library_calls(origin).get(naming.DATA_LOADER)
+        shuffle = call and call.arg(2, "shuffle")
+        sampler = call and call.arg(3, "sampler", "batch_sampler")
+        if not shuffle or not sampler:
+            return
+        for flag in shuffle.facts:
+            is_written = isinstance(flag.value, Const) and flag.value.value is True and flag.value.sites
+            for fact in flag.then(sampler.facts, trail=False) if is_written else ():
+                # Two variables set under different tests may well be kept in step.
+                is_sure = len(shuffle.facts) == 1 or flag.picks or not flag.guards or set(flag.guards) & set(fact.guards[: -len(flag.guards) or None])
+                if isinstance(fact.value, (Made, Instance)) and is_sure and not fact.loose and guards.feasible(fact, origin):
+                    message = f"`shuffle` is true while `{sampler.text}` is set, which torch refuses; pass `shuffle={sampler.text} is None`"
+                    yield Report(shuffle, message, [*fact.trail, Step(origin, "the loader raises")], _fix(shuffle, sampler, fact))
+                    return
+
+
+def _fix(shuffle: Ref, sampler: Ref, fact: Fact) -> Fix | None:
+    made = fact.value
+    shuffles = isinstance(made, Made) and made.name == naming.SAMPLER and not made.call.arg(3, "shuffle")
+    is_literal = syntax.dotted(shuffle.node) == "True"
+    if all(isinstance(value, (Made, Instance)) for value in sampler.values):
+        text = "False"
+    elif syntax.dotted(sampler.node) and sampler.frame is shuffle.frame:
+        text = f"{edits.source(sampler)} is None"
+        text = text if is_literal else f"{edits.operand(shuffle)} and {text}"
+    else:
+        return None
+    return edits.fix("Shuffle only without a sampler", edits.replace(shuffle, text), safe=shuffles and is_literal)

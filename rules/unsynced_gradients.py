@@ -1,0 +1,52 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from shardlint.analysis import gradients, mapped
+from shardlint.analysis.models import naming
+from shardlint.analysis.refs import Ref, Step
+from shardlint.rule import Report, Rule
+
+
+class UnsyncedGradients(Rule):
+    """Under `pmap`, each device's gradients reach the update without being averaged.
+
+    ## What it finds
+    A pmapped function in which the result of `jax.grad` or `jax.value_and_grad` is applied to the
+    parameters with no collective on the way. It is silent on any collective of the gradients, the
+    loss inside the differentiated function or the new parameters; on ensembles, whose parameters
+    are shown to differ between devices; and on `jit`.
+
+    ## Why it matters
+    Nothing fails. The replicas drift apart, each trains on its own share of the data, and the
+    checkpoint holds the first one.
+
+    ## Example
+    ```python
+    @functools.partial(jax.pmap, axis_name="batch")
+    def step(state, batch):
+        grads = jax.grad(loss)(state.params, batch)
+        return state.apply_gradients(grads=grads)
+    ```
+
+    ## Remedy
+    Put `grads = jax.lax.pmean(grads, "batch")` before the update.
+    """
+
+    code = "SHL305"
+    name = "unsynced-gradients"
+    origins = (naming.PMAP,)
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        for made in mapped.made_at(origin):
+            frames = gradients.frames_under(made)
+            sites = [site for frame in frames for site in frame.calls]
+            updates = [(site, found) for site in sites if (found := gradients.applied_at(site))]
+            if not updates or any(map(gradients.may_synchronise, sites)):
+                continue
+            if not any(gradients.differs_by_device(use) for use in mapped.uses(origin).calls):
+                site, gradient = updates[0]
+                trail = [Step(origin, "each device runs the function on its own data")]
+                trail += [Step(gradient, "the gradients of one device"), Step(site, "applied here")]
+                message = "each device applies its own gradients, so the replicas drift apart; average them with jax.lax.pmean"
+                yield Report(site, message, trail)

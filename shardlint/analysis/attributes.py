@@ -1,0 +1,172 @@
+"""What `x.name` holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import libcst as cst
+
+from shardlint.analysis import callers, calls, classes, configs, flow, names, stores, syntax
+from shardlint.analysis.models import naming, objects
+from shardlint.analysis.refs import Fact, Frame, Ref
+from shardlint.analysis.values import (
+    Class,
+    Const,
+    Function,
+    Instance,
+    Lib,
+    Made,
+    Module,
+    Super,
+    Unknown,
+    Value,
+    is_none,
+)
+
+
+def read(ref: Ref, node: cst.Attribute) -> Sequence[Fact]:
+    base, name, key = ref.at(node.value), node.attr.value, syntax.dotted(node)
+    scope = ref.frame.scope
+    if not key or (key not in scope.bindings and names.is_static(base.facts)):
+        return of(base, name, ref)
+    facts = names.seen(ref.frame, flow.reaching(scope, node, key), key, lambda: of(base, name, ref))
+    # Any call in between may have filled a placeholder.
+    return [*facts, ref.unknown] if all(is_none(fact.value) for fact in facts) else facts
+
+
+def of(base: Ref, name: str, asker: Ref) -> list[Fact]:
+    found: list[Fact] = []
+    for fact in base.facts:
+        modelled = objects.attribute(fact, name, asker)
+        if modelled is None:
+            found += fact.then(_member(fact.value, name, asker), trail=False)
+        else:
+            found += modelled
+    return found
+
+
+def _member(value: Value, name: str, asker: Ref) -> Iterable[Fact]:
+    match value:
+        case Lib("absl.flags.FLAGS"):
+            declared = [f.noting(asker, f"read as `{asker.text}`") for f in configs.flags(asker, name)]
+            return stores.overlaid(declared, value, name, asker) or [asker.unknown]
+        case Lib():
+            return [Fact(Lib(naming.canonical(f"{value.name}.{name}")))]
+        case Module():
+            return names.module_member(asker.session, value.stem, name)
+        case Const(None):
+            return []
+        case Instance() if name == "__class__":
+            return [Fact(value.cls)]
+        case Instance():
+            return _of_instance(value, name, asker)
+        case Super(instance, after):
+            return _bound(classes.member(instance.cls, name, after), instance) or [asker.unknown]
+        case Class():
+            facts = _bound(classes.member(value, name), value)
+            bases = classes.library_bases(value)[:1]
+            return facts or [Fact(Lib(f"{base}.{name}")) for base in bases] or [asker.unknown]
+        case Made() if value.name in naming.NAMESPACES:
+            declared = configs.options(value, name)
+            declared = [fact.noting(asker, f"read as `{asker.text}`") for fact in declared]
+            facts = stores.overlaid(declared, value, name, asker)
+            return facts if declared else [*facts, asker.unknown]
+        case Unknown(library=""):
+            return [*_guessed(name, asker), asker.unknown]
+    return [asker.unknown]
+
+
+def _bound(facts: Iterable[Fact], receiver: Instance | Class) -> list[Fact]:
+    found = []
+    for fact in facts:
+        value = fact.value
+        if isinstance(value, Function) and classes.owner(value.frame):
+            decorators = value.frame.scope.decorators
+            if "classmethod" in decorators:
+                cls = receiver.cls if isinstance(receiver, Instance) else receiver
+                fact = fact.of(Function(value.frame, cls))
+            elif isinstance(receiver, Instance) and classes.is_property(decorators):
+                found += calls.returned(classes.bound_frame(value.frame, None, receiver))
+                continue
+            elif isinstance(receiver, Instance) and "staticmethod" not in decorators:
+                fact = fact.of(Function(value.frame, receiver))
+        elif isinstance(value, Made) and isinstance(receiver, Instance):
+            fact = fact.of(calls.as_method(value, receiver))
+        found.append(fact)
+    return found
+
+
+def _of_instance(instance: Instance, name: str, asker: Ref) -> list[Fact]:
+    setters = classes.storing(instance.cls, name)
+    in_class = classes.member(instance.cls, name)
+    if not setters and in_class and all(type(f.value) in (Function, Made) for f in in_class):
+        return _bound(in_class, instance)
+    running = asker.frame.scope
+    made = classes.construction(instance) if setters else ()
+    facts: list[Fact] = []
+    for frame in made:
+        if frame.scope is not running and any(frame.scope is s.scope for s in setters):
+            stored, always = _left_by(frame, name)
+            facts += stored
+            if always:
+                break
+    else:
+        facts += _field(instance, name, asker) or _bound(in_class, instance)
+    if running.name not in classes.CONSTRUCTORS:
+        for setter in setters:
+            is_later = setter.scope.name not in classes.CONSTRUCTORS and setter.scope is not running
+            if is_later and all(setter.scope is not frame.scope for frame in made):
+                stored, _ = _left_by(classes.bound_frame(setter, None, instance), name)
+                facts = [*facts, *(fact._replace(loose=True) for fact in stored)]
+    if not facts and not setters and instance.call is None:  # a subclass's, perhaps
+        return [*_guessed(name, asker), asker.unknown]
+    facts = stores.overlaid(facts, instance, name, asker)
+    return facts or [asker.unknown]
+
+
+def _left_by(method: Frame, name: str) -> tuple[list[Fact], bool]:
+    """What a method leaves in `self.<name>`, and whether it always assigns it."""
+    key = f"{classes.self_name(method)}.{name}"
+    reaches = flow.at_exit(method.scope, key)
+    facts = names.seen(method, reaches, key, tuple)
+    assigns = any(b.kind != "mutate" for b in method.scope.bindings.get(key, ()))
+    return facts, assigns and all(binding for binding, _ in reaches)
+
+
+def _field(instance: Instance, name: str, asker: Ref) -> list[Fact]:
+    fields = classes.fields(instance.cls)
+    if name not in fields or classes.member(instance.cls, "__init__"):
+        return []
+    declared = cst.ensure_type(fields[name].node, cst.AnnAssign)
+    default = []
+    if declared.value:
+        at = fields[name].at(declared.value)
+        default = [fact.noting(at, f"the default of `{name}`") for fact in at.facts]
+    sites = [instance.call] if instance.call else callers.constructions(instance.cls.frame)
+    facts = []
+    for call in sites:
+        if given := call.arg(list(fields).index(name), name):
+            passed = [fact.noting(given, f"passed as `{name}`") for fact in given.facts]
+        else:
+            passed = [asker.unknown] if call.is_open else default
+        pick = ((instance.cls.frame.scope, call),)
+        facts += [fact._replace(picks=fact.picks + pick) for fact in passed]
+    if instance.call:
+        return facts
+    return [*facts, *(default if all(call.is_open for call in sites) else ()), asker.unknown]
+
+
+def _guessed(name: str, asker: Ref) -> Iterator[Fact]:
+    """With an unknown receiver, a name that few places define stands in for its type."""
+    if name in naming.COMMON_ATTRIBUTES or name.startswith("__"):
+        return
+    is_called = isinstance(call := asker.parent.node, cst.Call) and call.func is asker.node
+    facts = [] if is_called else configs.options_near(asker, name)
+    if not facts:
+        for cls in stores.owners(asker, name, most=1 if is_called else 3):
+            if classes.storing(cls, name) or name in cls.frame.scope.bindings or name in classes.fields(cls):
+                facts += _of_instance(Instance(cls), name, asker)
+    if not is_called:
+        facts = stores.overlaid(facts, Unknown(), name, asker)
+    for fact in facts:
+        yield fact._replace(loose=True)

@@ -1,0 +1,145 @@
+"""Who calls a function, or makes instances of a class."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import libcst as cst
+
+from shardlint.analysis import calls, classes, follow, names
+from shardlint.analysis.models import naming
+from shardlint.analysis.refs import Call, Frame, Ref, remembered
+from shardlint.analysis.scopes import Scope
+from shardlint.analysis.values import Class, Function, Lib, Made, Partial, Value
+
+_NESTED_SEARCHES = 3
+_MOST = 12
+
+
+class Callers(NamedTuple):
+    """`frames` runs the function for each known call. `unresolved` calls may well exist."""
+
+    frames: tuple[Frame, ...] = ()
+    complete: bool = False
+    unresolved: bool = True
+
+
+def of(frame: Frame) -> Callers:
+    assert frame.closure
+    return _callers(frame.closure.ref(frame.scope.node))
+
+
+@remembered(Callers())
+def _callers(definition: Ref) -> Callers:
+    session = definition.session
+    if session.searches >= _NESTED_SEARCHES:
+        return Callers()
+    function = session.frame_of(definition.frame.tree.inner(definition.node), None, definition.frame)
+    cls, name = classes.owner(function), function.scope.name
+    session.searches += 1
+    try:
+        if cls and name == "__init__":
+            sites, escapes = list(_construction_sites(cls)), False
+        elif cls and (name.startswith("__") or name == "forward"):
+            return Callers()
+        else:
+            sites, escapes = _call_sites(definition, function.scope)
+        frames = [f for site in sites for f in calls.entered(site) if f.scope is function.scope]
+    finally:
+        session.searches -= 1
+    word = classes.name_of(cls) if cls and name == "__init__" else name
+    mentions = session.index.mentions_near(definition.path, word) if cls else ()
+    unresolved = len(mentions) > 1 or (escapes and isinstance(definition.node, cst.Lambda))
+    complete = not (cls or escapes or len(sites) >= _MOST or follow.is_crowded(definition))
+    return Callers(tuple(dict.fromkeys(frames)), complete, unresolved or follow.is_crowded(definition))
+
+
+def runs(value: Value, scope: Scope, depth: int = 3) -> bool:
+    """Whether calling the value runs that function."""
+    if isinstance(value, Function):
+        return value.frame.scope is scope
+    inner = None
+    if isinstance(value, Partial):
+        inner = value.function
+    elif isinstance(value, Made) and value.name in naming.WRAPPERS:
+        inner = value.call.arg(0, "fun", "f")
+    return bool(inner and depth and any(runs(v, scope, depth - 1) for v in inner.values))
+
+
+def _call_sites(definition: Ref, scope: Scope) -> tuple[list[Ref], bool]:
+    sites: list[Ref] = []
+    escapes = bool(scope.decorators - naming.PLAIN_DECORATORS)
+    for use in follow.uses(definition, lambda value: runs(value, scope)):
+        if site := calls.called_at(use):
+            sites.append(site)
+        elif site := calls.passed_to(use):
+            sites.append(site)
+            is_followed = calls.entered(site) or any(runs(value, scope) for value in site.values)
+            escapes |= not is_followed
+        elif isinstance(use.parent.node, (cst.Element, cst.DictElement)):
+            escapes = True
+        if len(sites) >= _MOST:
+            break
+    return sites, escapes
+
+
+def _construction_sites(cls: Class, depth: int = 3) -> Iterator[Ref]:
+    """Calls of the class or of a subclass, and calls of its `__init__` by a subclass's."""
+    count = 0
+    for use in _class_uses(cls):
+        count += 1
+        if count > _MOST:
+            return
+        if site := calls.called_at(use):
+            yield site
+        elif depth and (heir := _subclass_at(use)):
+            if "__init__" not in heir.frame.scope.bindings:
+                yield from _construction_sites(heir, depth - 1)
+            for fact in classes.member(heir, "__init__"):
+                if isinstance(fact.value, Function) and classes.owner(fact.value.frame) == heir:
+                    yield from (c for c in fact.value.frame.calls if c.name == "__init__")
+
+
+def _class_uses(cls: Class) -> Iterator[Ref]:
+    def is_it(value: Value) -> bool:
+        return value == cls or (isinstance(value, Partial) and cls in value.function.values)
+
+    assert cls.frame.closure
+    return follow.uses(cls.frame.closure.ref(cls.frame.scope.node), is_it)
+
+
+def _subclass_at(use: Ref) -> Class | None:
+    statement = use.parent.parent
+    if isinstance(statement.node, cst.ClassDef) and isinstance(use.parent.node, cst.Arg):
+        return next((v for v in names.definition(statement).values if isinstance(v, Class)), None)
+    return None
+
+
+def subclasses(cls: Class, most: int) -> list[Class]:
+    """The class and its heirs, without following the class as a value."""
+    found = [cls]
+    index = cls.frame.session.index
+    for parent in found:
+        for path, name in index.exports(parent.frame.tree.path, classes.name_of(parent)):
+            for unit in index.mentions(path, name):
+                if index.unit(unit).kind == "class" and len(found) < most:
+                    heir = Class(cls.frame.session.top_frame(unit))
+                    if heir not in found and parent in classes.mro(heir):
+                        found.append(heir)
+    return found
+
+
+@remembered(())
+def constructions(body: Frame) -> tuple[Call, ...]:
+    """The calls that make an instance of the class with this body."""
+    session = body.session
+    if session.searches >= _NESTED_SEARCHES:
+        return ()
+    session.searches += 1
+    try:
+        sites = list(_construction_sites(Class(body), depth=0))
+    finally:
+        session.searches -= 1
+    found = (t for site in sites for t in calls.targets(site) if not isinstance(t.callee.value, Lib))
+    return tuple(target.call for target in found if target.callee.value == Class(body))

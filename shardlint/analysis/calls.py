@@ -1,0 +1,244 @@
+"""What a call calls, with which arguments, and what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import libcst as cst
+
+from shardlint.analysis import classes, flow, models, syntax
+from shardlint.analysis.models import callbacks, naming
+from shardlint.analysis.refs import Call, Fact, Frame, Ref, remembered
+from shardlint.analysis.values import (
+    Class,
+    Const,
+    Function,
+    Instance,
+    Lib,
+    Made,
+    Map,
+    Member,
+    Module,
+    Partial,
+    Seq,
+    Unknown,
+    Value,
+)
+
+_DEEPEST = 7
+
+
+class Target(NamedTuple):
+    """What runs. Unless `direct`, a library runs it, and its result is not the call's."""
+
+    callee: Fact
+    call: Call
+    direct: bool = True
+
+
+@remembered(None)
+def arguments(site: Ref) -> Call:
+    args: list[Ref] = []
+    keywords: list[tuple[str, Ref]] = []
+    more_args = more_keywords = False
+    for arg in cst.ensure_type(site.node, cst.Call).args:
+        ref = site.at(arg.value)
+        only = ref.values[0] if arg.star and len(ref.values) == 1 else None
+        if arg.keyword:
+            keywords.append((arg.keyword.value, ref))
+        elif arg.star == "**":
+            entries = only.entries if isinstance(only, Map) else ()
+            keywords += [(key, value) for key, value in entries if isinstance(key, str)]
+            more_keywords |= not (isinstance(only, Map) and only.closed)
+            more_keywords |= any(key is ... for key, _ in entries)
+        elif arg.star and not more_args:
+            args += only.items[: only.placed] if isinstance(only, Seq) else ()
+            more_args = not (isinstance(only, Seq) and only.closed)
+        elif not more_args:
+            args.append(ref)
+    return Call(site, tuple(args), tuple(keywords), more_args, more_keywords)
+
+
+def operand(decorator: Ref) -> Ref:
+    """The function that a decorator is applied to."""
+    function = cst.ensure_type(decorator.parent.node, cst.FunctionDef)
+    later = function.decorators[function.decorators.index(decorator.node) + 1 :]
+    return decorator.at(later[0] if later else function)
+
+
+@remembered(())
+def targets(site: Ref) -> tuple[Target, ...]:
+    """For a call, or the decorator of a function."""
+    if isinstance(node := site.node, cst.Decorator):
+        return tuple(resolve(site.at(node.decorator), Call(site, (operand(site),))))
+    call = arguments(site) or Call(site, more_args=True)
+    return tuple(resolve(site.at(cst.ensure_type(node, cst.Call).func), call))
+
+
+def resolve(callee: Ref, call: Call, depth: int = 4) -> Iterator[Target]:
+    for fact in callee.facts if depth else ():
+        value = fact.value
+        inner: list[Target] = []
+        if isinstance(value, Partial):
+            inner += resolve(value.function, _after(value.call, call), depth - 1)
+        elif isinstance(value, Instance) and (frame := _call_method(value)):
+            yield Target(fact.of(Function(frame, value)), call)
+        else:
+            yield Target(fact, call)
+            for function, passed, direct in callbacks.run_by(value, callee, call):
+                found = resolve(function, passed, depth - 1)
+                inner += [target._replace(direct=target.direct and direct) for target in found]
+        for target in inner:
+            for joined in fact.then([target.callee], trail=False):
+                yield target._replace(callee=joined)
+
+
+def _after(first: Call, second: Call) -> Call:
+    args = first.args if first.more_args else first.args + second.args
+    keywords = tuple({**dict(first.keywords), **dict(second.keywords)}.items())
+    more_keywords = first.more_keywords or second.more_keywords
+    return Call(second.site, args, keywords, first.more_args or second.more_args, more_keywords)
+
+
+def _call_method(instance: Instance) -> Frame | None:
+    frame = classes.method(instance, "__call__") or classes.method(instance, "forward")
+    return frame and classes.bound_frame(frame, None, None)
+
+
+def as_method(wrapper: Made, receiver: Instance) -> Value:
+    """A decorated method as read from an instance, which becomes its first argument."""
+    site = wrapper.call.site
+    if isinstance(site.node, cst.Decorator):
+        return Partial(site, Call(site, (site.holding(receiver),)))
+    return wrapper
+
+
+def frame_for(target: Target) -> Frame | None:
+    value, call = target.callee.value, target.call
+    if call.site.frame.depth >= _DEEPEST:
+        return None
+    if isinstance(value, Class):
+        return classes.method(Instance(value, call), "__init__", call)
+    if isinstance(value, Function) and value.frame.scope is not call.site.frame.scope:
+        return classes.bound_frame(value.frame, call, value.receiver)
+    return None
+
+
+def entered(site: Ref) -> list[Frame]:
+    """The project functions that a call runs, each bound to its arguments."""
+    return list(dict.fromkeys(filter(None, map(frame_for, targets(site)))))
+
+
+def library_name(value: Value) -> str:
+    """`a.b` for a library function, `a.B()` for a call of an object, `a.B.c` for its method."""
+    if isinstance(value, Member):
+        return f"{value.owner.name}.{value.name}"
+    return value.name if isinstance(value, Lib) else value.name + "()" if isinstance(value, Made) else ""
+
+
+def library_calls(site: Ref) -> dict[str, Call]:
+    if not isinstance(site.node, (cst.Call, cst.Decorator)) or site.via:
+        return {}
+    named = ((library_name(t.callee.value), t.call) for t in targets(site) if t.direct)
+    return {name: call for name, call in named if name}
+
+
+def receiver(site: Ref) -> Ref | None:
+    """The `x` of `x.f()`, unless that is a module."""
+    if isinstance(site.node, cst.Call) and isinstance(site.node.func, cst.Attribute):
+        base = site.at(site.node.func.value)
+        if not all(isinstance(value, (Lib, Module)) for value in base.values):
+            return base
+    return None
+
+
+def called_at(ref: Ref) -> Ref | None:
+    """The call or decorator of which `ref` is the callee."""
+    parent = ref.parent
+    is_callee = isinstance(parent.node, cst.Call) and parent.node.func is ref.node
+    is_decorator = isinstance(parent.node, cst.Decorator) and isinstance(
+        parent.parent.node, cst.FunctionDef
+    )
+    return parent if is_callee or is_decorator else None
+
+
+def passed_to(ref: Ref) -> Ref | None:
+    """The call of which `ref` is an argument."""
+    parent = ref.parent
+    site = parent.parent if isinstance(parent.node, cst.Arg) else None
+    return site if site and isinstance(site.node, cst.Call) else None
+
+
+def outcome(target: Target) -> Iterator[Fact]:
+    callee, call, _ = target
+    facts: Iterable[Fact] = [call.site.unknown]
+    if isinstance(callee.value, Class):
+        facts = [Fact(Instance(callee.value, call))]
+    elif isinstance(callee.value, (Lib, Made, Member)):
+        facts = models.result(callee.value, call)
+    elif frame := frame_for(target):
+        facts = returned(frame)
+    return callee.then(facts, trail=False)
+
+
+def result(site: Ref) -> list[Fact]:
+    found: list[Fact] = []
+    base = receiver(site)
+    is_method = False
+    for target in targets(site):
+        is_known = isinstance(target.callee.value, (Class, Function, Lib, Made, Member))
+        if target.direct and base and not is_known and target.call is arguments(site):
+            is_method = True
+        elif target.direct:
+            found += outcome(target)
+    if base and is_method:
+        for fact in base.facts:
+            found += models.method_result(fact, site.name, arguments(site))
+    return found
+
+
+def decorated(decorator: Ref) -> Sequence[Fact]:
+    """Most decorators leave a function as it is, for our purposes; those that map it do not."""
+    function = operand(decorator)
+    words = syntax.names_in(decorator.node)
+    if words & naming.PLAIN_DECORATORS:
+        return function.facts
+    made = [fact for fact in result(decorator) if isinstance(fact.value, Made)]
+    return [f for f in made if library_name(f.value)[:-2] in naming.WRAPPERS] or function.facts
+
+
+@remembered((Fact(Unknown()),))
+def returned(frame: Frame) -> Sequence[Fact]:
+    scope = frame.scope
+    whole = frame.call.site if frame.call else (frame.closure or frame).ref(scope.node)
+    if isinstance(scope.node, cst.Lambda):
+        return frame.ref(scope.node.body).facts
+    if scope.yields:
+        items = [
+            frame.ref(node.value.item).part("element")
+            if isinstance(node.value, cst.From)
+            else frame.ref(node.value)
+            for node in scope.yields
+            if node.value
+        ]
+        return [Fact(Seq("iterator", tuple(items)))]
+    leaving = [node for node in scope.exits if isinstance(node, cst.Return)]
+    if not any(node.value for node in leaving):
+        return [whole.unknown]  # a hook that a subclass fills in
+    facts = []
+    for node in leaving:
+        at = frame.ref(node.value or node)
+        given = at.facts if node.value else [Fact(Const(None, (at,)))]
+        facts += [fact.noting(at, f"returned by `{scope.name}`").under(at.guards) for fact in given]
+    if flow.passes(scope, cst.ensure_type(scope.node, cst.FunctionDef).body):
+        facts += [
+            Fact(Const(None), guards=frame.guards(path))
+            for _, path in flow.at_exit(scope, "")[:1]
+        ]
+    return facts
+
+
+def without_first(call: Call) -> Call:
+    return replace(call, args=call.args[1:])

@@ -1,0 +1,159 @@
+"""Which calls wait for all the other ranks, directly or through further calls."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import libcst as cst
+
+from shardlint.analysis import calls, guards, slices, syntax
+from shardlint.analysis.models import naming, torch
+from shardlint.analysis.refs import Guard, Ref, Session, Step, remembered
+from shardlint.analysis.values import Made, Unknown
+
+# With the position of the `group` argument.
+_TORCH = {
+    **{"barrier": 0, "monitored_barrier": 0, "all_reduce": 2, "broadcast": 2, "reduce": 3},
+    **{"all_gather": 2, "all_gather_object": 2, "all_gather_into_tensor": 2, "all_to_all": 2},
+    **{"gather": 3, "gather_object": 3, "scatter": 3, "scatter_object_list": 3},
+    **{"broadcast_object_list": 2, "reduce_scatter": 3, "reduce_scatter_tensor": 3},
+    "all_to_all_single": 4,
+}
+_MULTIHOST = "assert_equal broadcast_one_to_all process_allgather sync_global_devices".split()
+_ACCELERATE = "backward gather gather_for_metrics pad_across_processes reduce wait_for_everyone".split()
+_OTHERS = frozenset(
+    {
+        *(f"jax.experimental.multihost_utils.{name}" for name in _MULTIHOST),
+        *(f"accelerate.Accelerator.{name}" for name in _ACCELERATE),
+        *(f"accelerate.utils.{name}" for name in ("broadcast", "gather", "gather_object")),
+        *(f"horovod.torch.{name}" for name in ("allgather", "allreduce", "broadcast")),
+        *("accelerate.PartialState.wait_for_everyone", naming.DDP, naming.FSDP),
+        *(f"{naming.FSDP}.{name}" for name in ("state_dict", "optim_state_dict", "full_optim_state_dict")),
+        *("torch.distributed.checkpoint.save", "deepspeed.comm.barrier"),
+        "flax.training.checkpoints.save_checkpoint_multiprocess",
+    }
+)
+_ORBAX = re.compile(r"orbax\.checkpoint\.(?:CheckpointManager|\w+\.save)")
+_DISTINCTIVE = frozenset({"gather_for_metrics", "pad_across_processes", "wait_for_everyone"})
+_WORDS = frozenset({*_TORCH, *_DISTINCTIVE, "CheckpointManager", *(n.rpartition(".")[2] for n in _OTHERS)})
+_NEEDS_CONTEXT = {"save": ("orbax",), "state_dict": ("fsdp",), "backward": ("torch", "accelerate")}
+_DEEPEST = 4
+
+
+class Collective(NamedTuple):
+    """`trail` runs from the call that was asked about to the collective."""
+
+    name: str
+    trail: tuple[Step, ...]
+
+
+def _direct(site: Ref) -> str:
+    if site.name == "backward" and _is_ddp_step(site):
+        return "backward"
+    for target in calls.targets(site):
+        callee, call = target.callee.value, target.call
+        name = calls.library_name(callee)
+        module, _, function = name.rpartition(".")
+        if not target.direct or not guards.feasible(target.callee, world=guards.World(rank=0)):
+            continue
+        if module == "torch.distributed" and function in _TORCH:
+            return function if torch.is_whole_world(call, _TORCH[function]) else ""
+        if name in _OTHERS:
+            return function if torch.is_whole_world(call, None) or "torch" not in name else ""
+        if _ORBAX.fullmatch(name):
+            code = "\n".join(site.session.index.lines(site.path))
+            return "" if re.search("active_processes|MultiprocessingOptions", code) else function
+        if isinstance(callee, Unknown) and (base := calls.receiver(site)):
+            if site.name in _DISTINCTIVE or (base.name == "accelerator" and site.name in _ACCELERATE):
+                return site.name
+    return ""
+
+
+def _is_ddp_step(site: Ref) -> bool:
+    tree = site.frame.tree
+    contexts = (n for n in tree.ancestors(site.node) if isinstance(n, cst.With))
+    if any("no_sync" in syntax.names_in(item) for node in contexts for item in node.items):
+        return False
+    for source in slices.sources(site, stop=lambda ref: isinstance(ref.node, cst.Lambda)):
+        if isinstance(source.node, cst.Call) and not source.via and syntax.dotted(source.node.func):
+            if isinstance(source.node.func, cst.Name) or syntax.dotted(source.node.func).startswith("self."):
+                values = source.at(source.node.func).values
+                if any(isinstance(v, Made) and v.name in (naming.DDP, naming.FSDP) for v in values):
+                    return True
+    return False
+
+
+@remembered(False)
+def _may_reach(session: Session, path: str, name: str, depth: int) -> bool:
+    """By names alone, which spares parsing the many calls that only print or save."""
+    index = session.index
+    if name in _NEEDS_CONTEXT:
+        if any(index.imports_package(path, package) for package in _NEEDS_CONTEXT[name]):
+            return True
+    elif name in _WORDS:
+        return True
+    defined = index.definitions_near(path, name) if depth else ()
+    local = [unit for unit in defined if unit.path == path]
+    if len(defined) > 3 or (name in naming.COMMON_ATTRIBUTES and depth < _DEEPEST):
+        defined = tuple(local[:3])
+    for unit in defined:
+        if index.unit(unit).kind == "class":
+            keys = [key for member, key in index.members(*unit) if member in ("__init__", "__post_init__")]
+            unit = unit._replace(key=keys[0]) if keys else unit
+        code = index.code(unit)
+        if any(_may_reach(session, unit.path, callee, depth - 1) for callee in sorted(set(_CALLS.findall(code))) if callee != name or callee in _WORDS):
+            return True
+    return False
+
+
+_CALLS = re.compile(r"(\w+)\(")
+
+
+def _true_name(site: Ref) -> str:
+    """The callee's name where it is defined, if an import renames it."""
+    imports = site.session.index.global_name(site.path, site.name).imports
+    return imports[0].member if imports and imports[0].member else site.name
+
+
+@remembered(())
+def reached(site: Ref, rank: int, depth: int = _DEEPEST) -> tuple[Collective, ...]:
+    """The collectives that a rank which makes this call is sure to join."""
+    func = cst.ensure_type(site.node, cst.Call).func
+    scope = site.frame.scope
+    is_variable = isinstance(func, cst.Name) and (scope.owns(func.value) or func.value in site.frame.tree.words and "def " + func.value in site.frame.tree.words)
+    if not is_variable and not _may_reach(site.session, site.path, _true_name(site), depth):
+        return ()
+    if name := _direct(site):
+        return (Collective(name, (Step(site, f"`{name}` waits for every rank"),)),)
+    return tuple({found.name: found for found in _inside(site, rank, depth)}.values())
+
+
+def _inside(site: Ref, rank: int, depth: int) -> Iterator[Collective]:
+    for target in calls.targets(site) if depth else ():
+        frame = calls.frame_for(target)
+        if frame and target.direct and not (frame.scope.yields and "contextmanager" not in frame.scope.decorators):
+            for inner in frame.calls:
+                found = reached(inner, rank, depth - 1)
+                if found and all(_passes(guard, rank) for guard in inner.guards):
+                    step = Step(site, f"calls `{frame.scope.name or 'a function'}`")
+                    yield from (Collective(name, (step, *trail)) for name, trail in found)
+
+
+def _passes(guard: Guard, rank: int) -> bool:
+    """Whether a test in a callee lets a rank through in a distributed run. A flag might not."""
+    outcome = guards.truth(guard.test, guards.World(rank=rank))
+    if outcome is not None:
+        return outcome == guard.holds
+    holder = guard.test.parent.node
+    if isinstance(holder, cst.Assert):
+        return True
+    if isinstance(holder, cst.If) and not guard.holds:
+        if any(isinstance(node, cst.Raise) for node in syntax.walk(holder.body)):
+            return True
+    names = syntax.names_in(guard.test.node) - {"self"}
+    is_negated = isinstance(guard.test.node, cst.UnaryOperation)
+    is_switch = not isinstance(guard.test.node, cst.BooleanOperation) and guard.holds != is_negated
+    is_a_setting = not any(name in guard.test.frame.scope.parameters for name in [guard.test.name])
+    return is_switch and is_a_setting and any(re.fullmatch(r"(?i)(?:is_|use_)?(?:distributed|ddp|dist)\w*", n) and "eval" not in n for n in names)

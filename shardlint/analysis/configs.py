@@ -1,0 +1,92 @@
+"""The defaults of command-line options: argparse, absl and click."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+import libcst as cst
+
+from shardlint.analysis import calls, syntax
+from shardlint.analysis.refs import Call, Fact, Ref
+from shardlint.analysis.values import Made, Scalar
+from shardlint.project.index import UnitId
+
+OPTION = Scalar(cause="a number from the command line")
+_MOST_PARSERS = 40
+_DEFINERS = ("DEFINE_integer", "DEFINE_float", "DEFINE_bool", "DEFINE_boolean", "DEFINE_string")
+
+
+def options(namespace: Made, name: str) -> list[Fact]:
+    """An option of what `parse_args` returned."""
+    return options_near(namespace.call.site, name)
+
+
+def options_near(ref: Ref, name: str) -> list[Fact]:
+    found = [call for call in _declarations(ref, ["add_argument"], name) if _dest(call) == name]
+    if len(found) > 1 and found[0].site.path != ref.path:
+        return []
+    return [fact for call in found for fact in option_value(call, name)]
+
+
+def flags(ref: Ref, name: str) -> Iterator[Fact]:
+    found = [c for c in _declarations(ref, _DEFINERS, name) if _text(c.arg(0, "name")) == name]
+    for call in found if len(found) == 1 else ():
+        yield from flag_value(call)
+
+
+def flag_value(call: Call) -> Iterator[Fact]:
+    if default := call.arg(1, "default"):
+        note = f"the default of --{_text(call.arg(0, 'name'))}"
+        yield from (fact.noting(default, note) for fact in default.facts)
+    yield Fact(OPTION) if call.site.name in _DEFINERS[:2] else call.site.unknown
+
+
+def click_default(function: Ref, name: str) -> list[Fact]:
+    decorators = getattr(function.node, "decorators", ())
+    sites = [function.at(d.decorator) for d in decorators if isinstance(d.decorator, cst.Call)]
+    declared = [calls.arguments(site) for site in sites if site.name == "option"]
+    return [fact for call in declared if _dest(call) == name for fact in option_value(call, name)]
+
+
+def option_value(call: Call, name: str) -> Iterator[Fact]:
+    """Its default, and whatever else the user may give."""
+    kind, default = call.arg(None, "type"), call.arg(None, "default")
+    is_single = not call.arg(None, "nargs", "action", "multiple")
+    if default and is_single and not (kind and _text(default)):  # a string would be converted
+        yield from (fact.noting(default, f"the default of `{name}`") for fact in default.facts)
+    if kind and is_single and kind.name in ("int", "float"):
+        yield Fact(OPTION).noting(call.site, f"`{name}` is a number")
+        if not call.arg(None, "required") and (not default or default.name == "None"):
+            yield call.site.unknown
+    else:
+        yield call.site.unknown
+
+
+def _declarations(ref: Ref, functions: Iterable[str], name: str) -> Iterator[Call]:
+    """Those in the file of `ref` if it has any, else those in connected files."""
+    index = ref.session.index
+    spelled = re.compile(rf"""["'](?:--?)?{name.replace("_", "[-_]")}["']""")
+
+    def declaring(units: list[UnitId]) -> list[UnitId]:
+        few = dict.fromkeys(units) if len(units) <= _MOST_PARSERS else ()
+        return [unit for unit in few if spelled.search(index.code(unit))]
+
+    units = declaring([unit for word in functions for unit in index.mentions(ref.path, word)])
+    units = units or declaring([u for word in functions for u in index.mentions_near(ref.path, word)])
+    for unit in units[:3]:
+        tree = ref.session.tree(unit)
+        for word in (name, f"--{name}", f"--{name.replace('_', '-')}" if "_" in name else ""):
+            for node in tree.words.get("'" + word, ()) if word else ():
+                site = tree.parent(tree.parent(node))
+                if isinstance(site, cst.Call) and syntax.last_name(site) in functions:
+                    yield calls.arguments(ref.session.frame_of(tree.scope(site)).ref(site))
+
+
+def _text(ref: Ref | None) -> str:
+    return (ref and syntax.string(ref.node)) or ""
+
+
+def _dest(call: Call) -> str:
+    spellings = sorted(map(_text, call.args), key=lambda text: not text.startswith("--"))
+    return _text(call.arg(None, "dest")) or "".join(spellings[:1]).lstrip("-").replace("-", "_")

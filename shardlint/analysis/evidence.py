@@ -1,0 +1,53 @@
+"""Names that say what a value is, where the source does not show it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import libcst as cst
+
+from shardlint.analysis import configs
+from shardlint.analysis.refs import Fact, Ref
+from shardlint.analysis.values import Count, Rank, Unknown, Value
+
+_GLOBAL = r"_?(?:get_)?(?:(?:global|world|dist|ddp|process|proc)_?)?rank|process_index|host_id"
+_LOCAL = r"_?(?:get_)?local_(?:rank|process_index)"
+_MAIN = (
+    r"_?is_(?:main|master|primary|chief|global_zero|rank_?(?:0|zero)|world_process_zero)"
+    r"(?:_(?:process|proc|rank|worker))?|(?:master|main)_process"
+)
+_LOCAL_MAIN = r"_?is_local_(?:main|master|primary)(?:_process)?|is_local_process_zero"
+_SIZE = r"_?(?:get_)?world_size|num_processes"
+
+RANK_NAMES = f"(?i:{_GLOBAL}|{_LOCAL}|{_MAIN}|{_LOCAL_MAIN})"
+SIZE_NAMES = f"(?i:{_SIZE})"
+
+_SAMPLES = [
+    (re.compile(_GLOBAL, re.IGNORECASE), (0, 1, 2, 3)),
+    (re.compile(_LOCAL, re.IGNORECASE), (0, 1, 0, 1)),
+    (re.compile(_MAIN, re.IGNORECASE), (True, False, False, False)),
+    (re.compile(_LOCAL_MAIN, re.IGNORECASE), (True, False, True, False)),
+]
+_ANY = re.compile(f"{RANK_NAMES}|{SIZE_NAMES}")
+_SIGNS_OF_A_JOB = ("distributed", "dist", "world_size", "local_rank", "accelerator", "hvd")
+
+
+def _is_open(value: Value) -> bool:
+    return value == configs.OPTION or (isinstance(value, Unknown) and not value.library)
+
+
+def by_name(ref: Ref, facts: Sequence[Fact]) -> Sequence[Fact]:
+    """Reads an unknown `rank`, `is_main_process` or `world_size` as what its name says."""
+    if not _ANY.fullmatch(name := ref.name) or not any(_is_open(fact.value) for fact in facts):
+        return facts
+    if isinstance(ref.node, cst.Call) and ref.node.args and name.lower().endswith(("rank", "size")):
+        return facts  # within some group
+    index = ref.session.index
+    if name.strip("_") == "rank" and not any(index.has_word(ref.path, w) for w in _SIGNS_OF_A_JOB):
+        return facts  # of a matrix, perhaps
+    if any(isinstance(fact.value, (Rank, Count)) for fact in facts):
+        return facts
+    samples = next((found for pattern, found in _SAMPLES if pattern.fullmatch(name)), None)
+    named: Value = Rank(samples, "named") if samples else Count(ref.session.counts, ref)
+    return [*facts, Fact(named, loose=True)]

@@ -1,0 +1,125 @@
+"""Whether tests hold, and whether the guards of a fact can all hold at once."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
+
+import libcst as cst
+
+from shardlint.analysis import flow, narrowing, operators, syntax
+from shardlint.analysis.refs import Fact, Guard, Ref, remembered
+from shardlint.analysis.values import (
+    Class,
+    Const,
+    Count,
+    Function,
+    Lib,
+    Made,
+    Map,
+    Rank,
+    Seq,
+    Unknown,
+    Value,
+)
+
+
+class World(NamedTuple):
+    """What is assumed: one rank of the sample job, or a number of devices, and some callers."""
+
+    rank: int | None = None
+    devices: int | None = None
+    picks: tuple[Any, ...] = ()
+
+
+ANYWHERE = World()
+
+
+@remembered(None)
+def truth(test: Ref, world: World = ANYWHERE) -> bool | None:
+    node = test.node
+    if type(node) is cst.UnaryOperation and type(node.operator) is cst.Not and not test.via:
+        inner = truth(test.at(node.expression), world)
+        return None if inner is None else not inner
+    if type(node) is cst.BooleanOperation and not test.via:
+        decisive = type(node.operator) is cst.Or
+        if (left := truth(test.at(node.left), world)) is decisive:
+            return decisive
+        right = truth(test.at(node.right), world)
+        return right if right is decisive or left is not None else None
+    context = Fact(Unknown(), picks=world.picks)
+    facts = [fact for fact in test.facts if context.agrees(fact)]
+    if len({_truth_of(fact.value, world) for fact in facts}) > 1:
+        facts = [fact for fact in facts if all_hold(fact.guards, world) is not False]
+    if world.rank is not None:  # the others stand in for it when there is no job
+        facts = [fact for fact in facts if isinstance(fact.value, (Rank, Count))] or facts
+    outcomes = {None if f.loose and type(f.value) is Const else _truth_of(f.value, world) for f in facts}
+    return outcomes.pop() if len(outcomes) == 1 else None
+
+
+def _truth_of(value: Value, world: World) -> bool | None:
+    sample: Any = None
+    if isinstance(value, Const):
+        return bool(value.value)
+    if isinstance(value, (Rank, Count)) and world.rank is not None:
+        sample = operators.on_rank(value, world.rank)
+    elif isinstance(value, Count) and world.devices:
+        sample = value.samples[value.source.session.counts.index(world.devices)]
+    elif isinstance(value, (Seq, Map)) and value.closed:
+        parts = value.items if isinstance(value, Seq) else [k for k, _ in value.entries if k is not ...]
+        sample = True if parts else None
+    elif isinstance(value, (Function, Class, Lib, Made)):
+        sample = None if isinstance(value, (Lib, Made)) else True
+    return None if sample is None else bool(sample)
+
+
+def all_hold(guards: Iterable[Guard], world: World = ANYWHERE) -> bool | None:
+    outcome: bool | None = True
+    for test, holds in guards:
+        if (found := truth(test, world)) is None:
+            outcome = None
+        elif found != holds:
+            return False
+    return outcome
+
+
+def context(site: Ref) -> tuple[Guard, ...]:
+    """The guards of a place, and of the calls that its frame was entered by."""
+    call = site.frame.call
+    return site.guards + (context(call.site) if call else ())
+
+
+def feasible(fact: Fact, *sites: Ref, world: World = ANYWHERE) -> bool:
+    """Whether a run can give this fact and reach all of the sites."""
+    guards = (*fact.guards, *(guard for site in sites for guard in context(site)))
+    claimed: dict[Hashable, bool] = {}
+    for guard in guards:
+        for claim, holds in claims(guard):
+            if claimed.setdefault(claim, holds) != holds:
+                return False
+    return all_hold(guards, world._replace(picks=fact.picks)) is not False
+
+
+def claims(guard: Guard) -> list[tuple[Hashable, bool]]:
+    """What a guard asserts, in a form that is equal wherever the same thing is tested."""
+    found = []
+    for node, holds in narrowing.atoms(cst.ensure_type(guard.test.node, cst.BaseExpression), guard.holds):
+        form = ""
+        if tested := narrowing.none_test(node):
+            node, holds, form = tested[0], holds == tested[1], "is None"
+        elif type(node) is cst.Comparison and type(node.comparisons[0].operator) is cst.NotEqual:
+            form, holds = "== " + syntax.code(node.comparisons[0].comparator), not holds
+            node = node.left
+        elif type(node) is cst.Comparison and type(node.comparisons[0].operator) is cst.Equal:
+            node, form = node.left, "== " + syntax.code(node.comparisons[0].comparator)
+        found.append(((_subject(guard.test.at(node)), form), holds))
+    return found
+
+
+def _subject(ref: Ref) -> Hashable:
+    scope = ref.frame.scope
+    parts = (node for node in syntax.walk(ref.node) if syntax.dotted(node) in scope.bindings)
+    bindings = frozenset(b for n in parts for b, _ in flow.reaching(scope, n, syntax.dotted(n)))
+    if isinstance(ref.node, cst.Attribute) and syntax.dotted(ref.node) not in scope.bindings:
+        return ref.name  # a setting, which reads the same in every function
+    return ref.frame, syntax.code(ref.node).strip("() "), bindings

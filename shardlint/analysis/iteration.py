@@ -1,0 +1,50 @@
+"""Where a value is iterated."""
+
+from __future__ import annotations
+
+import libcst as cst
+
+from shardlint.analysis import calls
+from shardlint.analysis.refs import Ref
+
+ACCUMULATORS = ("itertools.accumulate", "numpy.add.accumulate", "numpy.multiply.accumulate")
+_OVER_FIRST = frozenset(
+    {
+        *ACCUMULATORS,
+        *"all any enumerate iter len list reversed set sorted sum tuple".split(),
+        *("collections.Counter", "itertools.cycle", "itertools.islice", "itertools.pairwise"),
+    }
+)
+_OVER_ALL = frozenset({"zip", "itertools.chain", "itertools.product", "itertools.zip_longest"})
+_LAZY = frozenset({"enumerate", "iter", "zip", "itertools.islice", "tqdm.tqdm"})
+
+
+def consumer(use: Ref) -> str:
+    """What iterates or measures an expression, in a word; nothing if its parent does not."""
+    match node := use.parent.node:
+        case cst.For() | cst.CompFor() if node.iter is use.node:
+            return "a loop"
+        case cst.StarredElement() | cst.From() | cst.Arg(star="*"):
+            return "unpacking"
+        case cst.Assign(targets=[cst.AssignTarget(target=cst.Tuple() | cst.List()), *_]):
+            return "unpacking"
+    if not (site := calls.passed_to(use)) or getattr(node, "keyword", None):
+        return ""
+    args = calls.arguments(site).args
+    if site.name == "extend" and calls.receiver(site) and not calls.entered(site):
+        return "`extend`"
+    for name in calls.library_calls(site):
+        is_first = args[:1] == (use,)
+        is_sole = name in ("max", "min") and len(args) == 1
+        if name in _OVER_ALL or is_sole or (is_first and name in _OVER_FIRST) or (name == "map" and not is_first):
+            return f"`{name.rpartition('.')[2]}`"
+    return ""
+
+
+def loop_over(use: Ref) -> Ref | None:
+    """The `for` statement or clause that goes through an expression, under `enumerate` or the like."""
+    while (site := calls.passed_to(use)) and _LAZY & set(calls.library_calls(site)):
+        use = site
+    node = use.parent.node
+    is_looped = isinstance(node, (cst.For, cst.CompFor)) and node.iter is use.node
+    return use.parent if is_looped or isinstance(node, cst.From) else None

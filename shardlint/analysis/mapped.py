@@ -1,0 +1,130 @@
+"""The calls of a function that `pmap`, `shard_map` or `jit` made, and how each argument is mapped."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import libcst as cst
+
+from shardlint.analysis import calls, containers, follow
+from shardlint.analysis.models import naming
+from shardlint.analysis.refs import Call, Fact, Ref, remembered
+from shardlint.analysis.values import Array, Const, Count, Made, Map, Partial, Seq, Value, is_none
+
+
+class Use(NamedTuple):
+    """One call of the mapped function. `fact` holds what is assumed for it to be the callee."""
+
+    fact: Fact
+    made: Made
+    call: Call
+
+
+class Uses(NamedTuple):
+    calls: tuple[Use, ...] = ()
+    complete: bool = False
+
+
+def function_of(made: Made) -> Ref | None:
+    return made.call.arg(0, "fun", "f")
+
+
+def made_at(origin: Ref) -> list[Made]:
+    return [value for value in origin.values if isinstance(value, Made) and function_of(value)]
+
+
+@remembered(Uses())
+def uses(origin: Ref) -> Uses:
+    if not made_at(origin):  # only the options so far
+        applied = calls.called_at(origin)
+        return uses(applied) if applied else Uses()
+    is_it = follow.made_by(origin)
+
+    def holds(value: Value) -> bool:
+        return is_it(value) or (isinstance(value, Partial) and any(map(is_it, value.function.values)))
+
+    found: list[Use] = []
+    complete = True
+    for use in follow.uses(origin, holds):
+        if site := calls.called_at(use):
+            for callee, call, _ in calls.targets(site):
+                if isinstance(callee.value, Made) and is_it(callee.value):
+                    found.append(Use(callee, callee.value, call))
+        elif site := calls.passed_to(use):
+            complete &= bool(calls.entered(site))
+        elif not isinstance(use.parent.node, (cst.Assign, cst.AnnAssign, cst.FunctionDef, cst.Return)):
+            complete = False
+    return Uses(tuple(found), complete)
+
+
+def specification(made: Made) -> Ref | None:
+    if made.name == naming.PMAP:
+        return made.call.arg(None, "in_axes")
+    return made.call.arg(2 if made.name == naming.SHARD_MAP else 1, "in_specs", "in_shardings")
+
+
+def static_positions(made: Made) -> set[int] | None:
+    """None if they are not known."""
+    given = made.call.arg(None, "static_broadcasted_argnums", "static_argnums")
+    if given is None:
+        return None if made.call.more_keywords else set()
+    listed = given.values[0] if len(given.values) == 1 else None
+    if isinstance(listed, Seq) and listed.closed and all(item.constant for item in listed.items):
+        return {item.constant.value for item in listed.items if item.constant}
+    return {listed.value} if isinstance(listed, Const) else None
+
+
+def part_of(spec: Ref, key: Any) -> Ref | None:
+    """The part of a prefix tree that applies to one child; None if that is not known."""
+    value = spec.values[0] if len(spec.values) == 1 else None
+    if isinstance(value, Seq):
+        return value.items[key] if isinstance(key, int) and key < value.placed else None
+    if isinstance(value, Map):
+        return dict(value.entries).get(key)
+    return spec if isinstance(value, (Const, Made)) else None
+
+
+def arguments(use: Use) -> Iterator[tuple[int | str, Ref, Ref]]:
+    """Each argument's position or keyword, the argument, and its axes or sharding."""
+    made, call = use.made, use.call
+    static, spec = static_positions(made), specification(made)
+    axis_zero = made.call.site.holding(Const(0))
+    if made.name == naming.PMAP:
+        yield from ((keyword, arg, axis_zero) for keyword, arg in call.keywords)
+        spec = spec or axis_zero
+    elif static or made.call.arg(None, "static_argnames"):
+        return  # the shardings skip those
+    for position, arg in enumerate(call.args if spec and static is not None else ()):
+        if spec and position not in (static or ()) and (part := part_of(spec, position)):
+            yield position, arg, part
+
+
+def is_split(spec: Ref) -> bool:
+    """Whether an axis number or a PartitionSpec divides an array."""
+    value = spec.values[0] if len(spec.values) == 1 else None
+    if isinstance(value, Made) and value.name == "jax.sharding.PartitionSpec":
+        return any(arg.constant and not is_none(arg.constant) for arg in value.call.args)
+    return isinstance(value, Const) and isinstance(value.value, int)
+
+
+def leaves(arg: Ref, spec: Ref, keys: tuple[Any, ...] = ()) -> Iterator[tuple[Fact, tuple[Any, ...], Ref]]:
+    """Each leaf of an argument, with the keys that lead to it and its part of the prefix tree."""
+    for fact in arg.facts:
+        parts = containers.branches(fact, arg)
+        if parts is None:
+            yield fact, keys, spec
+        for key, part in (parts or ())[: 24 if len(keys) < 4 else 0]:
+            if inner := part_of(spec, key):
+                for leaf, path, found in leaves(part, inner, (*keys, key)):
+                    yield from ((joined, path, found) for joined in fact.then([leaf]))
+
+
+def is_device_count(value: Value) -> bool:
+    return isinstance(value, Count) and value.samples == value.source.session.counts
+
+
+def is_device_sized(value: Value) -> bool:
+    """Whether an array has one row for each device."""
+    is_sized = isinstance(value, Array) and bool(value.dims)
+    return is_sized and isinstance(value, Array) and all(map(is_device_count, value.dims[0].values))

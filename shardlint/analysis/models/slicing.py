@@ -1,0 +1,76 @@
+"""How many rows a slice or a gather takes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from shardlint.analysis import slices, syntax
+from shardlint.analysis.refs import Fact, Ref
+from shardlint.analysis.values import Array, Const, Seq, Unknown, is_none, library_of
+
+
+def rows(base: Fact, at: Ref, node: cst.Subscript) -> Iterator[Fact]:
+    value, first = base.value, node.slice[0].slice
+    library = library_of(value)
+    unknown = base.of(Unknown(at, library))
+    if is_none(value):
+        return
+    if isinstance(first, cst.Index):
+        picked = [f for f in at.at(first.value).facts if isinstance(f.value, Array) and f.value.dims]
+        for fact in picked:
+            assert isinstance(fact.value, Array)
+            kind = fact.value.kind if fact.value.kind in ("batch", "ragged") else ""
+            yield fact.of(Array(library, fact.value.dims[:1], kind=kind, origin=fact.value.origin))
+        if not picked:
+            yield unknown
+    elif not isinstance(first, cst.Slice) or first.step:
+        yield unknown
+    elif not (first.lower or first.upper):
+        is_array = isinstance(value, Array) and len(node.slice) > 1
+        yield base.of(Array(library, value.dims[:1], kind=value.kind, origin=value.origin)) if is_array and isinstance(value, Array) else base
+    elif isinstance(value, Seq):
+        size = _size(at, first)
+        yield base.of(Seq(value.kind, value.items, length=size))
+    elif isinstance(value, Const) or (size := _size(at, first)) is None:
+        yield unknown
+    elif isinstance(value, Array) and value.kind == "devices":
+        yield base.of(Array(library, (size,), closed=True, kind="devices"))
+    elif first.lower is None:
+        yield Fact(Array(library, (size,)))
+    else:
+        yield Fact(Array(library, (size,), kind="batch", origin=at))
+        if _runs_to_the_end(at.at(first.lower), size):
+            short = Fact(Array(library, (size,), kind="ragged", origin=at))
+            yield short.noting(at, "the last slice is shorter")
+
+
+def _same(first: cst.CSTNode, second: cst.CSTNode) -> bool:
+    return syntax.code(first).strip("()") == syntax.code(second).strip("()")
+
+
+def _size(at: Ref, taken: cst.Slice) -> Ref | None:
+    """The `n` of `[:n]`, `[i : i + n]` and `[i * n : (i + 1) * n]`."""
+    lower, upper = taken.lower, taken.upper
+    if lower is None or upper is None:
+        return upper and at.at(upper)
+    if isinstance(upper, cst.BinaryOperation):
+        for start, size in ((upper.left, upper.right), (upper.right, upper.left)):
+            if isinstance(upper.operator, cst.Add) and _same(start, lower):
+                return at.at(size)
+            if isinstance(upper.operator, cst.Multiply) and isinstance(lower, cst.BinaryOperation):
+                is_next = isinstance(start, cst.BinaryOperation) and syntax.code(start.right) == "1"
+                if is_next and (_same(size, lower.left) or _same(size, lower.right)):
+                    return at.at(size)
+    return None
+
+
+def _runs_to_the_end(start: Ref, size: Ref) -> bool:
+    """Whether `start` counts through `range(0, len(data), size)`."""
+    for source in slices.assigned(start.frame, start.node, syntax.dotted(start.node)):
+        match source.node:
+            case cst.Call(func=cst.Name("range"), args=[_, stop, step]):
+                is_length = isinstance(stop.value, cst.Subscript) or syntax.last_name(stop.value) == "len"
+                return is_length and _same(step.value, size.node)
+    return False

@@ -1,0 +1,87 @@
+"""What a test on a variable rules out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import libcst as cst
+
+from shardlint.analysis import flow, syntax
+from shardlint.analysis.models import naming
+from shardlint.analysis.refs import Fact
+from shardlint.analysis.values import Const, Instance, Made, Map, Scalar, Seq, Unknown, Value, is_none
+
+_PYTHON_TYPES = frozenset("bool bytes dict float int list set str tuple".split())
+_SHAPE = frozenset({"dim", "ndim", "ndimension", "nelement", "numel", "shape", "size"})
+
+
+def atoms(test: cst.BaseExpression, holds: bool) -> Iterator[flow.Condition]:
+    """The simplest conditions that follow from one."""
+    if type(test) is cst.UnaryOperation and type(test.operator) is cst.Not:
+        yield from atoms(test.expression, not holds)
+    elif type(test) is cst.BooleanOperation and (type(test.operator) is cst.And) == holds:
+        yield from atoms(test.left, holds)
+        yield from atoms(test.right, holds)
+    else:
+        yield test, holds
+
+
+def none_test(test: cst.CSTNode) -> tuple[cst.BaseExpression, bool] | None:
+    """For `x is None` or its negation: `x`, and whether it is None when the test holds."""
+    if type(test) is cst.Comparison and syntax.dotted(test.comparisons[0].comparator) == "None":
+        return test.left, type(test.comparisons[0].operator) in (cst.Is, cst.Equal)
+    return None
+
+
+def narrowed(facts: Iterable[Fact], key: str, path: flow.Path) -> Iterator[Fact]:
+    for fact in facts:
+        value: Value | None = fact.value
+        if path and type(value) in (Const, Scalar, Seq, Map, Made, Instance):
+            for test, holds in (atom for condition in path for atom in atoms(*condition)):
+                value = value and _narrow(value, key, test, holds)
+        if value:
+            yield fact if value is fact.value else fact.of(value)
+
+
+def _narrow(value: Value, key: str, test: cst.BaseExpression, holds: bool) -> Value | None:
+    if syntax.dotted(test) == key:
+        truthy = bool(value.value) if isinstance(value, Const) else holds or type(value) is Made
+        return value if truthy == holds else None
+    if (tested := none_test(test)) and syntax.dotted(tested[0]) == key:
+        return value if type(value) is Unknown or is_none(value) == (tested[1] == holds) else None
+    if (matches := _is_instance(value, key, test)) is not None:
+        return value if matches == holds else None
+    is_wrapper = isinstance(value, Made) and value.name in naming.MODEL_WRAPPERS
+    if is_none(value) or is_wrapper or isinstance(value, Scalar):
+        if _inspects(test, key, at_all=is_none(value)):
+            return Unknown()
+    return value
+
+
+def _is_instance(value: Value, key: str, test: cst.BaseExpression) -> bool | None:
+    if not (type(test) is cst.Call and syntax.dotted(test.func) == "isinstance" and len(test.args) == 2):
+        return None
+    if syntax.dotted(test.args[0].value) != key or not isinstance(value, (Const, Seq, Map)):
+        return None
+    wanted = syntax.names_in(test.args[1].value)
+    if isinstance(value, Const):
+        own = {kind.__name__ for kind in type(value.value).__mro__}
+        if isinstance(value.value, (int, float)):
+            own |= {"Number", "Real", "Integral" if isinstance(value.value, int) else "Real"}
+        return bool(own & wanted)
+    own = {value.kind if isinstance(value, Seq) else "dict"}
+    return bool(own & wanted) if wanted <= _PYTHON_TYPES else None
+
+
+def _inspects(test: cst.BaseExpression, key: str, *, at_all: bool) -> bool:
+    """Whether a test looks at what kind of thing the variable is."""
+    for node in syntax.walk(test):
+        if type(node) is cst.Arg:
+            found = syntax.dotted(node.value) == key
+        elif type(node) is cst.Attribute and node.attr.value in _SHAPE:
+            found = syntax.dotted(node.value) == key
+        else:
+            found = at_all and syntax.dotted(node) == key
+        if found:
+            return True
+    return False

@@ -1,0 +1,110 @@
+"""Shared-memory segments and the array views of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import libcst as cst
+
+from shardlint.analysis import callers, calls, follow, syntax
+from shardlint.analysis.models import naming
+from shardlint.analysis.refs import Call, Ref
+from shardlint.analysis.values import Made, Member, Value
+
+VIEWS = ("numpy.ndarray", "numpy.frombuffer", "torch.frombuffer")
+
+
+class View(NamedTuple):
+    """`shape` is None where the view takes its size from the segment."""
+
+    site: Ref
+    function: str
+    buffer: Ref
+    shape: Ref | None
+    dtype: Ref | None
+
+
+def is_segment(value: Value) -> bool:
+    return isinstance(value, Made) and value.name == naming.SEGMENT
+
+
+def creates(call: Call) -> bool | None:
+    """Whether a `SharedMemory` call creates its segment or attaches to one; None if unknown."""
+    given = call.arg(1, "create")
+    if given is None:
+        return None if call.is_open else False
+    return given.constant and bool(given.constant.value)
+
+
+def view_at(site: Ref) -> View | None:
+    for name, call in calls.library_calls(site).items():
+        if name == "numpy.ndarray" and (buffer := call.arg(2, "buffer")):
+            return View(site, name, buffer, call.arg(0, "shape"), call.arg(1, "dtype"))
+        if name in VIEWS[1:] and (buffer := call.arg(0, "buffer")):
+            shape = call.arg(2, "count")
+            if shape is None and site.parent.name in ("reshape", "view"):
+                reshape = calls.called_at(site.parent)
+                given = calls.arguments(reshape).args if reshape else ()
+                is_fixed = given and "-1" not in syntax.code(reshape.node if reshape else site.node)
+                shape = given[0] if is_fixed and len(given) == 1 else reshape if is_fixed else None
+            return View(site, name, buffer, shape, call.arg(1, "dtype"))
+    return None
+
+
+def handle_and_buffer(origin: Ref) -> list[Ref]:
+    """Every expression that is the segment, or its `buf`."""
+    is_it = follow.made_by(origin)
+
+    def holds(value: Value) -> bool:
+        return is_it(value) or (isinstance(value, Member) and value.name == "buf" and is_it(value.owner))
+
+    return list(follow.uses(origin, holds))
+
+
+def may_be_stale(attach: Ref, depth: int = 1) -> bool:
+    """Whether an attach is the fallback of a create, or does not mind finding nothing."""
+    tree = attach.frame.tree
+    chain = [attach.node, *tree.ancestors(attach.node)]
+    for inner, outer in zip(chain, chain[1:], strict=False):
+        if isinstance(outer, cst.Try) and isinstance(inner, cst.ExceptHandler):
+            if _catches(inner, "FileExistsError") and any(_creations(attach, outer.body)):
+                return True
+        elif isinstance(outer, cst.Try) and inner is outer.body:
+            for handler in outer.handlers:
+                words = syntax.names_in(handler.body)
+                gives_up = any(isinstance(node, cst.Raise) for node in syntax.walk(handler.body))
+                if _catches(handler, "FileNotFoundError") and not gives_up and "sleep" not in words:
+                    return True
+        elif isinstance(outer, cst.With) and any("suppress" in syntax.names_in(i) for i in outer.items):
+            return True
+        elif isinstance(outer, cst.If) and "exists" in syntax.names_in(outer.test):
+            return True
+    if _follows_failed_create(attach):
+        return True
+    known = callers.of(attach.frame).frames if depth and attach.frame.scope.kind == "function" else ()
+    return any(frame.call and may_be_stale(frame.call.site, depth - 1) for frame in known)
+
+
+def _follows_failed_create(attach: Ref) -> bool:
+    """`try: return create()`, `except FileExistsError: pass`, and then the attach."""
+    tree = attach.frame.tree
+    for leave in attach.frame.scope.exits:
+        for outer in tree.ancestors(leave):
+            if isinstance(outer, cst.Try) and tree.order(outer) < tree.order(attach.node):
+                is_caught = any(_catches(handler, "FileExistsError") for handler in outer.handlers)
+                if is_caught and any(_creations(attach, outer.body)):
+                    return True
+    return False
+
+
+def _catches(handler: cst.ExceptHandler, error: str) -> bool:
+    caught = syntax.names_in(handler.type) if handler.type else {error}
+    return bool(caught & {error, "OSError", "Exception"})
+
+
+def _creations(near: Ref, block: cst.CSTNode) -> Iterator[Ref]:
+    for site in near.frame.calls:
+        if near.frame.tree.within(site.node, block):
+            if any(is_segment(v) and isinstance(v, Made) and creates(v.call) for v in site.values):
+                yield site

@@ -1,0 +1,216 @@
+"""The places where data, or a size, is divided over however many devices or ranks there are."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import libcst as cst
+
+from shardlint.analysis import calls, evidence, follow, mapped, operators, syntax
+from shardlint.analysis.models import arrays, jax, naming, torch
+from shardlint.analysis.refs import Call, Fact, Ref
+from shardlint.analysis.values import Array, Const, Count, Made, Seq, Unknown, Value
+
+# For each: the positions and names of the data and of the sharding.
+_PLACEMENTS = {
+    "jax.device_put": ((0, "x"), (1, "device")),
+    "jax.reshard": ((0, "xs"), (1, "out_shardings")),
+    "jax.sharding.reshard": ((0, "xs"), (1, "out_shardings")),
+    "jax.make_array_from_process_local_data": ((1, "local_data"), (0, "sharding")),
+}
+_FROM_CALLBACK = "jax.make_array_from_callback"
+_TO_GLOBAL = "jax.experimental.multihost_utils.host_local_array_to_global_array"
+_SIZE_NAMES = re.compile(evidence.SIZE_NAMES)
+ORIGINS = (
+    *(*_PLACEMENTS, _FROM_CALLBACK, _TO_GLOBAL, jax.SHARD, naming.SHARD_MAP, "jax.jit"),
+    *(*jax.COUNTERS, *jax.DEVICE_LISTS, *torch.WORLD_SIZES, "~" + evidence.SIZE_NAMES),
+    *(f"'{variable}'" for variable in sorted(naming.SIZE_VARIABLES)),
+)
+_DIVIDES = re.compile(r"/|reshape|\.view\(|split\(")
+
+
+class Split(NamedTuple):
+    """`subject` is the data, or with `of_size` its size. A `strict` split raises on a remainder.
+
+    `fact` holds what is assumed; `always` says that the subject is divided so in every run.
+    """
+
+    site: Ref
+    subject: Ref
+    parts: Count
+    strict: bool = True
+    of_size: bool = False
+    fact: Fact = Fact(Unknown())
+    always: bool = True
+
+
+def worth_parsing(code: str, words: Sequence[str]) -> bool:
+    if any(word in ("jit", "pjit") for word in words) and re.search("in_shardings|in_axis_r", code):
+        return True
+    others = [word for word in words if word not in ("jit", "pjit")]
+    if any(not _SIZE_NAMES.fullmatch(word) for word in others):
+        return "shard" not in others or len(others) > 1 or bool(re.search(r"\bshard\b(?!\s*[=.\[])", code))
+    named = "|".join(others)
+    aliased = rf"\b(?!\w*(?:{named})\b)\w+ *= *[\w.]*\b(?:{named})\b(?:\(\))?$|return .*\b(?:{named})\b"
+    return bool(others) and bool(_DIVIDES.search(code) or re.search(aliased, code, re.M))
+
+
+def from_origin(origin: Ref) -> Iterator[Split]:
+    found = calls.library_calls(origin)
+    for name, call in found.items():
+        if name in _PLACEMENTS:
+            yield from _placed(name, call)
+        elif name == jax.SHARD and call.args:
+            yield Split(origin, call.args[0], Count(origin.session.counts, origin, True))
+        elif name in (naming.SHARD_MAP, "jax.jit"):
+            yield from _mapped_over(origin)
+        elif name == _FROM_CALLBACK and (shape := call.arg(0, "shape")):
+            for fact, parts in _of_sharding(call.arg(1, "sharding")):
+                yield Split(origin, shape.part("item", 0), parts, of_size=True, fact=fact)
+        elif name == _TO_GLOBAL and call.args:
+            for fact, parts in _of_spec(call.arg(1, "global_mesh"), call.arg(2, "pspecs")):
+                yield Split(origin, call.args[0], replace(parts, per_host=True), fact=fact)
+    start = variable_read(origin)
+    if any(map(_counts_devices, start.values)):
+        for use in follow.uses(start, _counts_devices, skip=_SIZE_NAMES):
+            for value in filter(mapped.is_device_count, use.values):
+                assert isinstance(value, Count)
+                yield from _divided_by(use, value)
+
+
+def variable_read(origin: Ref) -> Ref:
+    """For the name of an environment variable, the expression that reads it; for a callee, its call."""
+    if isinstance(origin.node, cst.SimpleString):
+        read = origin.parent.parent
+        return read.parent if isinstance(read.node, cst.SubscriptElement) else read
+    is_call = isinstance(origin.node, cst.Call)
+    return origin if is_call else calls.called_at(origin) or origin
+
+
+def _counts_devices(value: Value) -> bool:
+    return mapped.is_device_count(value) or (isinstance(value, Array) and value.kind == "devices")
+
+
+def _placed(name: str, call: Call) -> Iterator[Split]:
+    data, sharding = (call.arg(*where) for where in _PLACEMENTS[name])
+    if data and sharding:
+        for fact, parts in _of_sharding(sharding):
+            parts = replace(parts, per_host="process_local" in name)
+            yield Split(call.site, data, parts, fact=fact, always=len(sharding.facts) == 1)
+
+
+def _mapped_over(origin: Ref) -> Iterator[Split]:
+    if not any(mapped.specification(v) for v in origin.values if isinstance(v, Made)):
+        return
+    for use in mapped.uses(origin).calls:
+        mesh = use.made.call.arg(1, "mesh") if use.made.name == naming.SHARD_MAP else None
+        for _, arg, spec in mapped.arguments(use):
+            for fact, parts in _of_spec(mesh, spec) if mesh else _of_sharding(spec):
+                yield Split(use.call.site, arg, parts, fact=fact)
+
+
+def _made(ref: Ref | None, name: str) -> Iterator[tuple[Fact, Call]]:
+    for fact in ref.facts if ref else ():
+        if isinstance(fact.value, Made) and fact.value.name == name:
+            yield fact, fact.value.call
+
+
+def _of_sharding(sharding: Ref | None) -> Iterator[tuple[Fact, Count]]:
+    """Into how many parts a sharding cuts the leading axis, where that follows the device count."""
+    for outer, call in _made(sharding, "jax.sharding.NamedSharding"):
+        for inner, parts in _of_spec(call.arg(0, "mesh"), call.arg(1, "spec")):
+            for fact in outer.then([inner.noting(call.site, "this sharding spans the devices")]):
+                yield fact._replace(trail=(*inner.trail[:0], *fact.trail[len(inner.trail) :][:1])), parts
+
+
+def _of_spec(mesh: Ref | None, spec: Ref | None) -> Iterator[tuple[Fact, Count]]:
+    for spec_fact, call in _made(spec, "jax.sharding.PartitionSpec"):
+        wanted = _axis_names(call.arg(0))
+        for mesh_fact, sizes in _axes(mesh):
+            if wanted and all(name in sizes for name in wanted):
+                for fact, values in operators.combinations([sizes[name] for name in wanted]):
+                    parts = operators.computed(lambda *n: math.prod(n), values, call.site)
+                    if isinstance(parts, Count):
+                        joined = spec_fact.then(mesh_fact.then([fact.of(parts)], trail=False), trail=False)
+                        yield from ((found._replace(trail=()), parts) for found in joined)
+
+
+def _axis_names(ref: Ref | None) -> list[object]:
+    value = ref.values[0] if ref and len(ref.values) == 1 else None
+    if isinstance(value, Seq) and value.closed:
+        return [item.constant and item.constant.value for item in value.items]
+    return [value.value] if isinstance(value, Const) and isinstance(value.value, str) else []
+
+
+def _axes(mesh: Ref | None) -> Iterator[tuple[Fact, dict[object, Ref]]]:
+    for maker in ("jax.sharding.Mesh", "jax.make_mesh"):
+        for outer, call in _made(mesh, maker):
+            names = _axis_names(call.arg(1, "axis_names"))
+            grid = call.arg(0, "devices", "axis_shapes", "axis_sizes")
+            for fact in outer.then(grid.facts if grid else ()):
+                value = fact.value
+                sizes = value.items[: value.placed] if isinstance(value, Seq) and "make" in maker else ()
+                if isinstance(value, Array) and value.kind == "devices":
+                    sizes = value.dims
+                if len(sizes) == len(names):
+                    yield fact, dict(zip(names, sizes, strict=True))
+
+
+def _divided_by(use: Ref, count: Count) -> Iterator[Split]:
+    parent = use.parent
+    match node := parent.node:
+        case cst.BinaryOperation(right=right) if right is use.node and _truncates(parent):
+            yield Split(parent, use.at(node.left), count, strict=False, of_size=True)
+        case cst.AugAssign(operator=cst.FloorDivideAssign()) if node.value is use.node:
+            yield Split(parent, use.at(node.target), count, strict=False, of_size=True)
+        case cst.Arg() | cst.Element():
+            yield from _shaped_by(use, count)
+
+
+def _truncates(division: Ref) -> bool:
+    """Whether a division drops its remainder, and the code around it does not show that it knows."""
+    symbol = cst.ensure_type(division.node, cst.BinaryOperation).operator
+    whole = division
+    if isinstance(symbol, cst.Divide):
+        whole = calls.passed_to(division) or division
+        if whole.name != "int":
+            return False
+    elif not isinstance(symbol, cst.FloorDivide):
+        return False
+    outer = whole.parent.node
+    if isinstance(outer, cst.BinaryOperation):
+        divisor = syntax.code(cst.ensure_type(division.node, cst.BinaryOperation).right)
+        is_restored = divisor in (syntax.code(outer.left), syntax.code(outer.right))
+        if isinstance(outer.operator, (cst.Add, cst.Subtract)) or is_restored:
+            return False
+    around = calls.passed_to(whole)
+    return not (around and around.name == "max")
+
+
+def _shaped_by(use: Ref, count: Count) -> Iterator[Split]:
+    def leads(value: Value) -> bool:
+        return isinstance(value, Seq) and value.placed > 1 and value.items[0].node is use.node
+
+    is_element = isinstance(use.parent.node, cst.Element)
+    start = use.parent.parent if is_element else use
+    if is_element and not any(map(leads, start.values)):
+        return
+    for shape in follow.uses(start, leads) if is_element else [use]:
+        site = calls.passed_to(shape)
+        if not site or site.name not in ("reshape", "view", "split"):
+            continue
+        data, call = arrays.operand(site), calls.arguments(site)
+        if site.name == "split":
+            is_even = {"numpy.split", "jax.numpy.split"} & set(calls.library_calls(site))
+            if data and is_even and call.arg(1) is use and not call.arg(2, "axis"):
+                yield Split(site, data, count)
+        elif data and (given := arrays.shape_of(call, 0 if calls.receiver(site) else 1)):
+            for value in filter(leads, given.values):
+                assert isinstance(value, Seq)
+                last = value.items[-1].constant if value.closed else None
+                is_flat = all(isinstance(v, Array) and v.closed and len(v.dims) == 1 for v in data.values)
+                yield Split(site, data, count, strict=is_flat or not (last and last.value == -1))

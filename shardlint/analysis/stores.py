@@ -1,0 +1,82 @@
+"""Attributes assigned from outside their object's class, and the classes that define a name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import libcst as cst
+
+from shardlint.analysis import classes, names, syntax
+from shardlint.analysis.refs import Fact, Frame, Ref
+from shardlint.analysis.scopes import Binding
+from shardlint.analysis.values import Class, Instance, Made, Unknown, Value
+from shardlint.project.index import UnitId
+from shardlint.project.outline import FOREIGN, MODULE, OWN
+
+_MOST_UNITS = 5
+
+
+def nearest(ref: Ref, word: str, most: int) -> tuple[UnitId, ...] | None:
+    """The units that have a word: in connected files, else in this file; None if too many."""
+    index = ref.session.index
+    units = index.mentions_near(ref.path, word)
+    if len(units) > most:
+        units = index.mentions(ref.path, word)
+        return units if 0 < len(units) <= most else None
+    return units
+
+
+def foreign(ref: Ref, name: str) -> Iterator[tuple[Frame, Binding]]:
+    """The assignments to `<anything but self>.<name>` that a program with `ref` in it can make."""
+    session = ref.session
+    for unit in nearest(ref, FOREIGN + name, _MOST_UNITS) or ():
+        tree = session.tree(unit)
+        for node in tree.words.get("." + name, ()):
+            frame = session.frame_of(tree.scope(node))
+            key = syntax.dotted(node)
+            if key != f"{classes.self_name(frame)}.{name}":
+                bindings = frame.scope.bindings.get(key, ())
+                yield from ((frame, binding) for binding in bindings if binding.target is node)
+
+
+def overlaid(facts: Sequence[Fact], holder: Value, name: str, asker: Ref) -> list[Fact]:
+    """Adds what other code assigns to the attribute. A rewrite of the value replaces it."""
+    if nearest(asker, FOREIGN + name, _MOST_UNITS) is None:
+        return [*(fact._replace(loose=True) for fact in facts), asker.unknown]
+    added: list[Fact] = []
+    for frame, binding in foreign(asker, name):
+        if frame.scope is asker.frame.scope:
+            continue  # the flow within one function has accounted for it
+        target = frame.ref(binding.target)
+        receivers = frame.ref(cst.ensure_type(binding.target, cst.Attribute).value).values
+        if any(_may_be(receiver, holder) for receiver in receivers):
+            if binding.kind == "augment" or name in syntax.names_in(binding.source):
+                facts = ()
+            is_sure = holder in receivers and not isinstance(holder, Instance)
+            for fact in names.bound(frame, binding):
+                added.append(fact.under(target.guards)._replace(loose=fact.loose or not is_sure))
+    return [*facts, *added]
+
+
+def _may_be(receiver: Value, holder: Value) -> bool:
+    if isinstance(receiver, Instance) and isinstance(holder, Instance):
+        return receiver.cls in classes.mro(holder.cls) or holder.cls in classes.mro(receiver.cls)
+    if isinstance(receiver, Made) and isinstance(holder, Made):
+        return receiver.call.site.node is holder.call.site.node
+    return receiver == holder or type(receiver) is Unknown or type(holder) is Unknown
+
+
+def owners(ref: Ref, name: str, most: int) -> list[Class]:
+    """The classes near `ref` that assign or define a name; none if there are more than `most`."""
+    index = ref.session.index
+    assigning = index.mentions_near(ref.path, OWN + name)
+    defining = index.definitions_near(ref.path, name)
+    if len(assigning) + len(defining) > 4 * most:
+        return []
+    found = {}
+    for unit in (*assigning, *defining):
+        entry = index.unit(unit)
+        key = entry.key if entry.kind == "class" and unit in assigning else entry.parent
+        if key != MODULE:
+            found[UnitId(unit.path, key)] = None
+    return [Class(ref.session.top_frame(unit)) for unit in found] if len(found) <= most else []

@@ -1,0 +1,155 @@
+"""Units parsed on demand, with each node's parent, scope and place in its file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import libcst as cst
+
+from shardlint.analysis.scopes import RECORDED, Scope
+from shardlint.analysis.syntax import children, first_word, string
+from shardlint.findings import Location
+from shardlint.project.index import Index, UnitId
+
+_SCOPES = {cst.FunctionDef: "function", cst.Lambda: "function", cst.ClassDef: "class"}
+_OPERATORS = {cst.Modulo: "%", cst.Equal: "==", cst.NotEqual: "=="}
+
+
+class Forest:
+    def __init__(self, index: Index) -> None:
+        self.index = index
+        self.lines = 0
+        self._trees: dict[UnitId, Tree] = {}
+
+    def tree(self, unit: UnitId) -> Tree:
+        self.index.unit(unit)
+        if unit not in self._trees:
+            tree = self._trees[unit] = Tree(self.index, unit)
+            self.lines += tree.lines
+        return self._trees[unit]
+
+
+class Tree:
+    """`words` finds nodes by `x`, `.x`, `def x`, `%`, `==`, and `'x` for strings that start so."""
+
+    def __init__(self, index: Index, unit: UnitId) -> None:
+        self.id = unit
+        self.path = unit.path
+        self.unit = index.unit(unit)
+        text = index.text(unit)
+        # Dedenting would change multi-line strings and columns; a header changes neither.
+        self._header = "if 1:\n" if self.unit.kind != "module" and text[:1] in " \t" else ""
+        self._text = self._header + text
+        self.lines = text.count("\n")
+        try:
+            self.module = cst.parse_module(self._text)
+        except (cst.ParserSyntaxError, cst.CSTValidationError, RecursionError):
+            self.module = self._stand_in()
+        self.words: dict[str, list[cst.CSTNode]] = {}
+        self.targets: set[int] = set()
+        self.memo: dict[Any, Any] = {}
+        self._inner: dict[int, Scope] = {}
+        self._places: dict[int, tuple[cst.CSTNode, Scope, int]] = {}
+        is_module = self.unit.kind == "module"
+        self.outside = Scope(self, self.module, "module" if is_module else "outside", None)
+        self._index_nodes()
+        self.top = self.outside if is_module else next(iter(self._inner.values()))
+
+    def _stand_in(self) -> cst.Module:
+        """For the rare code that Python accepts and LibCST does not: nothing is known of it."""
+        forms = {"class": "class {}(...): ...", "function": "def {}(*a, **k): return a[0]()"}
+        self._header, self._text = "", forms.get(self.unit.kind, "").format(self.unit.name)
+        return cst.parse_module(self._text)
+
+    def _index_nodes(self) -> None:
+        places, words = self._places, self.words
+        stack: list[tuple[Any, Any, Scope]] = [(self.module, self.module, self.outside)]
+        while stack:
+            node, parent, scope = stack.pop()
+            places[id(node)] = (parent, scope, len(places))
+            kind = type(node)
+            if kind is cst.Name:
+                words.setdefault(node.value, []).append(node)
+                continue
+            if kind is cst.Attribute:
+                words.setdefault("." + node.attr.value, []).append(node)
+            elif kind is cst.SimpleString or kind is cst.FormattedString:
+                words.setdefault("'" + first_word(node), []).append(node)
+            elif kind is cst.Comparison or kind is cst.BinaryOperation:
+                symbol = node.comparisons[0].operator if kind is cst.Comparison else node.operator
+                if type(symbol) in _OPERATORS:
+                    words.setdefault(_OPERATORS[type(symbol)], []).append(node)
+            elif kind in RECORDED:
+                scope.record(node)
+            if kind in _SCOPES:
+                inner = self._inner[id(node)] = Scope(self, node, _SCOPES[kind], scope)
+                words.setdefault("def " + inner.name, []).append(node)
+                stack.append((node.body, node, inner))
+                stack += [(c, node, scope) for c in reversed(children(node)) if c is not node.body]
+            else:
+                stack += [(child, node, scope) for child in reversed(children(node))]
+
+    def parent(self, node: cst.CSTNode) -> cst.CSTNode:
+        """The module is its own parent."""
+        return self._places[id(node)][0]
+
+    def scope(self, node: cst.CSTNode) -> Scope:
+        return self._places[id(node)][1]
+
+    def order(self, node: cst.CSTNode) -> int:
+        return self._places[id(node)][2]
+
+    def inner(self, definition: cst.CSTNode) -> Scope:
+        return self._inner[id(definition)]
+
+    def ancestors(self, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+        """From the node's parent up to the definition or module whose scope it is in."""
+        top = self.scope(node).node
+        while node is not top:
+            node = self.parent(node)
+            yield node
+
+    def within(self, node: cst.CSTNode, outer: cst.CSTNode) -> bool:
+        while node is not outer and node is not self.module:
+            node = self.parent(node)
+        return node is outer
+
+    def reads(self, word: str) -> list[cst.CSTNode]:
+        return [node for node in self.words.get(word, ()) if id(node) not in self.targets]
+
+    def stands_for(self, definition: cst.CSTNode) -> UnitId | None:
+        """The unit of a definition that is only a stub in this tree."""
+        if self.unit.kind == "function" or definition is self.top.node:
+            return None
+        match definition:
+            case cst.FunctionDef(body=body) | cst.ClassDef(body=body):
+                if isinstance(first := body.body[0], cst.Expr) and (key := string(first.value)):
+                    return UnitId(self.path, key)
+        return None
+
+    @cached_property
+    def _ranges(self) -> tuple[Mapping[cst.CSTNode, Any], list[str], list[str], list[int]]:
+        from libcst.metadata import MetadataWrapper, PositionProvider
+
+        ranges = MetadataWrapper(self.module, unsafe_skip_copy=True).resolve(PositionProvider)
+        rows = [0] * bool(self._header) + self.unit.rows()
+        return ranges, self.module.code.split("\n"), self._text.split("\n"), rows
+
+    def span(self, node: cst.CSTNode) -> tuple[Location, Location]:
+        """Without the node's own parentheses."""
+        found = self._ranges[0][node]
+        return self._locate(found.start), self._locate(found.end)
+
+    def _locate(self, position: Any) -> Location:
+        _, printed, written, rows = self._ranges
+        line, column = min(position.line, len(rows), len(written)) - 1, position.column
+        if printed[line] != written[line]:
+            # LibCST reprints a few kinds of white space differently, such as a form feed.
+            before = printed[line][:column]
+            marks = [i for i, c in enumerate(written[line]) if not c.isspace()]
+            seen = len("".join(before.split()))
+            after_space = not before or before[-1].isspace()
+            column = marks[seen] if after_space and seen < len(marks) else marks[seen - 1] + 1
+        return Location(rows[line], column + 1)

@@ -1,0 +1,214 @@
+"""Building a codemod's edits, in the style of the file that they go into."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+import libcst as cst
+
+from shardlint.analysis import syntax
+from shardlint.analysis.refs import Frame, Ref
+from shardlint.findings import Edit, Fix, Location
+
+_INDENT = re.compile(r"[ \t]*")
+_ATOMS = (cst.Name, cst.Attribute, cst.Call, cst.Subscript, cst.Integer, cst.Float)
+
+
+def fix(message: str, *parts: Iterable[Edit] | None, safe: bool) -> Fix | None:
+    """No fix if one of its parts could not be made."""
+    if any(part is None for part in parts):
+        return None
+    edits = tuple(dict.fromkeys(edit for part in parts for edit in part or ()))
+    return Fix("safe" if safe else "unsafe", message, edits)
+
+
+def _lines(ref: Ref) -> list[str]:
+    return ref.session.index.lines(ref.path)
+
+
+def source(ref: Ref) -> str:
+    """The expression as it is written, without parentheses around it."""
+    start, end = ref.frame.tree.span(ref.node)
+    lines = _lines(ref)[start.row - 1 : end.row]
+    lines[-1] = lines[-1][: end.column - 1]
+    return "\n".join(lines)[start.column - 1 :]
+
+
+def operand(ref: Ref) -> str:
+    """The same, fit to stand beside any operator."""
+    return source(ref) if isinstance(ref.node, _ATOMS) else f"({source(ref)})"
+
+
+def is_pure(ref: Ref) -> bool:
+    """Whether evaluating it once more, or earlier, changes nothing."""
+    impure = (cst.NamedExpr, cst.Await, cst.Yield, cst.GeneratorExp)
+    return not any(
+        isinstance(node, impure) or (isinstance(node, cst.Call) and syntax.dotted(node.func) != "len")
+        for node in syntax.walk(ref.node)
+    )
+
+
+def replace(ref: Ref, text: str) -> list[Edit]:
+    return [Edit(ref.path, *ref.frame.tree.span(ref.node), text)]
+
+
+def wrap(ref: Ref, before: str, after: str) -> list[Edit]:
+    is_bare = isinstance(ref.node, (cst.Tuple, cst.Yield, cst.NamedExpr))
+    return replace(ref, before + (operand(ref) if is_bare else source(ref)) + after)
+
+
+def rewrite(ref: Ref, node: cst.CSTNode) -> list[Edit]:
+    """Puts a changed copy of an expression in its place."""
+    block = _indent_at(ref, statement(ref) or ref)
+    printed = syntax.code(node.with_changes(lpar=(), rpar=()))
+    return replace(ref, printed.replace("\n", "\n" + block))
+
+
+def without(ref: Ref, dropped: Sequence[cst.CSTNode]) -> list[Edit] | None:
+    """A tuple, list or dictionary without some of its elements; none if a comment would be lost."""
+    node = ref.node
+    assert isinstance(node, (cst.Tuple, cst.List, cst.Dict))
+    kept: list[cst.CSTNode] = [element for element in node.elements if element not in dropped]
+    if "#" in source(ref) or '"""' in source(ref) or (isinstance(node, cst.Tuple) and not kept):
+        return None
+    if kept:
+        comma = node.elements[-1].comma
+        if isinstance(node, cst.Tuple) and len(kept) == 1 and not isinstance(comma, cst.Comma):
+            comma = cst.Comma()
+        kept[-1] = kept[-1].with_changes(comma=comma)
+    if isinstance(node, cst.Tuple) and isinstance(last := getattr(kept[-1], "comma", None), cst.Comma):
+        kept[-1] = kept[-1].with_changes(comma=last.with_changes(whitespace_after=cst.SimpleWhitespace("")))
+    return rewrite(ref, node.with_changes(elements=kept))
+
+
+def add_argument(call: Ref, text: str) -> list[Edit] | None:
+    """Appends an argument, on a line of its own if the last one has one."""
+    node = cst.ensure_type(call.node, cst.Call)
+    tree = call.frame.tree
+    if not node.args:
+        end = tree.span(node)[1]
+        at = Location(end.row, end.column - 1)
+        return [Edit(call.path, at, at, text)]
+    last = node.args[-1]
+    if isinstance(last.value, cst.GeneratorExp) and not last.value.lpar:
+        return None
+    start = tree.span(last)[0]
+    at = tree.span(last.value.rpar[-1] if last.value.rpar else last.value)[1]
+    leading = _lines(call)[start.row - 1][: start.column - 1]
+    has_comment = "#" in _lines(call)[at.row - 1][at.column - 1 :]
+    gap = "\n" + leading if leading.isspace() and not has_comment else " "
+    return [Edit(call.path, at, at, f",{gap}{text}")]
+
+
+def set_keyword(call: Ref, name: str, value: str) -> list[Edit] | None:
+    given = syntax.keyword(cst.ensure_type(call.node, cst.Call), name)
+    return replace(call.at(given.value), value) if given else add_argument(call, f"{name}={value}")
+
+
+def statement(ref: Ref) -> Ref | None:
+    """The statement around a node, if it starts a line and nothing else shares that line."""
+    tree = ref.frame.tree
+    for node in (ref.node, *tree.ancestors(ref.node)):
+        if isinstance(node, (cst.SimpleStatementSuite, cst.Lambda)):
+            return None
+        if isinstance(node, cst.BaseStatement):
+            is_shared = isinstance(node, cst.SimpleStatementLine) and len(node.body) > 1
+            is_elif = isinstance(tree.parent(node), cst.If)
+            return None if is_shared or is_elif or node is ref.frame.scope.node else ref.at(node)
+    return None
+
+
+def always_runs(ref: Ref) -> bool:
+    """Whether an expression is evaluated once whenever its statement is."""
+    holder = statement(ref)
+    optional = (cst.IfExp, cst.BooleanOperation, cst.While, *syntax.COMPREHENSIONS)
+    for node in ref.frame.tree.ancestors(ref.node):
+        if isinstance(node, optional):
+            return False
+        if holder and node is holder.node:
+            return True
+    return False
+
+
+def _indent_at(ref: Ref, holder: Ref) -> str:
+    line = _lines(ref)[holder.frame.tree.span(holder.node)[0].row - 1]
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def indent_unit(ref: Ref) -> str:
+    lines = _lines(ref)
+    for header, line in zip(lines, lines[1:], strict=False):
+        if header.rstrip().endswith(":") and re.match(r"def |class |if |for |with ", header):
+            if line.strip() and (found := _INDENT.match(line)) and found[0]:
+                return found[0]
+    return "    "
+
+
+def quoted(ref: Ref, text: str) -> str:
+    """A string literal with the file's usual quotes."""
+    code = re.sub(r'"""(?s:.*?)"""|#.*', "", "\n".join(_lines(ref)))
+    quote = "'" if code.count("'") > code.count('"') else '"'
+    if quote in text:
+        quote = "'\""[quote == "'"]
+    return f"{quote}{text}{quote}"
+
+
+def raising(ref: Ref, condition: str, message: Sequence[str]) -> list[str]:
+    """An `if` that raises ValueError, with a message given in pieces."""
+    pieces = ["f" * ("{" in piece) + quoted(ref, piece) for piece in message]
+    return [f"if {condition}:", "\traise ValueError(", *(f"\t\t{piece}" for piece in pieces), "\t)"]
+
+
+def _insert(ref: Ref, row: int, indent: str, lines: Sequence[str]) -> list[Edit]:
+    """Leading tabs in `lines` stand for levels of the file's indentation."""
+    unit = indent_unit(ref)
+    levels = [(len(line) - len(line.lstrip("\t")), line.lstrip("\t")) for line in lines]
+    text = "".join((indent + unit * level + line if line else "") + "\n" for level, line in levels)
+    return [Edit(ref.path, Location(row, 1), Location(row, 1), text)]
+
+
+def insert_before(ref: Ref, lines: Sequence[str]) -> list[Edit] | None:
+    """Goes above the statement's own comments."""
+    if not (holder := statement(ref)) or getattr(holder.node, "decorators", None):
+        return None
+    row, indent = holder.frame.tree.span(holder.node)[0].row, _indent_at(ref, holder)
+    for line in reversed(getattr(holder.node, "leading_lines", ())):
+        if not (line.comment and row > 3 and _lines(ref)[row - 2].startswith(indent + "#")):
+            break
+        row -= 1
+    return _insert(ref, row, indent, lines)
+
+
+def insert_after(ref: Ref, lines: Sequence[str]) -> list[Edit] | None:
+    if not (holder := statement(ref)):
+        return None
+    row = holder.frame.tree.span(holder.node)[1].row
+    return _insert(ref, row + 1, _indent_at(ref, holder), lines)
+
+
+def body(frame: Frame) -> list[Ref]:
+    """The statements of a function or class after its docstring; none if it is a one-liner."""
+    block = getattr(frame.scope.node, "body", None)
+    statements = list(block.body) if isinstance(block, cst.IndentedBlock) else []
+    match statements:
+        case [cst.SimpleStatementLine(body=[cst.Expr(value=cst.SimpleString())]), *rest]:
+            statements = rest
+    return [frame.ref(node) for node in statements]
+
+
+def add_method(cls: Frame, lines: Sequence[str]) -> list[Edit] | None:
+    if not (members := body(cls)):
+        return None
+    tree = cls.tree
+    is_unit = cls.scope is tree.top
+    last = tree.unit.parts[-1].last if is_unit else tree.span(members[-1].node)[1].row
+    return _insert(members[0], last + 1, _indent_at(members[0], members[0]), ["", *lines])
+
+
+def fresh_name(ref: Ref, wanted: str) -> str:
+    """A name that the code around `ref` does not use."""
+    tree, index = ref.frame.tree, ref.session.index
+    while wanted in tree.words or any(index.global_name(ref.path, wanted)):
+        wanted += "_"
+    return wanted

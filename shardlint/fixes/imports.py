@@ -1,0 +1,131 @@
+"""How a codemod names a library function: by the file's own alias, or with a new import."""
+
+from __future__ import annotations
+
+import ast
+import sys
+import warnings
+from collections.abc import Iterator
+
+from shardlint.analysis.refs import Ref
+from shardlint.analysis.scopes import Scope
+from shardlint.findings import Edit, Location
+from shardlint.project.outline import Import, bound_name, imports_of
+
+_USUAL = {
+    "numpy": ("np", "import numpy as np"),
+    "jax.numpy": ("jnp", "import jax.numpy as jnp"),
+    "flax.jax_utils": ("jax_utils", "from flax import jax_utils"),
+}
+
+
+class Namer:
+    """Spells names for code at one place. `edits` is None once a name could not be had."""
+
+    def __init__(self, at: Ref) -> None:
+        self._at = at
+        self._row = at.frame.tree.span(at.node)[0].row
+        self.edits: list[Edit] | None = []
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                self._body = ast.parse("\n".join(at.session.index.lines(at.path))).body
+        except SyntaxError:  # newer than this Python; the imports at its top are not
+            self._body = _leading_statements(at.session.index.lines(at.path))
+
+    def __call__(self, name: str) -> str:
+        module, _, function = name.rpartition(".")
+        spellings = [found for entry in self._visible() if (found := _spelling(entry, name))]
+        is_roundabout = module in _USUAL and all(s.count(".") > 1 for s in spellings)
+        if spellings and not is_roundabout:
+            return min(spellings, key=len)
+        top = module.partition(".")[0]
+        local, statement = _USUAL.get(module, (top, f"import {top}"))
+        if self._is_taken(local) or self.edits is None:
+            if spellings:
+                return spellings[0]
+            self.edits = None
+        else:
+            at = Location(self._row_for(top, statement), 1)
+            self.edits.append(Edit(self._at.path, at, at, statement + "\n"))
+        return f"{local}.{function}" if module in _USUAL else name
+
+    def _scopes(self) -> Iterator[Scope]:
+        scope: Scope | None = self._at.frame.scope
+        while scope and scope.kind != "module":
+            yield scope
+            scope = scope.parent
+
+    def _is_local(self, name: str) -> bool:
+        return any(scope.owns(name) or name in scope.looped for scope in self._scopes())
+
+    def _is_taken(self, name: str) -> bool:
+        return self._is_local(name) or any(self._at.session.index.global_name(self._at.path, name))
+
+    def _visible(self) -> Iterator[Import]:
+        """Imports that have surely run, and that nothing shadows."""
+        tree = self._at.frame.tree
+        for scope in self._scopes():
+            for bindings in scope.bindings.values():
+                first = bindings[0]
+                if len(bindings) == 1 and first.imported:
+                    block = tree.parent(tree.parent(first.target))
+                    is_earlier = tree.order(first.target) < tree.order(self._at.node)
+                    if is_earlier and tree.within(self._at.node, block):
+                        yield first.imported
+        for node in self._imports():
+            for entry in imports_of(node):
+                name = bound_name(entry)
+                found = self._at.session.index.global_name(self._at.path, name)
+                if not (self._is_local(name) or found.assigned or found.definitions):
+                    yield entry
+
+    def _imports(self) -> list[ast.stmt]:
+        kinds = (ast.Import, ast.ImportFrom)
+        return [node for node in self._body if isinstance(node, kinds) and node.lineno < self._row]
+
+    def _row_for(self, package: str, statement: str) -> int:
+        """Beside its package's other imports, else in order among those of its kind."""
+        found = [(node, imports_of(node)[0].module.partition(".")[0]) for node in self._imports()]
+        is_standard = package in sys.stdlib_module_names
+        others = [(node, top) for node, top in found if top != "__future__"]
+        kin = [node for node, top in others if top == package]
+        if kin:
+            is_from = statement.startswith("from")
+            earlier = [node for node in kin if is_from or isinstance(node, ast.Import)]
+            return (earlier[-1].end_lineno or 0) + 1 if earlier else kin[0].lineno
+        peers = [(n, top) for n, top in others if (top in sys.stdlib_module_names) == is_standard]
+        for node, top in peers:
+            if top > package or isinstance(node, ast.ImportFrom):
+                return node.lineno
+        if is_standard and others and not peers:
+            return others[0][0].lineno
+        if last := peers or found:
+            return (last[-1][0].end_lineno or 0) + 1
+        has_docstring = ast.get_docstring(ast.Module(self._body, [])) is not None
+        if has_docstring:
+            return (self._body[0].end_lineno or 0) + 1
+        first = self._body[0] if self._body else None
+        decorators = getattr(first, "decorator_list", [])
+        return min((node.lineno for node in (first, *decorators) if node), default=1)
+
+
+def _spelling(entry: Import, name: str) -> str:
+    if entry.level or entry.member == "*":
+        return ""
+    meaning = entry.module if entry.local else entry.module.partition(".")[0]
+    meaning += "." + entry.member if entry.member else ""
+    if name == meaning or name.startswith(meaning + "."):
+        return bound_name(entry) + name[len(meaning) :]
+    return ""
+
+
+def _leading_statements(lines: list[str]) -> list[ast.stmt]:
+    starts = ("def ", "class ", "type ", "async ", "@")
+    end = next((i for i, line in enumerate(lines) if line.startswith(starts)), len(lines))
+    while end:
+        try:
+            return ast.parse("\n".join(lines[:end])).body
+        except SyntaxError as error:
+            end = min(end, error.lineno or end) - 1
+    return []
