@@ -82,7 +82,7 @@ class Discovery:
 
     def _add(self, entry: os.DirEntry[str], listing: Listing) -> None:
         is_folder = entry.is_dir(follow_symlinks=False)
-        if not (is_folder or entry.name.endswith(_SUFFIXES)):
+        if not (is_folder or entry.name.lower().endswith(_SUFFIXES)):
             return
         if self._excluded(entry.path) or self._gitignores.ignores(entry.path, is_folder):
             return

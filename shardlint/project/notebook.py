@@ -95,9 +95,9 @@ def _code(number: int, cell: object) -> str:
             return source
         case {"cell_type": "code", "source": list(lines)} if all(type(x) is str for x in lines):
             return "".join(lines)
-        case {"cell_type": str(kind)} if kind != "code":
+        case {"cell_type": "markdown" | "raw"}:
             return ""
-    raise _broken(f"has no type or no source text in cell {number}")
+    raise _broken(f"has no known type or no source text in cell {number}")
 
 
 def _is_python(metadata: object) -> bool:

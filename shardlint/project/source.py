@@ -47,7 +47,7 @@ class Source:
 
 
 def is_notebook(name: str) -> bool:
-    return name.endswith(".ipynb")
+    return name.lower().endswith(".ipynb")
 
 
 def read_source(path: str) -> Source:

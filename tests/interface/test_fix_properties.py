@@ -17,8 +17,8 @@ FIXTURES = [fixture for fixture in programs.fixtures() if fixture.code in FIXED_
 NOTE = re.compile(r"# note \d+ é")
 
 
-def reformatted(text: str, chance: random.Random) -> str:
-    """The same program with other indentation, comments, gaps and line breaks."""
+def reformatted(text: str, chance: random.Random, *, breaks: bool) -> str:
+    """The same program with other indentation, comments, gaps and perhaps line breaks."""
     unit = chance.choice(["\t", "  ", "    ", "        "])
     lines = text.split("\n")
     tokens = list(tokenize.generate_tokens(io.StringIO(text).readline))
@@ -38,7 +38,7 @@ def reformatted(text: str, chance: random.Random) -> str:
             above = chance.choice(["", "", "", "", "\n", f"{unit * depth}{note}\n"])
             edits.append((row, 0, column, above + unit * depth))
         elif before.string == "(" and not re.search("[\"']", token.line) and chance.random() < 0.2:
-            edits.append((row, column, column, chance.choice([" ", f"  {note}\n{unit * 3}"])))
+            edits.append((row, column, column, f"  {note}\n{unit * 3}" if breaks else " "))
     for row, start, stop, new in reversed(edits):
         lines[row - 1] = lines[row - 1][:start] + new + lines[row - 1][stop:]
     return "\n".join(lines)
@@ -75,15 +75,22 @@ def test_fix_is_blind_to_formatting_and_keeps_it(work, fixture):
     paths = sorted(fixture.bad.rglob("*.py"))
     plain = {p.relative_to(fixture.bad).as_posix(): p.read_text(encoding="utf-8") for p in paths}
     work.write(plain)
+    found = work.found()
     remaining = work.found("--fix", "--unsafe-fixes")
     meanings = {name: ast.dump(ast.parse(work.read(name))) for name in plain}
 
-    for seed in range(3):
+    for seed, breaks in enumerate([False, True, True]):
         chance = random.Random(f"{fixture.name} {seed}")
-        before = {name: saved(reformatted(text, chance), chance) for name, text in plain.items()}
+        texts = {name: reformatted(text, chance, breaks=breaks) for name, text in plain.items()}
+        before = {name: saved(text, chance) for name, text in texts.items()}
         work.write(before)
-        assert work.found("--fix", "--unsafe-fixes") == remaining, seed
+        left = work.found("--fix", "--unsafe-fixes")
         after = work.snapshot()
+        # A codemod may decline to move code that has a comment inside, but must then report it.
+        if breaks and before.items() <= after.items():
+            assert left == found, seed
+            continue
+        assert left == remaining, seed
         for name, data in before.items():
             assert ast.dump(ast.parse(after[name])) == meanings[name], (seed, name)
             assert manner(after[name]) == manner(data), (seed, name)

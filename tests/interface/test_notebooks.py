@@ -27,6 +27,11 @@ def test_finding_runs_across_cells(work):
     assert "4 | print('é', list(accumulate(sizes)))\n" in out
 
 
+def test_suffix_may_be_in_capitals(work):
+    work.write({"A.IPYNB": notebook(*CELLS)})
+    assert work.found() == ["A.IPYNB SHL201"]
+
+
 def test_notebook_imports_the_project(work):
     work.write({"train.ipynb": notebook(*TRAIN.split("\n\n")), "loader.py": LOADER})
     assert work.found("loader.py") == ["train.ipynb SHL401"]
@@ -77,7 +82,13 @@ def test_notebook_without_python_is_clean(work, text):
 
 @pytest.mark.parametrize(
     ("text", "word"),
-    [("{", "JSON"), ("[]", "cells"), ('{"worksheets": []}', "old"), ('{"cells": [1]}', "cell 1")],
+    [
+        ("{", "JSON"),
+        ("[]", "cells"),
+        ('{"worksheets": []}', "old"),
+        ('{"cells": [1]}', "cell 1"),
+        (notebook({"cell_type": "Code", "source": ""}), "cell 1"),
+    ],
 )
 def test_broken_notebook_names_the_cause(work, text, word):
     work.write({"a.ipynb": text})
