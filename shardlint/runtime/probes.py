@@ -3,37 +3,37 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from shardlint.runtime import active
-
-if TYPE_CHECKING:
-    from shardlint.runtime.watch import Watch
 
 _T = TypeVar("_T")
 
 
 def reached(key: str, *values: object) -> None:
-    if watch := _watch():
+    if not active.compiling() and (watch := active.watch):
         active.shielded(watch.reached, key, values)
 
 
+# These two run at every step of a training loop, so they spell out what `shielded` does.
 def operand(key: str, slot: int, value: _T) -> _T:
-    if watch := _watch():
-        active.shielded(watch.operand, key, slot, value)
+    if not active.compiling() and (watch := active.watch):
+        try:
+            watch.operand(key, slot, value)
+        except Exception as error:
+            watch.fault(error)
     return value
 
 
 def result(key: str, value: _T) -> _T:
-    if watch := _watch():
-        active.shielded(watch.result, key, value)
+    if not active.compiling() and (watch := active.watch):
+        try:
+            watch.result(key, value)
+        except Exception as error:
+            watch.fault(error)
     return value
 
 
 def raised() -> None:
-    if watch := _watch():
+    if not active.compiling() and (watch := active.watch):
         active.shielded(watch.raised, sys.exc_info()[1])
-
-
-def _watch() -> Watch | None:
-    return None if active.compiling() else active.watch

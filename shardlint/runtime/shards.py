@@ -26,6 +26,8 @@ _COUNT = (
 )
 _ASKS_RANK = re.compile(r"get_\w*rank\w*|process_index")
 _RANK_VARIABLES = frozenset((*ranks.RANK_VARIABLES, *ranks.LOCAL_RANK_VARIABLES))
+_AMOUNT = re.compile(r"(?:^|_)(?:size|length|len|total|num|n)(?:_|$)")
+_START = re.compile(r"start|begin")
 _SIZED = (list, tuple, range, dict, set, frozenset, deque)
 
 
@@ -44,13 +46,16 @@ class ShardState:
     def of(cls, obj: object, names: Collection[str] = ()) -> ShardState:
         """`names` are further attributes that hold shard state."""
         attributes = dict(_attributes(obj))
-        shard = {
+        whole = {
             name: int(value)
             for name, value in attributes.items()
             if isinstance(value, numbers.Integral) and not isinstance(value, bool)
-            if is_shard_name(name) or name in names
+        }
+        shard = {
+            name: whole.pop(name) for name in list(whole) if is_shard_name(name) or name in names
         }
         lengths = {name: n for name, value in attributes.items() if (n := _length(value)) >= 0}
+        lengths.update(_extents(whole))
         place = ranks.rank(), ranks.local_rank(), ranks.world_size()
         return cls(type_name(type(obj)), shard, lengths, *place)
 
@@ -83,11 +88,17 @@ def applied_twice(before: ShardState, after: ShardState) -> str | None:
 
 
 def stale(before: ShardState, after: ShardState) -> str | None:
-    """Says so if the copy is on another rank and still holds the rank that pickled it."""
+    """Says so if the copy still holds the rank, or the job's size, from where it was pickled."""
     for name in _indices(before):
         value, there, here = before.numbers[name], before.rank_for(name), after.rank_for(name)
         if value == (there or 0) == after.numbers.get(name) and here not in (None, value):
             return f"the copy on rank {here} still has {name}={value}, from where it was pickled"
+    for name in sorted(before.numbers.keys() - _indices(before)):
+        value, here = before.numbers[name], after.world_size
+        if value == before.world_size == after.numbers.get(name) and here not in (None, value):
+            return (
+                f"the copy in a job of {here} still has {name}={value}, from where it was pickled"
+            )
     return None
 
 
@@ -118,6 +129,15 @@ def _attributes(obj: object) -> Iterator[tuple[str, object]]:
             if isinstance(slot, MemberDescriptorType):
                 with suppress(AttributeError):
                     yield name, slot.__get__(obj)
+
+
+def _extents(whole: dict[str, int]) -> Iterator[tuple[str, int]]:
+    """The amounts of data that are held as numbers: a size, or a pair of bounds."""
+    for name, value in whole.items():
+        if _AMOUNT.search(name):
+            yield name, value
+        for end in {_START.sub(word, name) for word in ("stop", "end")} & whole.keys() - {name}:
+            yield f"{name}:{end}", whole[end] - value
 
 
 def _length(value: object) -> int:

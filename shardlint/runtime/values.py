@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
 _LIBRARIES = {"jax": "jax.Array", "jaxlib": "jax.Array", "torch": "torch.Tensor"}
+_WHOLE = frozenset({int})
 _WIDTH, _DEPTH = 8, 3
 
 
@@ -38,14 +40,16 @@ def type_name(kind: type) -> str:
 
 def shape_of(value: object) -> tuple[int, ...] | None:
     """Asks only the array libraries' own types, since a `shape` of the program's may do work."""
-    if not any(_library(kind) in ("numpy", *_LIBRARIES) for kind in type(value).__mro__):
+    if not _is_array_type(type(value)):  # type: ignore[arg-type]
         return None
     try:
         shape = value.shape  # type: ignore[attr-defined]
     except (AttributeError, RuntimeError):  # a nested tensor has none
         return None
-    is_plain = isinstance(shape, tuple) and all(type(size) is int for size in shape)
-    return tuple(shape) if is_plain and hasattr(value, "dtype") else None
+    # A symbolic size is no number, and comparing it would add a guard to the trace.
+    return (
+        tuple(shape) if isinstance(shape, tuple) and _WHOLE.issuperset(map(type, shape)) else None
+    )
 
 
 def first_leaves(value: object, depth: int = _DEPTH) -> Iterator[object]:
@@ -55,6 +59,12 @@ def first_leaves(value: object, depth: int = _DEPTH) -> Iterator[object]:
     elif depth:
         for item in islice(value.values() if isinstance(value, Mapping) else value, _WIDTH):
             yield from first_leaves(item, depth - 1)
+
+
+@lru_cache(maxsize=256)
+def _is_array_type(kind: type) -> bool:
+    known = any(_library(base) in ("numpy", *_LIBRARIES) for base in kind.__mro__)
+    return known and hasattr(kind, "dtype") and hasattr(kind, "ndim")
 
 
 def _library(kind: type) -> str:

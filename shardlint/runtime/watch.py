@@ -32,7 +32,7 @@ _DISTINCT_KEPT = 20  # observations of one outcome at one place, in one process 
 
 class _Readings(threading.local):
     def __init__(self) -> None:
-        self.by_site: dict[str, dict[int, Any]] = {}
+        self.by_site: dict[str, list[Any]] = {}
 
 
 class Watch:
@@ -115,18 +115,20 @@ class Watch:
     def operand(self, key: str, slot: int, value: object) -> None:
         if key in self._sites:
             watcher, site = self._sites[key]
-            if slot == 0:
-                self._readings.by_site[key] = {}
-            self._readings.by_site.setdefault(key, {})[slot] = watcher.read(site, value)
+            reading = watcher.read(site, value)
+            if slot:
+                self._readings.by_site.setdefault(key, []).append(reading)
+            else:
+                self._readings.by_site[key] = [reading]
 
     def result(self, key: str, value: object) -> None:
         if key in self._sites:
             watcher, site = self._sites[key]
-            watcher.finished(site, self.readings(site), value)
+            watcher.finished(site, self._readings.by_site.get(key, []), value)
 
     def readings(self, site: Site) -> list[Any]:
         """What this thread last saw of a site's operands."""
-        return list(self._readings.by_site.get(site.key, {}).values())
+        return self._readings.by_site.get(site.key, [])
 
     def sites_of(self, watcher: Watcher) -> Iterator[Site]:
         return (site for owner, site in list(self._sites.values()) if owner is watcher)
@@ -160,10 +162,13 @@ class Watch:
 
     def is_new(self, *what: object) -> bool:
         """True once for each process and test, so that a loop writes one record."""
-        key = (os.getpid(), what)
-        new = key not in self._told
-        self._told.add(key)
-        return new
+        if what in self._told:
+            return False
+        self._told.add(what)
+        return True
+
+    def has_told(self, *what: object) -> bool:
+        return what in self._told
 
     def forget(self) -> None:
         """Makes everything new again: what one test expects, the next may not."""
@@ -205,6 +210,14 @@ class Watch:
             call.args[0].run = spy(call.args[0].run)
 
         self.patches.wrap(module.BaseProcess, "_bootstrap", Spy(before=starting))
+
+
+def _forked() -> None:
+    if active.watch:
+        active.watch.forget()
+
+
+os.register_at_fork(after_in_child=_forked)
 
 
 def follow() -> None:

@@ -80,12 +80,13 @@ class MappedArguments(Watcher):
                 ]
                 yield Site.of(target, "call", syntax, call, call, flagged)
 
-    def read(self, site: Site, value: object) -> tuple[int, Described]:
-        return id(value), describe(value)
+    def read(self, site: Site, value: object) -> tuple[int, Described | None]:
+        # A failure is diagnosed from the call itself, so one description is enough.
+        return id(value), None if self.watch.has_told(site) else describe(value)
 
     def finished(self, site: Site, readings: list[Any], result: object) -> None:
-        value = readings[0][1] if readings else None
-        if self.watch.is_new(site, value):
+        if self.watch.is_new(site):
+            value = readings[0][1] if readings else None
             details = value.details() if value else {}
             passed = f"with {value} there" if value else "with these arguments"
             self.tell(site, "held", f"the mapped call ran {passed}", **details)

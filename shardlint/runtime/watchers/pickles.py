@@ -15,6 +15,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
@@ -231,6 +232,7 @@ class Pickles(Watcher):
     ) -> Iterator[Observation]:
         yield from seen
         originals: dict[tuple[Place, str], list[ShardState]] = {}
+        homes: dict[object, ShardState] = {}
         for record in records:
             if record.kind not in (_DUMPED, _LOADED):
                 continue
@@ -239,6 +241,10 @@ class Pickles(Watcher):
             details: dict[str, Any] = {"type": state.type}
             outcome: Outcome = "undecided"
             if record.kind == _DUMPED:
+                # A launcher may set RANK for each worker in turn; the object keeps its first home.
+                owner = record.stamp.host, record.stamp.pid, hook, str(state)
+                home = homes.setdefault(owner, state)
+                state = replace(state, rank=home.rank, local_rank=home.local_rank)
                 originals.setdefault((hook, state.type), []).append(state)
                 message = f"{state.type} was pickled with {state}, but no copy was seen"
             elif (hook, state.type) not in originals:

@@ -51,12 +51,8 @@ class _Split(NamedTuple):
     ways: int
 
 
-class _Reading(NamedTuple):
-    """An operand: a whole number, or the shapes of its arrays and the sharding that it is."""
-
-    number: int | None = None
-    shapes: tuple[tuple[int, ...], ...] = ()
-    partitions: tuple[int, ...] = ()
+_Reading = tuple[int | None, tuple[tuple[int, ...], ...], tuple[int, ...]]
+"""An operand's whole number, the shapes of its arrays, and the partitions of its sharding."""
 
 
 class Splits(Watcher):
@@ -76,19 +72,23 @@ class Splits(Watcher):
             self.watch.journal.append(_CAUSE, {"target": site.target.key, "size": literal})
 
     def read(self, site: Site, value: object) -> _Reading:
+        if type(value) is int:
+            return value, (), ()
+        if shape := shape_of(value):
+            return None, (shape,), ()
         if isinstance(value, numbers.Integral):
-            return _Reading(number=int(value))
+            return int(value), (), ()
         leaves = list(islice(first_leaves(value), _LEAVES_READ))
         shapes = tuple(shape for leaf in leaves if (shape := shape_of(leaf)))
-        return _Reading(None, shapes, next(filter(None, map(_partitions, leaves)), ()))
+        return None, shapes, next(filter(None, map(_partitions, leaves)), ())
 
     def finished(self, site: Site, readings: list[Any], result: object) -> None:
+        if not self.watch.is_new(site, *readings):
+            return
         if _divides(site):
             self._divided(site, readings)
             return
         split = self._split(site, readings, result)
-        if not self.watch.is_new(site, split):
-            return
         if split is None:
             self.tell(site, "held", "the split ran without an error")
         elif split.size % split.ways:
@@ -98,9 +98,7 @@ class Splits(Watcher):
             self._held(site, split)
 
     def _divided(self, site: Site, readings: list[_Reading]) -> None:
-        size, ways = readings[0].number, readings[-1].number
-        if not self.watch.is_new(site, size, ways):
-            return
+        size, ways = readings[0][0], readings[-1][0]
         if len(readings) != 2 or size is None or not ways:
             self.tell(site, "undecided", "the division ran, but not on two whole numbers")
         elif size % ways:
@@ -118,14 +116,14 @@ class Splits(Watcher):
 
     def _split(self, site: Site, readings: list[_Reading], result: object) -> _Split | None:
         """The split that a call made, as far as its operands and its result show."""
-        shapes = [shape for reading in readings for shape in reading.shapes]
+        shapes = [shape for _, held, _ in readings for shape in held]
         made = next((leaf for leaf in first_leaves(result) if shape_of(leaf)), None)
         shape = shape_of(made) or ()
         counts = self.watch.backends.counts()
         if called_name(site.result) in _RESHAPES and shapes and shape and shape[0] in counts:
             return _Split(shapes[0][0], shape[0])
         sharding = _partitions(getattr(made, "sharding", None))
-        for partitions in (*(reading.partitions for reading in readings), sharding):
+        for partitions in (*(given for _, _, given in readings), sharding):
             for size, ways in zip(shape, partitions, strict=False):
                 if ways > 1 and size % ways == 0:
                     return _Split(size, ways)
@@ -138,8 +136,8 @@ class Splits(Watcher):
         )
 
     def raised(self, site: Site, readings: list[Any], failure: Failure) -> bool:
-        rows = [shape[0] for reading in readings for shape in reading.shapes]
-        given = [reading.number for reading in readings if reading.number]
+        rows = [shape[0] for _, shapes, _ in readings for shape in shapes]
+        given = [number for number, _, _ in readings if number]
         counts = self.watch.backends.counts()
         split = _stated(failure.text) or _reshaped(failure.text, counts, rows)
         if not split and _UNEVEN.search(failure.text):
@@ -196,8 +194,12 @@ def _probed(node: Node) -> tuple[ast.expr, list[ast.expr]] | None:
         case ast.BinOp():
             return value, [value.left, value.right]
         case ast.Call():
-            return value, call_operands(value)
+            return value, [operand for operand in call_operands(value) if not _is_literal(operand)]
     return (value, []) if value else None
+
+
+def _is_literal(node: ast.expr) -> bool:
+    return isinstance(node.operand if isinstance(node, ast.UnaryOp) else node, ast.Constant)
 
 
 def _divides(site: Site) -> bool:
