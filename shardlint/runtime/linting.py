@@ -9,7 +9,7 @@ import sys
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from shardlint.errors import UsageError
+from shardlint.errors import UsageError, internal
 from shardlint.runtime.plan import VARIABLE
 
 # `-c` puts the working folder on the path, and nothing of the project's may be imported.
@@ -55,6 +55,8 @@ def serve(path: str) -> None:
         report = engine.run(Request((path,), jobs=cores()))
     except UsageError as error:
         sys.exit(str(error))
+    except Exception as error:
+        sys.exit(f"the linter stopped with an {internal(error)}")
     entries = json.loads(plain(render(report)))
     for entry, finding in zip(entries, report.findings, strict=True):
         for shown, step in zip(entry["related"], finding.related, strict=True):

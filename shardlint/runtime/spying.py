@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -79,7 +80,9 @@ class _Callable:
         return repr(self.__wrapped__)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.__wrapped__.__reduce_ex__(protocol)
+        if isinstance(self.__wrapped__, types.BuiltinFunctionType):
+            return self.__wrapped__.__name__  # which now leads to this wrapper
+        return operator.getitem, ([self.__wrapped__], 0)
 
 
 def drop_own_frame(error: BaseException) -> None:

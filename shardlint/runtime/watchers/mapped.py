@@ -97,13 +97,13 @@ class MappedArguments(Watcher):
         if not isinstance(error, Exception):
             return
         places = list(failures.stack(self.watch.plan))
-        here = [site for site in self.watch.sites_of(self) if any(map(site.holds, places[:1]))]
+        here = [site for site in self.watch.sites_of(self) if any(map(site.holds, places))]
         passed = {id(value) for value in (*call.args, *call.kwargs.values())}
         # A wrapper between the probe and pmap may have passed on something else.
         flagged = {site: {i for i, _ in self.watch.readings(site)} & passed for site in here}
         for offence in _offences(api, function, axes, call):
             sites = [site for site in here if offence.argument in flagged[site]]
-            sites = sites or [site for site in here if not flagged[site]]
+            sites = sites or [site for site in here if not flagged[site] and site.holds(places[0])]
             for site in sites:
                 self.tell(site, "violated", offence.message, **offence.details)
             if not sites:
