@@ -61,7 +61,7 @@ def _outlived(view: View, segment: Made) -> Iterator[Report]:
     name = syntax.dotted(handle)
     reads = [frame.anywhere(node) for node in frame.tree.reads(name)]
     closes = [read.parent for read in reads if read.parent.name == "close" and calls.called_at(read.parent) and read.frame is frame]
-    is_local = isinstance(handle, cst.Call) or (frame.scope.owns(name) and name not in frame.scope.parameters)
+    is_local = isinstance(handle, cst.Call) or (isinstance(handle, cst.Name) and frame.scope.owns(name) and name not in frame.scope.parameters)
     is_made_here = segment.call.site.frame is frame or (segment.call.site.frame.call and isinstance(segment.call.site.parent.node, cst.Return))
     is_kept = any(not isinstance(r.parent.node, (cst.Attribute, cst.Comparison)) or r.frame is not frame or (r.parent.name in ("close", "unlink") and not calls.called_at(r.parent)) for r in reads)
     is_kept |= any(len(getattr(frame.tree.parent(b.source), "targets", "1")) > 1 for b in frame.scope.bindings.get(name, ()))
@@ -81,7 +81,13 @@ def _outlived(view: View, segment: Made) -> Iterator[Report]:
 
 
 def _pickled(view: View) -> Iterator[Report]:
-    site, frame = view.site, view.site.frame
+    for use in follow.uses(view.site, follow.made_by(view.site)):
+        if isinstance(use.parent.node, (cst.Assign, cst.AnnAssign)):
+            yield from _stored(use)
+
+
+def _stored(site: Ref) -> Iterator[Report]:
+    frame = site.frame
     cls, holder = classes.owner(frame), site.parent.node
     target = holder.targets[0].target if isinstance(holder, cst.Assign) else getattr(holder, "target", None)
     if not cls or not isinstance(target, cst.Attribute) or syntax.dotted(target.value) != classes.self_name(frame):

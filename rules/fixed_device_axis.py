@@ -81,8 +81,9 @@ def _unpacked(origin: Ref, parts: Ref) -> Iterator[Report]:
     def is_it(value: Value) -> bool:
         return follow.made_by(origin)(value) or getattr(value, "origin", None) is origin
 
+    origin.session.ration(1000)
     is_assigned = isinstance(origin.parent.node, cst.Assign)
-    if not is_assigned or isinstance(parts.node, cst.Integer):
+    if not is_assigned or not any(isinstance(value, Count) for value in parts.values):
         return
     for use in follow.uses(origin, is_it):
         match use.parent.node:
@@ -100,7 +101,5 @@ def _unpacked(origin: Ref, parts: Ref) -> Iterator[Report]:
                                 f" on {sizes.listed(failing)} devices; use a starred target or keep the array"
                             )
                             yield Report(use, message, [*fact.trail, Step(use, "unpacked here")])
-        if use is origin and not isinstance(origin.parent.node.targets[0].target, cst.Name):  # type: ignore[attr-defined]
-            return
-        if use is origin and not any(isinstance(value, Count) for value in parts.values):
-            return
+                if use is origin:
+                    return

@@ -49,7 +49,7 @@ class IndivisibleBatchSize(Rule):
 
     def check(self, origin: Ref) -> Iterator[Report]:
         stated = origin.session.options.device_counts
-        for found in sizes.fixed_sizes(origin):
+        for found in sizes.fixed_sizes(origin, divisions=True):
             failing = [n for n in found.fails_on if n in (stated or sizes.USUAL_COUNTS)]
             if not failing:
                 continue

@@ -60,8 +60,8 @@ class PartialLastBatch(Rule):
 
 
 def _is_handled(fact: Fact, split: Split) -> bool:
-    index = split.site.session.index
-    if any(re.search(r"(?i)(?<![a-z])pad(?!ded_(?:batch|shapes)|ding\w*\s*=|_token)", index.code(u)) for u in [split.site.frame.tree.id]):
+    index, made_in = split.site.session.index, fact.trail[0].at.frame.tree.id
+    if any(re.search(r"(?i)(?<![a-z])pad(?!ded_(?:batch|shapes)|ding\w*\s*=|_token)", index.code(u)) for u in sizes.units_on_the_way(fact, split.site) if u != made_in or u == split.site.frame.tree.id):
         return True
     tests = (guard.test.node for guard in (*fact.guards, *guards.context(split.site)))
     if any({"len", "shape", "size"} & syntax.names_in(test) for test in tests):

@@ -136,7 +136,7 @@ def _with_axes(use: Use, unmapped: set[int | str]) -> list[Edit] | None:
     if given and isinstance(given.node, cst.Tuple) and given.frame.tree.within(given.node, site.node):
         elements = [given.at(element.value) for element in given.node.elements]
         if not any(isinstance(element, cst.StarredElement) for element in given.node.elements):
-            return [edit for i, at in enumerate(elements) if i in unmapped for edit in edits.replace(at, "None")]
+            return edits.joined(*(edits.replace(at, "None") for i, at in enumerate(elements) if i in unmapped))
     if given and not (syntax.code(given.node) == "0" and given.frame.tree.within(given.node, site.node)):
         return None
     unmapped = unmapped | (mapped.static_positions(use.made) or set())
@@ -148,7 +148,7 @@ def _with_axes(use: Use, unmapped: set[int | str]) -> list[Edit] | None:
         return edits.set_keyword(decorator, "in_axes", axes) if decorator.name == "partial" else None
     name = Namer(decorator)
     change = edits.wrap(decorator, name("functools.partial") + "(", f", in_axes={axes})")
-    return None if name.edits is None else change + name.edits
+    return edits.joined(change, name.edits)
 
 
 def _rows(use: Use, scalar: Ref, name: Namer) -> tuple[str, bool]:

@@ -44,8 +44,16 @@ class RankDivergentCollective(Rule):
         return ranks.worth_parsing(code, words)
 
     def check(self, origin: Ref) -> Iterator[Report]:
-        for test in ranks.tests(origin):
+        for test in ranks.tests(origin, _matters):
             yield from _reports(test)
+
+
+@remembered(False)
+def _matters(test: Ref) -> bool:
+    tree, branch = test.frame.tree, test.parent.node
+    is_left = any(tree.within(leave, branch) for leave in test.frame.scope.exits)
+    governed = (site for site in test.frame.calls if is_left or tree.within(site.node, branch))
+    return any(collectives.may_wait(site) for site in governed if not tree.within(site.node, test.node))
 
 
 @remembered(())
@@ -68,7 +76,7 @@ def _guarded(test: Ref) -> Iterator[Report]:
     is_left = any(frame.tree.within(leave, branch) for leave in frame.scope.exits)
     for site in frame.calls:
         # After a `raise` the other ranks do not hang: the job stops.
-        if _is_behind(site, test) and (is_left or frame.tree.within(site.node, branch)):
+        if (is_left or frame.tree.within(site.node, branch)) and collectives.may_wait(site) and _is_behind(site, test):
             own = ranks.presence(guard for guard in site.guards if guard.test is test)
             for name, trail in _joined(site, own) if ranks.splits_ranks(own) else ():
                 there = ranks.presence(site.guards)

@@ -2,13 +2,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import libcst as cst
 
-from shardlint.analysis import flow, guards, ranks, slices, syntax
+from shardlint.analysis import callers, classes, flow, follow, guards, narrowing, operators, ranks, slices, syntax
+from shardlint.analysis.models import naming
 from shardlint.analysis.refs import Guard, Ref, Step, remembered
 from shardlint.analysis.scopes import Binding
-from shardlint.analysis.values import is_none
+from shardlint.analysis.values import Const, Made, Value
 from shardlint.rule import Report, Rule
 
 _RANK_LIKE = re.compile(r"(?i)rank|main|master|primary|chief|locals|globals")
@@ -45,72 +47,129 @@ class RankOnlyName(Rule):
         return ranks.worth_parsing(code, words)
 
     def check(self, origin: Ref) -> Iterator[Report]:
-        for test in ranks.tests(origin):
+        for test in ranks.tests(origin, _matters):
             yield from _reports(test)
+
+
+def _set_behind(test: Ref) -> Iterator[tuple[str, Binding]]:
+    frame, branch = test.frame, test.parent.node
+    for name, bindings in frame.scope.bindings.items():
+        setting = (b for b in bindings if b.kind in ("assign", "define", "import"))
+        if inside := next((b for b in setting if frame.tree.within(b.target, branch)), None):
+            yield name, inside
+
+
+def _nones(test: Ref) -> list[Ref]:
+    """Each None that the test chooses, or that it may leave in a name."""
+    frame, tree = test.frame, test.frame.tree
+    nodes = [node for node in tree.reads("None") if tree.within(node, test.parent.node)]
+    nodes += [b.source for name, _ in _set_behind(test) for b in frame.scope.bindings[name]]
+    holders = (cst.Assign, cst.AnnAssign, cst.Return, cst.IfExp)
+    chosen = (n for n in nodes if syntax.dotted(n) == "None" and isinstance(tree.parent(n), holders))
+    return list(dict.fromkeys(map(frame.anywhere, chosen)))
+
+
+@remembered(False)
+def _matters(test: Ref) -> bool:
+    return bool(_nones(test)) or any(any(_exposed(test, name)) for name, _ in _set_behind(test))
 
 
 @remembered(())
 def _reports(test: Ref) -> tuple[Report, ...]:
-    frame, branch = test.frame, test.parent.node
-    found = []
-    for name, bindings in frame.scope.bindings.items():
-        inside = [b for b in bindings if b.kind in ("assign", "define", "import") and (frame.tree.within(b.target, branch) or b.source is branch)]
-        if inside and ("." in name or frame.scope.owns(name)) and not ranks.is_clock(test):
-            found += list(_misuses(test, name, inside[0]))[:1]
-    return tuple(found)
+    if ranks.is_clock(test):
+        return ()
+    found = [r for name, binding in _set_behind(test) for r in islice(_unbound(test, name, binding), 1)]
+    return (*found, *(report for none in _nones(test) for report in islice(_opened(test, none), 1)))
 
 
-def _misuses(test: Ref, name: str, binding: Binding) -> Iterator[Report]:
-    frame, tree = test.frame, test.frame.tree
-    word = "." + name.rpartition(".")[2] if "." in name else name
-    for node in tree.reads(word):
-        read = frame.anywhere(node)
-        if read.frame is not frame or syntax.dotted(node) != name or name in frame.scope.looped:
-            continue
-        if tree.within(node, test.parent.node) or any(isinstance(n, cst.Try) and tree.within(node, n.body) and n.handlers for n in tree.ancestors(node)):
-            continue
-        reaches = flow.reaching(frame.scope, node, name)
-        if all(other is not binding and not (other and tree.within(other.target, test.parent.node)) for other, _ in reaches):
-            continue
-        there = ranks.presence(read.guards)
-        for rank in (rank for rank, found in enumerate(there) if found is not False):
-            state = _state(read, name, reaches, rank)
-            if state and all(_is_unrelated(guard, binding, name, rank) for guard in read.guards):
-                who = "rank 0" if rank == 0 else "the other ranks"
-                message = f"`{name}` is set behind `{test.text}` and is {state} here on {who}; guard this use too"
-                yield Report(read, message, [Step(test, "this differs between ranks"), Step(frame.ref(binding.target), "set here"), Step(read, "used here")])
-                return
+def _report(test: Ref, use: Ref, state: str, rank: int, trail: Sequence[Step]) -> Report:
+    who = "rank 0" if rank == 0 else "the other ranks"
+    message = f"`{use.text}` depends on `{test.text}` and is {state} on {who}; guard this use too"
+    steps = [Step(test, "this differs between ranks"), *trail, Step(use, "used here")]
+    return Report(use, message, steps)
 
 
-def _state(read: Ref, name: str, reaches: list[flow.Reach], rank: int) -> str:
-    """`unbound` or `None` if the name is surely that on a rank where its use would raise."""
-    frame, world = read.frame, guards.World(rank=rank)
-    possible = [b for b, path in reaches if guards.all_hold((*frame.guards(path), *(frame.ref(b.target).guards if b else ())), world) is not False]
-    is_local = frame.scope.kind == "function" or not any(read.session.index.global_name(read.path, name)[:2])
-    if possible == [None] and "." not in name and name not in frame.scope.parameters and is_local:
-        return "unbound"
-    parent = read.parent.node
-    is_opened = getattr(parent, "func" if isinstance(parent, cst.Call) else "value", None) is read.node
-    if is_opened and isinstance(parent, (cst.Attribute, cst.Subscript, cst.Call)) and None not in possible:
-        if all(b and b.kind == "assign" for b in possible):
-            values = [f.value for f in read.facts if guards.all_hold(f.guards, world) is not False]
-            if values and all(map(is_none, values)):
-                return "None"
-    return ""
+def _exposed(test: Ref, name: str) -> Iterator[tuple[Ref, list[Ref]]]:
+    """Each read that may see a binding behind the test or none at all, with the bindings."""
+    frame, scope = test.frame, test.frame.scope
+    if not scope.owns(name) or name in scope.parameters or name in scope.looped or "." in name:
+        return
+    if scope.kind != "function" and any(test.session.index.global_name(test.path, name)[:2]):
+        return
+    for read in map(frame.anywhere, frame.tree.reads(name)):
+        reaches = flow.reaching(scope, read.node, name) if read.frame is frame else []
+        if any(other and frame.tree.within(other.target, test.parent.node) for other, _ in reaches):
+            if any(other is None for other, _ in reaches):
+                yield read, [frame.ref(other.target) for other, _ in reaches if other]
 
 
-def _is_unrelated(guard: Guard, binding: Binding, name: str, rank: int) -> bool:
-    """Whether a test around the use is known to let the rank in, or has nothing to do with ranks."""
-    if guards.truth(guard.test, guards.World(rank=rank)) is not None:
+def _unbound(test: Ref, name: str, binding: Binding) -> Iterator[Report]:
+    for read, setters in _exposed(test, name):
+        for rank in operators.RANKS:
+            is_set = any(ranks.presence(at.guards)[rank] is not False for at in setters)
+            if not is_set and _runs_on(read, rank, test):
+                yield _report(test, read, "unbound", rank, [Step(test.at(binding.target), "set here")])
+
+
+def _opened(test: Ref, none: Ref) -> Iterator[Report]:
+    """Attributes, items and calls of a value that is this None on some ranks only."""
+
+    def holds(value: Value) -> bool:
+        return isinstance(value, Const) and any(site.node is none.node for site in value.sites)
+
+    none.session.refill()
+    none.session.ration(1500)
+    for use in follow.uses(none, holds):
+        parent = use.parent.node
+        inner = getattr(parent, "func" if isinstance(parent, cst.Call) else "value", None)
+        if inner is use.node and isinstance(parent, (cst.Attribute, cst.Subscript, cst.Call)):
+            worlds = [guards.World(rank=rank) for rank in operators.RANKS]
+            possible = [[f for f in use.facts if guards.all_hold(f.guards, w) is not False] for w in worlds]
+            is_none = [bool(facts) and all(holds(f.value) and not f.loose for f in facts) for facts in possible]
+            for rank in operators.RANKS if not all(is_none) else ():
+                if is_none[rank] and _runs_on(use, rank, test):
+                    yield _report(test, use, "None", rank, possible[rank][0].trail)
+
+
+def _runs_on(place: Ref, rank: int, test: Ref, depth: int = 2) -> bool:
+    """Whether a rank is shown to get here, and nothing catches the error."""
+    frame, tree = place.frame, place.frame.tree
+    attempts = (node for node in tree.ancestors(place.node) if isinstance(node, cst.Try))
+    if any(node.handlers and tree.within(place.node, node.body) for node in attempts):
+        return False
+    if not all(_lets_in(guard, rank, test) for guard in place.guards):
+        return False
+    if frame.scope is test.frame.scope or frame.scope.kind == "module":
         return True
+    if frame.scope.decorators - naming.PLAIN_DECORATORS or not depth:
+        return not frame.scope.decorators
+    entries = [frame] if frame.call else callers.of(frame).frames
+    if not entries:  # a program's entry point, or a method whose callers may test the rank
+        return depth < 2 and not classes.owner(frame)
+    return any(entry.call and _runs_on(entry.call.site, rank, test, depth - 1) for entry in entries)
+
+
+def _lets_in(guard: Guard, rank: int, test: Ref) -> bool:
+    """Whether a test is known to pass on the rank, or is shown to have nothing to do with ranks."""
+    if (outcome := guards.truth(guard.test, guards.World(rank=rank))) is not None:
+        return outcome == guard.holds
     frame = guard.test.frame
-    for source in slices.sources(guard.test):
-        key = syntax.dotted(source.node)
-        if _RANK_LIKE.search(source.name) or key == name:
+    for node, holds in narrowing.atoms(cst.ensure_type(guard.test.node, cst.BaseExpression), guard.holds):
+        if guards.truth(frame.ref(node), guards.World(rank=rank)) is holds:
+            continue
+        for source in slices.sources(frame.ref(node)):
+            setters = frame.scope.bindings.get(syntax.dotted(source.node), ())
+            is_set_apart = any(frame.tree.within(b.target, test.parent.node) for b in setters)
+            if is_set_apart or _RANK_LIKE.search(source.name):
+                return False
+        # A flag that was passed in may well have been set for one rank; a step count has not.
+        tested = narrowing.none_test(node)
+        flag = tested[0] if tested else node
+        is_shared = any(syntax.dotted(flag) in map(syntax.dotted, syntax.walk(g.test.node)) for g in (*test.guards, Guard(test, True)))
+        if syntax.dotted(flag) and (holds or tested) and not is_shared and not _is_option(frame.ref(flag)):
             return False
-        if any(ranks.splits_ranks(ranks.presence(frame.ref(b.target).guards)) for b in frame.scope.bindings.get(key, ())):
-            return False
-    # A flag may well have been set for one rank by whoever passed it; a step counter has not.
-    holder = guard.test.parent.node
-    is_around = frame.tree.within(frame.scope.node, holder) or isinstance(holder, cst.Assert) or not guard.holds
-    return is_around or frame.tree.within(binding.target, holder) or any(isinstance(n, cst.Comparison) and "None" not in syntax.names_in(n) for n in syntax.walk(guard.test.node)) or any(syntax.code(g.test.node).count(guard.test.text) for g in frame.ref(binding.target).guards) or isinstance(guard.test.node, cst.Attribute)
+    return True
+
+
+def _is_option(flag: Ref) -> bool:
+    return any(isinstance(value, Made) and value.name in naming.NAMESPACES for source in islice(slices.sources(flag), 2) for value in source.values)

@@ -42,7 +42,7 @@ class SamplerWithShuffle(Rule):
     fixable = True
 
     def worth_parsing(self, code: str, words: Sequence[str]) -> bool:
-        return "shuffle" in code and "ampler" in code
+        return "**" in code or ("shuffle" in code and "ampler" in code)
 
     def check(self, origin: Ref) -> Iterator[Report]:
         call = calls.library_calls(origin).get(naming.DATA_LOADER)
@@ -52,10 +52,11 @@ class SamplerWithShuffle(Rule):
             return
         for flag in shuffle.facts:
             is_written = isinstance(flag.value, Const) and flag.value.value is True and flag.value.sites
-            for fact in flag.then(sampler.facts, trail=False) if is_written else ():
-                # Two variables set under different tests may well be kept in step.
-                is_sure = len(shuffle.facts) == 1 or flag.picks or not flag.guards or set(flag.guards) & set(fact.guards[: -len(flag.guards) or None])
-                if isinstance(fact.value, (Made, Instance)) and is_sure and not fact.loose and guards.feasible(fact, origin):
+            # Two variables that are set under different tests may well be kept in step.
+            is_free = len(shuffle.facts) == 1 or flag.picks or not flag.guards
+            together = [f for f in sampler.facts if is_free or set(f.guards) & set(flag.guards)]
+            for fact in flag.then(together, trail=False) if is_written else ():
+                if isinstance(fact.value, (Made, Instance)) and not fact.loose and guards.feasible(fact, origin):
                     message = f"`shuffle` is true while `{sampler.text}` is set, which torch refuses; pass `shuffle={sampler.text} is None`"
                     yield Report(shuffle, message, [*fact.trail, Step(origin, "the loader raises")], _fix(shuffle, sampler, fact))
                     return

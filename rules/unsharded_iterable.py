@@ -101,7 +101,8 @@ def _is_plain(source: Ref, depth: int = 3) -> bool:
     if isinstance(node, cst.Call) and source.name in ("iter", "map", "enumerate", "zip", "filter"):
         return any(_is_plain(arg, depth) for arg in calls.arguments(source).args)
     if isinstance(node, cst.Call) and depth and (callees := calls.entered(source)):
-        return any(_is_plain(inner, depth - 1) for inner in list(_iterated(callees[0]))[:1])
+        if any(_is_plain(inner, depth - 1) for inner in list(_iterated(callees[0]))[:1]):
+            return True
     for value in source.values:
         is_collection = isinstance(value, (Array, Map)) or (isinstance(value, Seq) and value.kind != "iterator")
         if is_collection or (isinstance(value, Unknown) and (value.library or (value.at and value.at.name in _PLAIN_SOURCES))):

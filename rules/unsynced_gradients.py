@@ -42,7 +42,7 @@ class UnsyncedGradients(Rule):
             frames = gradients.frames_under(made)
             sites = [site for frame in frames for site in frame.calls]
             updates = [(site, found) for site in sites if (found := gradients.applied_at(site))]
-            if not updates or any(map(gradients.may_synchronise, sites)):
+            if not updates or any(gradients.is_synchronised(site, sites) for site, _ in updates):
                 continue
             if not any(gradients.differs_by_device(use) for use in mapped.uses(origin).calls):
                 site, gradient = updates[0]

@@ -82,7 +82,9 @@ class ZeroDimIteration(Rule):
             for use in calls.arguments(site).args[:1]:
                 yield from _reports(use, "`accumulate`", None)
         elif site is origin or len(site.node.args) < 2:
-            for use in follow.uses(site, lambda value: _is_from(value, site)):
+            site.session.ration(1500)
+            is_zero_dim = any(_is_from(value, site) for value in site.values)
+            for use in follow.uses(site, lambda value: _is_from(value, site)) if is_zero_dim else ():
                 if consumer := iteration.consumer(use):
                     yield from _reports(use, consumer, site)
 
@@ -132,7 +134,7 @@ def _squeezes_a_batch(squeeze: Ref, consumer: str) -> bool:
             names = syntax.names_in(source.node) | syntax.names_in(getattr(loop, "target", source.node))
             if is_per_example and any(re.search("(?i)loader|batch", name) for name in names):
                 return True
-        elif isinstance(source.node, cst.Call) and re.search(r"^(?:all_)?gather(?:_for_metrics)?$|^array_split$|^tensor_split$|allgather", source.name):
+        if isinstance(source.node, cst.Call) and re.search(r"^(?:all_)?gather(?:_for_metrics)?$|^array_split$|^tensor_split$|allgather", source.name):
             if "torch.gather" not in calls.library_calls(source) and (source.name != "gather" or len(source.node.args) == 1):
                 return True
         elif isinstance(source.node, cst.Subscript) and isinstance(cut := source.node.slice[0].slice, cst.Slice) and cut.step and cut.lower:

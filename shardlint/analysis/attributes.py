@@ -59,11 +59,15 @@ def _member(value: Value, name: str, asker: Ref) -> Iterable[Fact]:
         case Instance() if name == "__class__":
             return [Fact(value.cls)]
         case Instance():
-            return _of_instance(value, name, asker)
+            facts = _of_instance(value, name, asker)
+            is_a_subclass_s = not facts and value.call is None
+            return facts or [*(_guessed(name, asker) if is_a_subclass_s else ()), asker.unknown]
         case Super(instance, after):
             return _bound(classes.member(instance.cls, name, after), instance) or [asker.unknown]
         case Class():
             facts = _bound(classes.member(value, name), value)
+            if name in classes.fields(value):  # a class used as settings is changed in place
+                facts.append(asker.unknown)
             bases = classes.library_bases(value)[:1]
             return facts or [Fact(Lib(f"{base}.{name}")) for base in bases] or [asker.unknown]
         case Made() if value.name in naming.NAMESPACES:
@@ -118,10 +122,7 @@ def _of_instance(instance: Instance, name: str, asker: Ref) -> list[Fact]:
             if is_later and all(setter.scope is not frame.scope for frame in made):
                 stored, _ = _left_by(classes.bound_frame(setter, None, instance), name)
                 facts = [*facts, *(fact._replace(loose=True) for fact in stored)]
-    if not facts and not setters and instance.call is None:  # a subclass's, perhaps
-        return [*_guessed(name, asker), asker.unknown]
-    facts = stores.overlaid(facts, instance, name, asker)
-    return facts or [asker.unknown]
+    return stores.overlaid(facts, instance, name, asker) if facts else [asker.unknown] * bool(setters)
 
 
 def _left_by(method: Frame, name: str) -> tuple[list[Fact], bool]:
@@ -164,8 +165,7 @@ def _guessed(name: str, asker: Ref) -> Iterator[Fact]:
     facts = [] if is_called else configs.options_near(asker, name)
     if not facts:
         for cls in stores.owners(asker, name, most=1 if is_called else 3):
-            if classes.storing(cls, name) or name in cls.frame.scope.bindings or name in classes.fields(cls):
-                facts += _of_instance(Instance(cls), name, asker)
+            facts += _of_instance(Instance(cls), name, asker)
     if not is_called:
         facts = stores.overlaid(facts, Unknown(), name, asker)
     for fact in facts:

@@ -13,7 +13,6 @@ from shardlint.analysis.refs import Call, Frame, Ref, remembered
 from shardlint.analysis.scopes import Scope
 from shardlint.analysis.values import Class, Function, Lib, Made, Partial, Value
 
-_NESTED_SEARCHES = 3
 _MOST = 12
 
 
@@ -33,21 +32,18 @@ def of(frame: Frame) -> Callers:
 @remembered(Callers())
 def _callers(definition: Ref) -> Callers:
     session = definition.session
-    if session.searches >= _NESTED_SEARCHES:
-        return Callers()
     function = session.frame_of(definition.frame.tree.inner(definition.node), None, definition.frame)
     cls, name = classes.owner(function), function.scope.name
-    session.searches += 1
-    try:
+    if cls and name != "__init__" and (name.startswith("__") or name == "forward"):
+        return Callers()
+    with session.searching() as is_allowed:
+        if not is_allowed:
+            return Callers()
         if cls and name == "__init__":
             sites, escapes = list(_construction_sites(cls)), False
-        elif cls and (name.startswith("__") or name == "forward"):
-            return Callers()
         else:
             sites, escapes = _call_sites(definition, function.scope)
         frames = [f for site in sites for f in calls.entered(site) if f.scope is function.scope]
-    finally:
-        session.searches -= 1
     word = classes.name_of(cls) if cls and name == "__init__" else name
     mentions = session.index.mentions_near(definition.path, word) if cls else ()
     unresolved = len(mentions) > 1 or (escapes and isinstance(definition.node, cst.Lambda))
@@ -133,13 +129,7 @@ def subclasses(cls: Class, most: int) -> list[Class]:
 @remembered(())
 def constructions(body: Frame) -> tuple[Call, ...]:
     """The calls that make an instance of the class with this body."""
-    session = body.session
-    if session.searches >= _NESTED_SEARCHES:
-        return ()
-    session.searches += 1
-    try:
-        sites = list(_construction_sites(Class(body), depth=0))
-    finally:
-        session.searches -= 1
+    with body.session.searching() as is_allowed:
+        sites = list(_construction_sites(Class(body), depth=0)) if is_allowed else []
     found = (t for site in sites for t in calls.targets(site) if not isinstance(t.callee.value, Lib))
     return tuple(target.call for target in found if target.callee.value == Class(body))

@@ -26,6 +26,7 @@ from shardlint.analysis.values import (
     Unknown,
     Value,
 )
+from shardlint.project.outline import FOREIGN, OWN
 
 _DEEPEST = 7
 
@@ -49,10 +50,13 @@ def arguments(site: Ref) -> Call:
         if arg.keyword:
             keywords.append((arg.keyword.value, ref))
         elif arg.star == "**":
-            entries = only.entries if isinstance(only, Map) else ()
-            keywords += [(key, value) for key, value in entries if isinstance(key, str)]
-            more_keywords |= not (isinstance(only, Map) and only.closed)
-            more_keywords |= any(key is ... for key, _ in entries)
+            maps = [value for value in ref.values if isinstance(value, Map)]
+            entries = {key: value for found in maps for key, value in found.entries}
+            for key, value in entries.items():
+                if isinstance(key, str):
+                    keywords.append((key, value if only else ref.part("item", key)))
+            is_whole = len(maps) == len(ref.values) and all(found.closed for found in maps)
+            more_keywords |= ... in entries or not is_whole
         elif arg.star and not more_args:
             args += only.items[: only.placed] if isinstance(only, Seq) else ()
             more_args = not (isinstance(only, Seq) and only.closed)
@@ -183,7 +187,23 @@ def outcome(target: Target) -> Iterator[Fact]:
     return callee.then(facts, trail=False)
 
 
+def _is_foreign_method(site: Ref) -> bool:
+    """Whether a call is of a method that nothing here defines, so its receiver does not matter."""
+    func = getattr(site.node, "func", None)
+    if type(func) is not cst.Attribute or models.has_method(name := func.attr.value):
+        return False
+    root = syntax.dotted(func).partition(".")[0]
+    scope, index = site.frame.scope, site.session.index
+    if root and (not scope.sees_local(root) or any(b.imported for b in scope.bindings.get(root, ()))):
+        return False
+    if "def " + name in site.frame.tree.words or index.definitions_near(site.path, name):
+        return False
+    return not any(index.mentions_near(site.path, mark + name) for mark in (OWN, FOREIGN))
+
+
 def result(site: Ref) -> list[Fact]:
+    if _is_foreign_method(site):
+        return [site.unknown]
     found: list[Fact] = []
     base = receiver(site)
     is_method = False

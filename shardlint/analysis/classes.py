@@ -39,13 +39,10 @@ def self_name(method: Frame) -> str:
     return first[0].name.value if first and usual_receiver(method) else ""
 
 
+@remembered(())
 def mro(cls: Class) -> tuple[Value, ...]:
     """Project classes, library classes and unknown bases, in lookup order."""
-    return _mro(cls.frame)
-
-
-@remembered(())
-def _mro(frame: Frame) -> tuple[Value, ...]:
+    frame = cls.frame
     chain: list[Value] = []
     for base in cst.ensure_type(frame.scope.node, cst.ClassDef).bases:
         node = base.value.value if isinstance(base.value, cst.Subscript) else base.value
@@ -67,6 +64,7 @@ def name_of(cls: Class) -> str:
     return cls.frame.scope.name
 
 
+@remembered(())
 def member(cls: Class, name: str, after: Class | None = None) -> Sequence[Fact]:
     """What the class bodies bind a name to, with functions not yet bound to an instance."""
     chain = lineage(cls)
@@ -102,7 +100,8 @@ def methods(cls: Class, word: str = "") -> Iterator[Frame]:
     for entry in lineage(cls):
         frame = entry.frame
         having = frame.session.index.mentions(frame.tree.path, word) if word else ()
-        for bindings in frame.scope.bindings.values():
+        is_idle = word and not having
+        for bindings in () if is_idle else frame.scope.bindings.values():
             for binding in bindings:
                 if isinstance(node := binding.target, cst.FunctionDef):
                     unit = frame.tree.stands_for(node)
@@ -111,11 +110,13 @@ def methods(cls: Class, word: str = "") -> Iterator[Frame]:
                         yield from (v.frame for v in values if isinstance(v, Function))
 
 
+@remembered([])
 def storing(cls: Class, name: str) -> list[Frame]:
     """The methods that assign `self.<name>`."""
     return [m for m in methods(cls, OWN + name) if f"{self_name(m)}.{name}" in m.scope.bindings]
 
 
+@remembered({})
 def fields(cls: Class) -> dict[str, Ref]:
     """The annotated names of a dataclass or the like, in constructor order."""
     found = {}

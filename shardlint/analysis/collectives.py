@@ -10,8 +10,9 @@ import libcst as cst
 
 from shardlint.analysis import calls, guards, slices, syntax
 from shardlint.analysis.models import naming, torch
-from shardlint.analysis.refs import Guard, Ref, Session, Step, remembered
+from shardlint.analysis.refs import Guard, Ref, Step, remembered
 from shardlint.analysis.values import Made, Unknown
+from shardlint.project.index import Index
 
 # With the position of the `group` argument.
 _TORCH = {
@@ -38,7 +39,11 @@ _OTHERS = frozenset(
 _ORBAX = re.compile(r"orbax\.checkpoint\.(?:CheckpointManager|\w+\.save)")
 _DISTINCTIVE = frozenset({"gather_for_metrics", "pad_across_processes", "wait_for_everyone"})
 _WORDS = frozenset({*_TORCH, *_DISTINCTIVE, "CheckpointManager", *(n.rpartition(".")[2] for n in _OTHERS)})
-_NEEDS_CONTEXT = {"save": ("orbax",), "state_dict": ("fsdp",), "backward": ("torch", "accelerate")}
+# These are collectives only in a program that mentions one of some other words.
+_NEEDS_CONTEXT = {
+    "save": tuple(f"{kind}Checkpointer" for kind in ("", "Async", "PyTree", "Standard")) + ("CheckpointManager", "dcp"),
+    "state_dict": ("FSDP", "FullyShardedDataParallel"),
+}
 _DEEPEST = 4
 
 
@@ -85,12 +90,10 @@ def _is_ddp_step(site: Ref) -> bool:
     return False
 
 
-@remembered(False)
-def _may_reach(session: Session, path: str, name: str, depth: int) -> bool:
+def _may_reach(index: Index, path: str, name: str, depth: int) -> bool:
     """By names alone, which spares parsing the many calls that only print or save."""
-    index = session.index
     if name in _NEEDS_CONTEXT:
-        if any(index.imports_package(path, package) for package in _NEEDS_CONTEXT[name]):
+        if any(index.mentions_near(path, word) for word in _NEEDS_CONTEXT[name]):
             return True
     elif name in _WORDS:
         return True
@@ -102,13 +105,10 @@ def _may_reach(session: Session, path: str, name: str, depth: int) -> bool:
         if index.unit(unit).kind == "class":
             keys = [key for member, key in index.members(*unit) if member in ("__init__", "__post_init__")]
             unit = unit._replace(key=keys[0]) if keys else unit
-        code = index.code(unit)
-        if any(_may_reach(session, unit.path, callee, depth - 1) for callee in sorted(set(_CALLS.findall(code))) if callee != name or callee in _WORDS):
+        callees = (callee for callee in index.called(*unit) if callee != name or callee in _WORDS)
+        if any(index.derived(_may_reach, unit.path, callee, depth - 1) for callee in callees):
             return True
     return False
-
-
-_CALLS = re.compile(r"(\w+)\(")
 
 
 def _true_name(site: Ref) -> str:
@@ -117,13 +117,17 @@ def _true_name(site: Ref) -> str:
     return imports[0].member if imports and imports[0].member else site.name
 
 
+def may_wait(site: Ref, depth: int = _DEEPEST) -> bool:
+    """False if names alone show that a call reaches no collective."""
+    func = cst.ensure_type(site.node, cst.Call).func
+    is_variable = isinstance(func, cst.Name) and site.frame.scope.sees_local(func.value)
+    return is_variable or site.session.index.derived(_may_reach, site.path, _true_name(site), depth)
+
+
 @remembered(())
 def reached(site: Ref, rank: int, depth: int = _DEEPEST) -> tuple[Collective, ...]:
     """The collectives that a rank which makes this call is sure to join."""
-    func = cst.ensure_type(site.node, cst.Call).func
-    scope = site.frame.scope
-    is_variable = isinstance(func, cst.Name) and (scope.owns(func.value) or func.value in site.frame.tree.words and "def " + func.value in site.frame.tree.words)
-    if not is_variable and not _may_reach(site.session, site.path, _true_name(site), depth):
+    if not may_wait(site, depth):
         return ()
     if name := _direct(site):
         return (Collective(name, (Step(site, f"`{name}` waits for every rank"),)),)

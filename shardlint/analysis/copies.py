@@ -71,11 +71,11 @@ def _rejected_argument(trip: RoundTrip) -> Iterator[Harm]:
         keywords[entry.parameter] = hook.holding(Const(8 if is_total else 3))
     for frame in classes.construction(Instance(trip.cls, Call(hook, (), tuple(keywords.items())))):
         for (test, fails), around in _refusals(frame):
-            words = syntax.names_in(test.node)
+            words = syntax.names_in(test.node) | set(map(syntax.string, syntax.walk(test.node)))
             entry = next((e for e in passed if {e.attribute, e.parameter} & words), None)
             if entry and guards.all_hold(around) is not False:
                 if guards.truth(test) is fails:
-                    is_always = any(narrowing.none_test(node) for node in syntax.walk(test.node))
+                    is_always = any(narrowing.none_test(n) or syntax.string(n) for n in syntax.walk(test.node))
                     yield Harm("rejected", entry, test, is_always and guards.all_hold(around) is True)
                 elif _insists_on_own_rank(test, fails):
                     yield Harm("rejected", entry, test)
@@ -120,7 +120,8 @@ def _resliced(trip: RoundTrip) -> Iterator[Harm]:
             for attribute in [key[len(own) :] for key in frame.scope.bindings if key.startswith(own)]:
                 sent = [entry for entry in trip.others if entry.attribute == attribute]
                 for _, target, value in pickling.assignments([frame], attribute):
-                    for cut, entry in _cuts(value, entries):
+                    offsets = [(value, e) for e in entries if by_constructor and _is_offset(value, e)]
+                    for cut, entry in (*_cuts(value, entries), *offsets):
                         inputs = {syntax.last_name(source.node) for source in slices.sources(cut)}
                         if by_constructor:
                             is_again = any(other.parameter in inputs for other in sent)
@@ -128,6 +129,13 @@ def _resliced(trip: RoundTrip) -> Iterator[Harm]:
                             is_again = attribute in inputs and bool(sent or trip.bulk) and not _replaced(trip, attribute)
                         if is_again and all(isinstance(g.test.parent.node, cst.Assert) or _is_about(g.test, entries) for g in target.guards):
                             yield Harm("resliced", entry, value)
+
+
+def _is_offset(value: Ref, entry: Carried) -> bool:
+    """Whether a number is computed from the shard's index."""
+    is_index = entry.attribute.lstrip("_") not in pickling.TOTALS
+    is_sum = isinstance(value.node, cst.BinaryOperation) and isinstance(value.node.operator, cst.Add)
+    return is_index and is_sum and bool({entry.attribute, entry.parameter} & syntax.names_in(value.node))
 
 
 def _is_about(test: Ref, entries: list[Carried]) -> bool:
@@ -203,10 +211,8 @@ def _changes_rank(site: Ref) -> bool:
                 match node:
                     case cst.Assign(targets=[cst.AssignTarget(target=cst.Subscript() as key)]):
                         name = syntax.last_name(key)
-                    case cst.Arg(keyword=cst.Name(name)):
+                    case cst.Arg(keyword=cst.Name(name)) if syntax.last_name(tree.parent(node)) == "update":
                         pass
-                    case cst.DictElement(key=key_node):
-                        name = syntax.string(key_node) or ""
                     case _:
                         continue
                 if name == variable:

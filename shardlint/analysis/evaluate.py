@@ -44,7 +44,7 @@ def _string(ref: Ref, node: cst.SimpleString) -> Iterable[Fact]:
 def _name(ref: Ref, node: cst.Name) -> Iterable[Fact]:
     if node.value in _KEYWORDS:
         return [Fact(Const(_KEYWORDS[node.value], (ref,)))]
-    return evidence.by_name(ref, names.lookup(ref.frame, node, node.value))
+    return evidence.by_name(ref, lambda: names.lookup(ref.frame, node, node.value))
 
 
 def _choice(ref: Ref, node: cst.IfExp) -> Iterable[Fact]:
@@ -75,10 +75,10 @@ _BY_TYPE: dict[type, Callable[[Ref, Any], Iterable[Fact]]] = {
     cst.SimpleString: _string,
     cst.FormattedString: lambda ref, node: [Fact(Unknown(ref))],
     cst.Name: _name,
-    cst.Attribute: lambda ref, node: evidence.by_name(ref, attributes.read(ref, node)),
-    cst.Call: lambda ref, node: evidence.by_name(ref, calls.result(ref)),
+    cst.Attribute: lambda ref, node: evidence.by_name(ref, lambda: attributes.read(ref, node)),
+    cst.Call: lambda ref, node: evidence.by_name(ref, lambda: calls.result(ref)),
     cst.Decorator: lambda ref, node: calls.decorated(ref),
-    cst.Subscript: lambda ref, node: evidence.by_name(ref, containers.subscript(ref, node)),
+    cst.Subscript: lambda ref, node: evidence.by_name(ref, lambda: containers.subscript(ref, node)),
     cst.IfExp: _choice,
     cst.BooleanOperation: _boolean,
     cst.BinaryOperation: lambda ref, node: operators.binary(

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import libcst as cst
 
-from shardlint.analysis import configs
+from shardlint.analysis import configs, syntax
 from shardlint.analysis.refs import Fact, Ref
 from shardlint.analysis.values import Count, Rank, Unknown, Value
 
@@ -37,15 +37,27 @@ def _is_open(value: Value) -> bool:
     return value == configs.OPTION or (isinstance(value, Unknown) and not value.library)
 
 
-def by_name(ref: Ref, facts: Sequence[Fact]) -> Sequence[Fact]:
+def _is_from_outside(ref: Ref) -> bool:
+    scope, key = ref.frame.scope, syntax.dotted(ref.node)
+    if isinstance(ref.node, cst.Name):
+        return key in scope.parameters and key not in scope.bindings and not ref.frame.call
+    return key not in scope.bindings and ref.name not in ("get_rank", "process_index")
+
+
+def by_name(ref: Ref, evaluate: Callable[[], Sequence[Fact]]) -> Sequence[Fact]:
     """Reads an unknown `rank`, `is_main_process` or `world_size` as what its name says."""
-    if not _ANY.fullmatch(name := ref.name) or not any(_is_open(fact.value) for fact in facts):
+    if not _ANY.fullmatch(name := ref.name):
+        return evaluate()
+    index = ref.session.index
+    if name.strip("_") == "rank" and not any(index.has_word(ref.path, w) for w in _SIGNS_OF_A_JOB):
+        return evaluate()  # of a matrix, perhaps
+    is_callee = getattr(ref.parent.node, "func", None) is ref.node
+    is_trusted = ref.session.trusts_names and not is_callee and _is_from_outside(ref)
+    facts = [ref.unknown] if is_trusted else evaluate()
+    if is_callee or not any(_is_open(fact.value) for fact in facts):
         return facts
     if isinstance(ref.node, cst.Call) and ref.node.args and name.lower().endswith(("rank", "size")):
         return facts  # within some group
-    index = ref.session.index
-    if name.strip("_") == "rank" and not any(index.has_word(ref.path, w) for w in _SIGNS_OF_A_JOB):
-        return facts  # of a matrix, perhaps
     if any(isinstance(fact.value, (Rank, Count)) for fact in facts):
         return facts
     samples = next((found for pattern, found in _SAMPLES if pattern.fullmatch(name)), None)

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 
 import libcst as cst
 
-from shardlint.analysis import callers, calls, classes, parameters, stores, syntax
+from shardlint.analysis import callers, calls, classes, models, parameters, stores, syntax
 from shardlint.analysis.refs import Frame, Ref
 from shardlint.analysis.scopes import unpacked
-from shardlint.analysis.values import Class, Instance, Made, Map, Member, Seq, Unknown, Value
+from shardlint.analysis.values import Class, Instance, Made, Map, Seq, Value
 from shardlint.project.index import UnitId
 from shardlint.project.outline import MODULE
 
@@ -23,7 +23,6 @@ _HARMLESS = frozenset(
     "append debug enumerate format hasattr info isinstance islice iter len list print repr str"
     " tqdm zip".split()
 )
-_INDEXES = (cst.Index, cst.Slice, cst.SubscriptElement)
 
 
 def made_by(origin: Ref) -> Holds:
@@ -42,17 +41,19 @@ def uses(
     *,
     skip: re.Pattern[str] | None = None,
     inside: bool = False,
+    computed: bool = False,
 ) -> Iterator[Ref]:
     """Each expression that may have the value of `start`, nearest first.
 
-    Names that match `skip` are not followed. With `inside`, containers of the value come too.
+    Names that match `skip` are not followed. With `inside`, containers of the value come too;
+    with `computed`, so do the results of arithmetic and comparisons, if `holds` accepts them.
     """
-    queue, seen = deque([start]), {start}
+    queue, seen, forward = deque([start]), {start}, _Forward(holds, skip, computed)
     while queue:
         ref = queue.popleft()
         if ref is start or inside or any(map(holds, ref.values)):
             yield ref
-        for candidate in _Forward(skip).after(ref):
+        for candidate in forward.after(ref):
             if candidate not in seen:
                 seen.add(candidate)
                 if carries(candidate, holds):
@@ -82,8 +83,6 @@ def carries(ref: Ref, holds: Holds, depth: int = 2) -> bool:
             parts = value.items
         elif isinstance(value, Map):
             parts = tuple(part for _, part in value.entries)
-        elif isinstance(value, Member) and holds(value.owner):
-            return False
         if depth and any(carries(part, holds, depth - 1) for part in parts[:24]):
             return True
     return False
@@ -106,7 +105,9 @@ def _global_readers(ref: Ref, name: str) -> list[tuple[UnitId, str]]:
 
 
 class _Forward:
-    def __init__(self, skip: re.Pattern[str] | None) -> None:
+    def __init__(self, holds: Holds, skip: re.Pattern[str] | None, computed: bool) -> None:
+        self._computed = computed
+        self._holds = holds
         self._skip = skip
 
     def _skips(self, name: str) -> bool:
@@ -139,18 +140,20 @@ class _Forward:
                 yield from self._reads(inner, holder.name.value)
             case cst.Return() | cst.Yield() | cst.Lambda():
                 yield from self._out_of(ref.frame)
-            case cst.Decorator():
-                if calls.called_at(ref):
-                    yield parent
             case cst.Attribute():
-                yield parent
-                if site := calls.called_at(parent):
+                site = calls.called_at(parent)
+                kinds = (Made, Instance) if calls.passed_to(parent) else (Made,)  # a bound method
+                if site and models.has_method(parent.name):
                     yield site
-            case cst.BaseExpression():
-                yield parent
-            case _ if isinstance(holder, _INDEXES):
-                while not isinstance(parent.node, cst.Subscript):
-                    parent = parent.parent
+                elif not site and any(isinstance(v, kinds) and self._holds(v) for v in ref.values):
+                    yield parent
+            case cst.BinaryOperation() | cst.UnaryOperation() | cst.ComparisonTarget() | cst.Comparison():
+                is_container = any(isinstance(value, (Seq, Map)) for value in ref.values)
+                if is_container or self._computed:
+                    yield parent.parent if isinstance(holder, cst.ComparisonTarget) else parent
+            case cst.IfExp() if holder.test is node:
+                return
+            case cst.BaseExpression() if not isinstance(holder, cst.Call):
                 yield parent
 
     def _after_definition(self, ref: Ref) -> Iterator[Ref]:
@@ -218,10 +221,8 @@ class _Forward:
             if any(binding.source is node for binding in changes):
                 yield from self._targets(site.frame, node.func.value)
         tree = site.frame.tree
-        is_entered = False
         for target in calls.targets(site):
             if frame := calls.frame_for(target):
-                is_entered |= target.direct
                 for name, declared in frame.scope.parameters.items():
                     given = parameters.argument(frame, name)
                     is_elsewhere = given and not _is_written_in(given, site)
@@ -234,8 +235,8 @@ class _Forward:
                 for position, name in enumerate(classes.fields(cls)):
                     if target.call.arg(position, name) is argument:
                         yield from self._attribute_reads(site, name)
-        if not is_entered or not all(type(value) is Unknown for value in argument.values):
-            yield site
+            elif models.passes_on(target.callee.value):
+                yield site
 
     def _out_of(self, frame: Frame) -> Iterator[Ref]:
         scope = frame.scope

@@ -9,7 +9,7 @@ import libcst as cst
 from shardlint.analysis import calls, mapped, slices, syntax
 from shardlint.analysis.models import jax, naming
 from shardlint.analysis.refs import Call, Frame, Ref
-from shardlint.analysis.values import Array, Lib, Made, Member
+from shardlint.analysis.values import Array, Made, Member, Unknown
 
 _UPDATES = re.compile(r"apply_gradients?|apply_updates|(?:\w*_)?update(?:_fn)?")
 _SYNCHRONISES = re.compile(r"(?i)p(?:mean|sum|max|min)|all_?(?:gather|reduce)|sync|cross_replica")
@@ -83,22 +83,30 @@ def _plain_descent(site: Ref) -> Ref | None:
     return None
 
 
-def may_synchronise(site: Ref) -> bool:
-    """Whether a call is a collective that the update may depend on, or may hide one."""
-    call = calls.arguments(site)
-    names = {syntax.last_name(node) for arg in call.args[:1] for node in syntax.walk(arg.node)}
-    is_collective = bool(jax.COLLECTIVES & set(calls.library_calls(site)))
-    is_collective |= bool(_SYNCHRONISES.search(site.name)) or any(map(_SYNCHRONISES.search, names))
-    takes_gradients = any(map(_gradient_in, call.everything))
-    if is_collective:
-        return takes_gradients or _is_differentiated(site.frame)
-    if not takes_gradients or calls.entered(site):
-        return False
-    if _UPDATES.fullmatch(site.name):
-        return bool(call.arg(None, "axis_name")) or any(_has_custom_steps(t.callee.value) for t in calls.targets(site))
-    is_library = any(isinstance(target.callee.value, (Lib, Member)) for target in calls.targets(site))
-    is_direct = any(map(_gradient_of, call.everything))
-    return is_direct and not is_library
+def is_synchronised(update: Ref, sites: list[Ref]) -> bool:
+    """Whether a collective comes before an update or after it, or may hide on its way."""
+    call = calls.arguments(update)
+    if call.arg(None, "axis_name") or any(_has_custom_steps(t.callee.value) for t in calls.targets(update)):
+        return True
+    inputs = {source for arg in call.everything for source in slices.sources(arg, into_calls=True)}
+    for site in sites:
+        given = calls.arguments(site).everything
+        if _is_collective(site):
+            is_before = any(source.node is site.node for source in inputs) and any(map(_gradient_in, given))
+            is_after = any(s.node is update.node for arg in given for s in slices.sources(arg, into_calls=True))
+            is_alone = not any(map(_gradient_in, call.everything)) and any(map(_gradient_in, given))
+            if is_before or is_after or is_alone or _is_differentiated(site.frame):
+                return True
+        elif site is not update and site in inputs and any(map(_gradient_of, given)):
+            if all(isinstance(t.callee.value, Unknown) for t in calls.targets(site)) and not _UPDATES.fullmatch(site.name):
+                return True
+    return False
+
+
+def _is_collective(site: Ref) -> bool:
+    passed = (syntax.names_in(arg.node) for arg in calls.arguments(site).args[:1] if site.name in ("map", "tree_map"))
+    names = {site.name}.union(*passed)
+    return bool(jax.COLLECTIVES & set(calls.library_calls(site))) or any(map(_SYNCHRONISES.search, names))
 
 
 def _has_custom_steps(update: object) -> bool:
@@ -114,7 +122,7 @@ def _is_differentiated(frame: Frame) -> bool:
     call = frame.call
     if call and any(name[:-2] in naming.DIFFERENTIATORS for name in calls.library_calls(call.site)):
         return True
-    return bool(call) and bool(call and call.site.frame.call) and _is_differentiated(call.site.frame) if call else False
+    return call is not None and _is_differentiated(call.site.frame)
 
 
 def differs_by_device(use: mapped.Use) -> bool:

@@ -28,7 +28,7 @@ def lookup(frame: Frame, node: cst.CSTNode, name: str) -> Sequence[Fact]:
     """The facts of a variable where `node` is."""
     scope = frame.scope
     if name in scope.looped and (source := loop_source(frame, node, name)):
-        return list(narrowing.narrowed(source.facts, name, flow.conditions(scope, node)))
+        return seen(frame, [(None, flow.conditions(scope, node))], name, lambda: source.facts)
     if name not in scope.bindings and name not in scope.parameters:
         facts = _on_entry(frame, name)
         if is_static(facts):

@@ -32,6 +32,7 @@ from shardlint.analysis.values import (
 RANKS = range(4)  # two on each of two hosts
 IN_A_JOB = Rank((True,) * len(RANKS), "named")  # such as `dist.is_initialized()`
 
+_CLOCK_NAMES = frozenset({"monotonic", "now", "perf_counter", "time"})
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "Add": operator.add,
     "Subtract": operator.sub,
@@ -103,11 +104,19 @@ def computed(function: Callable[..., Any], values: Sequence[Value], at: Ref) -> 
 
 def binary(at: Ref, symbol: cst.CSTNode, left: Ref, right: Ref) -> list[Fact]:
     name = type(symbol).__name__.removesuffix("Assign")
+    if _is_opaque(left, right):
+        return [fact.of(Unknown(at, library_of(fact.value))) for fact in left.facts[:1]]
     return [
         fact.of(_binary(at, name, left, right, first, second))
         for fact, (first, second) in combinations([left, right])
         if not (is_none(first) or is_none(second))
     ]
+
+
+def _is_opaque(left: Ref, right: Ref) -> bool:
+    """Whether the outcome is unknown whatever the right operand is, which saves looking."""
+    is_telling = isinstance(right.node, (cst.List, cst.Tuple)) or right.name in _CLOCK_NAMES
+    return not is_telling and all(type(value) is Unknown for value in left.values)
 
 
 def _binary(at: Ref, name: str, left: Ref, right: Ref, first: Value, second: Value) -> Value:
@@ -172,12 +181,15 @@ def comparison(at: Ref, node: cst.Comparison) -> Iterator[Fact]:
         return
     symbol, right = node.comparisons[0].operator, at.at(node.comparisons[0].comparator)
     function = _COMPARISONS[type(symbol)]
+    if _is_opaque(at.at(node.left), right):
+        yield Fact(Unknown(at, library_of(next(iter(at.at(node.left).values), Unknown()))))
+        return
     for fact, (first, second) in combinations([at.at(node.left), right]):
         if isinstance(symbol, (cst.In, cst.NotIn)):
             if second == Lib("os.environ") and syntax.string(node.left) in naming.LAUNCHER_VARIABLES:
                 yield fact.of(Rank((isinstance(symbol, cst.In),) * len(RANKS), "named"))
                 continue
-            second = _constants(second) or Unknown()
+            second = _constants(second, first) or Unknown()
         if Clock() in (first, second) and not (is_none(first) or is_none(second)):
             yield fact.of(Rank((True, False, False, False), "clock"))
         elif is_none(second) and not isinstance(first, (Unknown, Const)):
@@ -188,7 +200,11 @@ def comparison(at: Ref, node: cst.Comparison) -> Iterator[Fact]:
             yield fact.of(Unknown(at, library_of(first) or library_of(second)))
 
 
-def _constants(group: Value) -> Const | None:
+def _constants(group: Value, sought: Value) -> Const | None:
+    if isinstance(group, Map):
+        keys = tuple(key for key, _ in group.entries)
+        is_decided = getattr(sought, "value", ...) in keys or (group.closed and ... not in keys)
+        return Const(keys) if is_decided and isinstance(sought, Const) else None
     if isinstance(group, Seq) and group.closed:
         members = [item.constant for item in group.items]
         if all(members):

@@ -73,8 +73,7 @@ def _users(origin: Ref, owner: Class) -> list[Class]:
     keys = dict.fromkeys(UnitId(path, e.key if e.kind == "class" else e.parent) for path, e in entries)
     if not keys and owner.frame.scope is owner.frame.tree.top:
         return []
-    family = {path for path, _ in session.index.exports(origin.path, classes.name_of(owner))}
-    near = [unit for unit in keys if unit.key != MODULE and unit.path in family]
+    near = [unit for unit in keys if unit.key != MODULE]
     holders = [Class(session.top_frame(unit)) for unit in near[:_MOST_CLASSES]]
     heirs = callers.subclasses(owner, 6) if near else []
     return list(dict.fromkeys([owner, *(c for c in holders if owner in classes.mro(c)), *heirs]))
@@ -104,19 +103,29 @@ def _round_trip(cls: Class, hook: Frame, shard: list[str]) -> RoundTrip:
     bulk = "reflection" if words & _REFLECTION else "__dict__" if words & {"__dict__", "vars"} else ""
     if not bulk and hook.scope.name == "__getstate__" and "__getstate__" in words and len(frames) == 1:
         bulk = "__dict__"
+    listed = set() if bulk else _looked_up(frames)
+    bulk = bulk or ("list" if listed else "")
     if bulk:
         spread = any(_spreads_into_constructor(frame) for frame in frames)
-        excluded = _excluded(frames)
+        excluded = _excluded(frames) - listed
         accepted = constructor_parameters(cls)
         for attribute in shard:
             bare = attribute.lstrip("_")
             parameter = next((name for name in (attribute, bare) if name in accepted), bare)
-            is_taken = bulk == "__dict__" or parameter in accepted
+            is_taken = {attribute, bare} & listed if listed else bulk == "__dict__" or parameter in accepted
             is_dropped = {attribute, bare} & excluded or ("_" in excluded and attribute != bare)
             if is_taken and not is_dropped and all(entry.attribute != attribute for entry in carried):
                 carried.append(Carried(attribute, parameter if spread else ""))
     mine = [entry for entry in carried if entry.attribute in shard]
     return RoundTrip(cls, frames, mine, [entry for entry in carried if entry not in mine], bulk)
+
+
+def _looked_up(frames: list[Frame]) -> set[str]:
+    """The names in `getattr(self, name) for name in NAMES`."""
+    sites = (site for frame in frames for site in frame.calls if site.name == "getattr")
+    keys = (key for site in sites for key in calls.arguments(site).args[1:2] for key in slices.sources(key))
+    values = (value for key in keys if isinstance(key.node, cst.Name) for value in key.values)
+    return {value.value for value in values if isinstance(value, Const)}
 
 
 def constructor_parameters(cls: Class) -> set[str]:
@@ -171,6 +180,7 @@ def _spreads_into_constructor(frame: Frame) -> bool:
     for function, *_ in results(frame):
         restorers = [value.frame for value in function.values if isinstance(value, Function)]
         sites = [node for restorer in restorers for node in restorer.scope.calls]
+        sites += [function.node] if isinstance(function.node, cst.Call) else []  # a `partial`
         if any(arg.star == "**" for node in sites for arg in node.args):
             return True
         if not restorers and _REFLECTION & syntax.names_in(frame.scope.node):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import libcst as cst
 
@@ -17,6 +17,11 @@ Presence = tuple[bool | None, ...]  # for each rank of the sample job; None is "
 _RANK_NAMES = re.compile(evidence.RANK_NAMES)
 _VARIABLES = sorted(naming.GLOBAL_RANK_VARIABLES | naming.LOCAL_RANK_VARIABLES)
 CLOCKS = ("time.time", "time.monotonic", "time.perf_counter", "datetime.datetime.now")
+_CLOCK_WORDS = frozenset(name.rpartition(".")[2] for name in CLOCKS)
+_OPERATIONS = (
+    *(cst.BooleanOperation, cst.UnaryOperation, cst.BinaryOperation),
+    *(cst.Comparison, cst.ComparisonTarget),
+)
 ORIGINS = (
     *(*torch.GLOBAL_RANKS, "jax.process_index", *sorted(callbacks.SPAWNERS)),
     *("~" + evidence.RANK_NAMES, *(f"'{variable}'" for variable in _VARIABLES)),
@@ -28,7 +33,7 @@ def worth_parsing(code: str, words: Sequence[str]) -> bool:
     named = "|".join(word for word in words if _RANK_NAMES.fullmatch(word)) or "(?!)"
     if any(word in ("spawn", "start_processes") for word in words):
         return True
-    if any(word in ("time", "monotonic", "perf_counter", "now") for word in words):
+    if any(word in _CLOCK_WORDS for word in words):
         if re.search(r"(?:\bif|\bwhile|\breturn|=) .*(?:time|monotonic|perf_counter|now|elapsed).* [<>]", code):
             return True
     source = rf"\b(?:{named}|{'|'.join(_VARIABLES)})\b"
@@ -41,10 +46,28 @@ def _differs(value: Value) -> bool:
     return isinstance(value, Clock) or (isinstance(value, Rank) and len(set(value.samples)) > 1)
 
 
-def tests(origin: Ref) -> Iterator[Ref]:
-    """The tests of `if`, `while` and conditional expressions that split the ranks."""
+def tests(origin: Ref, matters: Callable[[Ref], bool]) -> Iterator[Ref]:
+    """The tests of `if`, `while` and conditional expressions that split the ranks.
+
+    `matters` is a cheap look at what a test governs, and is asked before anything is evaluated.
+    """
+    origin.session.trusts_names = True
+    for test in dict.fromkeys(filter(None, map(_test_around, _uses(origin)))):
+        flags = [flag for flag in _flag_tests(test) if matters(flag)]
+        if (flags or matters(test)) and _is_split(test):
+            origin.session.refill()
+            yield from (found for found in (test, *flags) if matters(found) and _is_split(found))
+
+
+def _is_split(test: Ref) -> bool:
+    return any(splits_ranks(presence([Guard(test, holds)])) for holds in (True, False))
+
+
+def _uses(origin: Ref) -> Iterator[Ref]:
+    """The origin, and where it goes under names that would not be origins themselves."""
     starts = [splits.variable_read(origin)]
-    if callbacks.SPAWNERS & set(calls.library_calls(origin)):
+    is_named = bool(_RANK_NAMES.fullmatch(origin.name))
+    if not is_named and callbacks.SPAWNERS & set(calls.library_calls(origin)):
         starts = [
             frame.anywhere(node)
             for frame in calls.entered(origin)
@@ -52,32 +75,56 @@ def tests(origin: Ref) -> Iterator[Ref]:
             if not _RANK_NAMES.fullmatch(parameter.name.value)
             for node in frame.tree.reads(parameter.name.value)
         ]
-    seen = set()
+    origin.session.ration(2000 if is_named or origin.name not in _CLOCK_WORDS else 400)
     for start in starts:
-        for use in follow.uses(start, _differs, skip=_RANK_NAMES):
-            if (test := _test_around(use)) and test not in seen:
-                seen.add(test)
-                if splits_ranks(presence([Guard(test, True)])) or splits_ranks(presence([Guard(test, False)])):
-                    yield test
-                    yield from _flag_tests(test)
+        whole = _expression_around(start)
+        holder = whole.parent.node
+        is_stored = isinstance(holder, (cst.Assign, cst.AnnAssign, cst.Return, cst.NamedExpr))
+        is_passed = isinstance(holder, cst.Arg) and (whole is not start or isinstance(start.node, cst.Call) or not is_named)
+        if (is_stored or is_passed) and not _is_renamed_alike(whole):
+            yield from follow.uses(start, _differs, skip=_RANK_NAMES, computed=True)
+        else:
+            yield start
+
+
+def _is_renamed_alike(value: Ref) -> bool:
+    match holder := value.parent.node:
+        case cst.Assign():
+            name = syntax.last_name(holder.targets[0].target)
+        case cst.Arg():
+            name = syntax.last_name(holder.keyword)
+        case _:
+            name = syntax.last_name(getattr(holder, "target", None)) or value.frame.scope.name
+    return bool(_RANK_NAMES.fullmatch(name))
+
+
+def _expression_around(use: Ref) -> Ref:
+    while True:
+        site = calls.passed_to(use)
+        if site and site.name in ("int", "bool"):
+            use = site
+        elif isinstance(use.parent.node, _OPERATIONS):
+            use = use.parent
+        else:
+            return use
 
 
 def _test_around(use: Ref) -> Ref | None:
-    while isinstance(use.parent.node, (cst.BooleanOperation, cst.UnaryOperation)):
-        use = use.parent
-    holder = use.parent.node
-    is_test = isinstance(holder, (cst.If, cst.While, cst.IfExp)) and holder.test is use.node
-    return use if is_test else None
+    whole = _expression_around(use)
+    holder = whole.parent.node
+    is_test = isinstance(holder, (cst.If, cst.While, cst.IfExp)) and holder.test is whole.node
+    return whole if is_test else None
 
 
 def _flag_tests(test: Ref) -> Iterator[Ref]:
     """Tests of a flag that only some ranks set."""
     frame = test.frame
     for name, bindings in frame.scope.bindings.items():
-        if len(bindings) > 1 and any(frame.tree.within(b.target, test.parent.node) for b in bindings):
+        is_preset = any(syntax.dotted(b.source) in ("True", "False") for b in bindings)
+        if is_preset and any(frame.tree.within(b.target, test.parent.node) for b in bindings):
             for node in frame.tree.reads(name):
                 flag = _test_around(frame.anywhere(node))
-                if flag and flag is not test and splits_ranks(presence([Guard(flag, True)])):
+                if flag and flag is not test and frame.tree.order(node) > frame.tree.order(test.node):
                     yield flag
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import wraps
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar, cast
 
 import libcst as cst
@@ -19,10 +22,12 @@ from shardlint.project.index import UnitId
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_STEPS = 12_000  # for one origin
+_STEPS = 8_000  # for one origin
+_SEARCHES = 24
+_NESTED_SEARCHES = 3
 _LINES_PER_STEP = 2
 _DEPTH = 120
-_MOST_FACTS = 20
+_MOST_FACTS = 12
 _MOST_UNKNOWN = 4
 
 
@@ -73,7 +78,9 @@ class Fact(NamedTuple):
     def then(self, parts: Iterable[Fact], *, trail: bool = True) -> Iterator[Fact]:
         """The facts of a part of this value, given all that this fact assumes."""
         for part in parts:
-            if self.agrees(part):
+            if not (self.guards or self.picks or self.loose or (trail and self.trail)):
+                yield part
+            elif self.agrees(part):
                 yield Fact(
                     part.value,
                     part.trail + self.trail if trail else part.trail,
@@ -123,9 +130,10 @@ class Session:
         self.counts = tuple(sorted({*range(1, 9), 12, 16, *options.device_counts}))
         self.memo: dict[Hashable, Any] = {}
         self.depth = 0
-        self.searches = 0  # for callers, now under way
+        self.trusts_names = False  # takes a `rank` from outside for one, without looking
+        self._open_searches = 0
         self._forest = forest
-        self._steps = _STEPS
+        self.refill()
         self._trees: dict[UnitId, Tree] = {}
         self._frames: dict[Hashable, Frame] = {}
 
@@ -142,7 +150,21 @@ class Session:
         self.memo.clear()
 
     def refill(self) -> None:
-        self._steps = _STEPS
+        self._steps, self._searches_left = _STEPS, _SEARCHES
+
+    def ration(self, steps: int) -> None:
+        """Lowers the budget of an origin that is common and seldom leads anywhere."""
+        self._steps = min(self._steps, steps)
+
+    @contextmanager
+    def searching(self) -> Iterator[bool]:
+        """Whether one more search for callers is allowed. Those not searched for are unknown."""
+        self._searches_left -= 1
+        self._open_searches += 1
+        try:
+            yield self._searches_left >= 0 and self._open_searches <= _NESTED_SEARCHES
+        finally:
+            self._open_searches -= 1
 
     def spend(self, steps: int = 1) -> None:
         self._steps -= steps
@@ -317,15 +339,21 @@ class Ref:
 
 
 def _trimmed(facts: Iterable[Fact]) -> tuple[Fact, ...]:
-    found = tuple(facts)
+    found = tuple(islice(facts, 8 * _MOST_FACTS))
     if len(found) < 2:
         return found
-    distinct = {(fact.value, fact.guards, fact.picks): fact for fact in reversed(found)}
-    ordered = list(reversed(distinct.values()))
-    unknown = [fact for fact in ordered if type(fact.value) is Unknown]
-    known = [fact for fact in ordered if type(fact.value) is not Unknown]
+    distinct: dict[Hashable, Fact] = {}
+    for fact in found:
+        first = distinct.setdefault(key := (fact.value, fact.picks), fact)
+        if first.guards != fact.guards:  # either way will do, so only what both need must hold
+            distinct[key] = first._replace(guards=tuple(g for g in first.guards if g in fact.guards))
+    unknown = [fact for fact in distinct.values() if type(fact.value) is Unknown]
+    known = [fact for fact in distinct.values() if type(fact.value) is not Unknown]
+    if len(known) > _MOST_FACTS:  # the many ways to one value must not crowd out the others
+        seen: Counter[Value] = Counter()
+        known.sort(key=lambda fact: seen.update([fact.value]) or seen[fact.value])
     if len(known) > _MOST_FACTS or len(unknown) > _MOST_UNKNOWN:
-        unknown = [*unknown[:_MOST_UNKNOWN], Fact(Unknown())]
+        unknown = [*unknown[: _MOST_UNKNOWN - 1], Fact(Unknown())]
     return (*known[:_MOST_FACTS], *unknown)
 
 

@@ -67,6 +67,11 @@ class Scope:
         bindings = () if name in self.declared else self.bindings.get(name, ())
         return any(binding.kind not in ("mutate", "opaque") for binding in bindings)
 
+    def sees_local(self, name: str) -> bool:
+        """Whether a name belongs to this function or to one around it."""
+        is_mine = self.kind == "function" and self.owns(name)
+        return is_mine or bool(self.parent and self.parent.sees_local(name))
+
     def record(self, node: cst.CSTNode) -> None:
         """Notes what a node binds. Called for the types in RECORDED."""
         match node:

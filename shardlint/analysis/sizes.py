@@ -12,16 +12,10 @@ from shardlint.analysis import calls, guards, splits, stores, syntax
 from shardlint.analysis.refs import Fact, Ref, Step
 from shardlint.analysis.splits import Split
 from shardlint.analysis.values import Array, Const, Count, Rank, Scalar, Seq, Unknown, Value
-from shardlint.project.index import UnitId
+from shardlint.project.index import Index, UnitId
 
 USUAL_COUNTS = (1, 2, 4, 8)
 _RESIZES = re.compile(r"(?i)pad|concat|repeat|tile|stack|gather|sample|init|create|split|shard|batch")
-# `//` also shares out things of which a remainder does no harm.
-_NOT_A_BATCH = re.compile(
-    r"(?i)worker|thread|cpu|core|proc|step|epoch|iter|head|layer|dim|hidden|expert|vocab|channel"
-    r"|feature|port|seed|mem|byte|buffer|cache|interval|freq|every|warm|accum|shard|gpu|node|len"
-)
-_BATCH = re.compile(r"(?i)batch|(?<![a-z])bsz?(?![a-z])")
 _FIXED_DEVICES = re.compile(r"""device_count=(\d+)|(?:num_cpu_devices["'],|cpu_devices\(|host_device_count\()\s*(\d+)""")
 
 
@@ -72,9 +66,9 @@ def _behind(at: Ref, depth: int) -> Iterator[Fact]:
                     yield fact
 
 
-def fixed_sizes(origin: Ref) -> Iterator[FixedSize]:
+def fixed_sizes(origin: Ref, *, divisions: bool = False) -> Iterator[FixedSize]:
     session = origin.session
-    for split in splits.from_origin(origin):
+    for split in splits.from_origin(origin, divisions=divisions):
         if split.of_size:
             found: Iterable[Fact] = split.subject.facts
         else:
@@ -116,9 +110,10 @@ def _names(fact: Fact, split: Split) -> set[str]:
 def _is_batch_like(fact: Fact, split: Split) -> bool:
     holder = next((n for n in split.site.frame.tree.ancestors(split.site.node) if isinstance(n, (cst.Assign, cst.Arg))), None)
     target = holder.targets[0].target if isinstance(holder, cst.Assign) else getattr(holder, "keyword", None)
-    names = " ".join({*_names(fact, split), *syntax.names_in(split.subject.node), syntax.last_name(target)})
-    is_literal = isinstance(split.subject.node, cst.Integer)
-    return bool(_BATCH.search(names)) or not (is_literal or _NOT_A_BATCH.search(names))
+    names = {*_names(fact, split), *syntax.names_in(split.subject.node), syntax.last_name(target)}
+    if isinstance(split.subject.node, cst.Integer):  # needs a name that says what it is
+        return any("batch" in name.lower() for name in names)
+    return splits.is_batch_like(names)
 
 
 def units_on_the_way(fact: Fact, site: Ref) -> list[UnitId]:
@@ -134,15 +129,21 @@ def remainder_tests(fact: Fact, split: Split, sites: tuple[Ref, ...] = ()) -> It
     direct += [site.frame.tree.id for site in sites]
     names = _names(fact, split) if sites else set()
     others = [u for name in sorted(names) for u in stores.nearest(split.site, name, 60) or ()]
-    for unit in dict.fromkeys(direct + others[:12]):
-        for callee in sorted(set(re.findall(r"(\w+)\(", index.code(unit)))):
-            if len(defined := index.definitions_near(unit.path, callee)) <= 2:
-                others += defined
+    calling = direct + others[:12]
+    for _ in range(2):
+        calling = [callee for unit in dict.fromkeys(calling) for callee in _callees(index, unit)][:80]
+        others += calling
     for unit in dict.fromkeys(direct + others):
         if re.search(r"[\w)\]] *% *[\w(]|divmod|[!=]= ", index.code(unit)) if unit in direct else re.search(r"[\w)\]] *% *[\w(]|divmod", index.code(unit)):
             for test in (t for word in ("%", "==", "divmod") for t in session.mentions(unit, word)):
                 if _concerns(test, sites, names, on_the_way=unit in direct):
                     yield test
+
+
+def _callees(index: Index, unit: UnitId) -> Iterator[UnitId]:
+    for name in index.called(*unit):
+        if len(defined := index.definitions_near(unit.path, name)) <= 2:
+            yield from defined
 
 
 def _concerns(test: Ref, sites: tuple[Ref, ...], names: set[str], *, on_the_way: bool) -> bool:

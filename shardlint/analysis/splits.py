@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import libcst as cst
 
 from shardlint.analysis import calls, evidence, follow, mapped, operators, syntax
-from shardlint.analysis.models import arrays, jax, naming, torch
+from shardlint.analysis.models import arrays, jax, naming
 from shardlint.analysis.refs import Call, Fact, Ref
 from shardlint.analysis.values import Array, Const, Count, Made, Seq, Unknown, Value
 
@@ -27,10 +27,16 @@ _TO_GLOBAL = "jax.experimental.multihost_utils.host_local_array_to_global_array"
 _SIZE_NAMES = re.compile(evidence.SIZE_NAMES)
 ORIGINS = (
     *(*_PLACEMENTS, _FROM_CALLBACK, _TO_GLOBAL, jax.SHARD, naming.SHARD_MAP, "jax.jit"),
-    *(*jax.COUNTERS, *jax.DEVICE_LISTS, *torch.WORLD_SIZES, "~" + evidence.SIZE_NAMES),
+    *(*jax.COUNTERS, *jax.DEVICE_LISTS, "torch.distributed.get_world_size", "~" + evidence.SIZE_NAMES),
     *(f"'{variable}'" for variable in sorted(naming.SIZE_VARIABLES)),
 )
-_DIVIDES = re.compile(r"/|reshape|\.view\(|split\(")
+# `//` also shares out things of which a remainder does no harm.
+_NOT_A_BATCH = re.compile(
+    r"(?i)worker|thread|cpu|core|proc|step|epoch|iter|head|layer|dim|hidden|expert|vocab|channel"
+    r"|feature|port|seed|mem|byte|buffer|cache|interval|freq|every|warm|accum|shard|gpu|node|len"
+    r"|numel|shape|group|parallel"
+)
+_BATCH = re.compile(r"(?i)batch|(?<![a-z])bsz?(?![a-z])")
 
 
 class Split(NamedTuple):
@@ -51,15 +57,19 @@ class Split(NamedTuple):
 def worth_parsing(code: str, words: Sequence[str]) -> bool:
     if any(word in ("jit", "pjit") for word in words) and re.search("in_shardings|in_axis_r", code):
         return True
-    others = [word for word in words if word not in ("jit", "pjit")]
+    others = [w for w in words if w not in ("jit", "pjit")]
     if any(not _SIZE_NAMES.fullmatch(word) for word in others):
         return "shard" not in others or len(others) > 1 or bool(re.search(r"\bshard\b(?!\s*[=.\[])", code))
     named = "|".join(others)
+    dividing = rf"/=? *[\w.]*\b(?:{named})\b|(?:reshape|view|split)\([^\n]*\b(?:{named})\b|= \([\w.]*(?:{named}),"
     aliased = rf"\b(?!\w*(?:{named})\b)\w+ *= *[\w.]*\b(?:{named})\b(?:\(\))?$|return .*\b(?:{named})\b"
-    return bool(others) and bool(_DIVIDES.search(code) or re.search(aliased, code, re.M))
+    return bool(others) and bool(re.search(dividing, code) or re.search(aliased, code, re.M))
 
 
-def from_origin(origin: Ref) -> Iterator[Split]:
+def from_origin(origin: Ref, *, divisions: bool = False) -> Iterator[Split]:
+    """With `divisions`, a `//` by the count is a split too."""
+    if _SIZE_NAMES.fullmatch(origin.name) and not _may_divide(variable_read(origin), divisions):
+        return
     found = calls.library_calls(origin)
     for name, call in found.items():
         if name in _PLACEMENTS:
@@ -79,7 +89,28 @@ def from_origin(origin: Ref) -> Iterator[Split]:
         for use in follow.uses(start, _counts_devices, skip=_SIZE_NAMES):
             for value in filter(mapped.is_device_count, use.values):
                 assert isinstance(value, Count)
-                yield from _divided_by(use, value)
+                yield from (s for s in _divided_by(use, value) if divisions or s.strict or not s.of_size)
+
+
+def _may_divide(count: Ref, divisions: bool) -> bool:
+    """Whether a `world_size` stands where it could divide a batch, or is given another name."""
+    match holder := count.parent.node:
+        case cst.BinaryOperation() | cst.AugAssign():
+            is_division = "Divide" in type(holder.operator).__name__
+            shared = syntax.names_in(holder.left if isinstance(holder, cst.BinaryOperation) else holder.target)
+            return divisions and is_division and is_batch_like(shared)
+        case cst.Arg():
+            return count.parent.parent.name in ("reshape", "view", "split") or isinstance(count.node, cst.Call)
+        case cst.Element():
+            return getattr(count.parent.parent.node, "elements", [None])[0] is holder
+        case cst.Assign():
+            return not _SIZE_NAMES.fullmatch(syntax.last_name(holder.targets[0].target))
+    return isinstance(holder, (cst.Return, cst.IfExp)) and not _SIZE_NAMES.fullmatch(count.frame.scope.name)
+
+
+def is_batch_like(names: Iterable[str]) -> bool:
+    text = " ".join(names)
+    return bool(_BATCH.search(text) or not _NOT_A_BATCH.search(text))
 
 
 def variable_read(origin: Ref) -> Ref:

@@ -67,7 +67,9 @@ def walk(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
 
 
 def code(node: cst.CSTNode) -> str:
-    return _BLANK.code_for_node(node)
+    if isinstance(node, cst.Decorator):
+        node = node.decorator
+    return dotted(node) or _BLANK.code_for_node(node)
 
 
 def brief(node: cst.CSTNode) -> str:
@@ -113,7 +115,7 @@ def string(node: cst.CSTNode | None) -> str | None:
     if type(node) is not cst.SimpleString:
         return None
     if "\\" not in node.value and node.value[0] in "'\"":
-        return node.raw_value
+        return node.value.strip(node.value[0])
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

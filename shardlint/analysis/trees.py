@@ -121,13 +121,17 @@ class Tree:
 
     def stands_for(self, definition: cst.CSTNode) -> UnitId | None:
         """The unit of a definition that is only a stub in this tree."""
-        if self.unit.kind == "function" or definition is self.top.node:
-            return None
-        match definition:
-            case cst.FunctionDef(body=body) | cst.ClassDef(body=body):
-                if isinstance(first := body.body[0], cst.Expr) and (key := string(first.value)):
-                    return UnitId(self.path, key)
-        return None
+        return self._stubs.get(id(definition))
+
+    @cached_property
+    def _stubs(self) -> dict[int, UnitId]:
+        found = {}
+        for scope in self._inner.values() if self.unit.kind != "function" else ():
+            match scope.node:
+                case cst.FunctionDef(body=body) | cst.ClassDef(body=body) if scope is not self.top:
+                    if isinstance(first := body.body[0], cst.Expr) and (key := string(first.value)):
+                        found[id(scope.node)] = UnitId(self.path, key)
+        return found
 
     @cached_property
     def _ranges(self) -> tuple[Mapping[cst.CSTNode, Any], list[str], list[str], list[int]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from shardlint.analysis.refs import Call, Frame, Ref
+    from shardlint.analysis.refs import Call, Frame, Ref, Session
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +133,10 @@ class Function(Value):
 @dataclass(frozen=True, slots=True)
 class Class(Value):
     frame: Frame
+
+    @property
+    def session(self) -> Session:
+        return self.frame.session
 
 
 @dataclass(frozen=True, slots=True)

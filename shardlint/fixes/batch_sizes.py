@@ -91,16 +91,12 @@ def _rebinding(found: FixedSize, at: Ref, variable: str) -> tuple[list[str], lis
     return lines, name.edits if _may_query(at) else None
 
 
-def _joined(change: list[Edit] | None, imports: list[Edit] | None) -> list[Edit] | None:
-    return None if change is None or imports is None else change + imports
-
-
 def _at_assignment(found: FixedSize, literal: Ref) -> list[Edit] | None:
     is_assigned = isinstance(literal.parent.node, (cst.Assign, cst.AnnAssign))
     if not is_assigned or (literal.frame.scope.kind == "class" and isinstance(literal.parent.node, cst.AnnAssign)):
         return None
     text, imports = _formula(found, literal, edits.source(literal))
-    return _joined(edits.replace(literal, text), imports)
+    return edits.joined(edits.replace(literal, text), imports)
 
 
 def _at_default(found: FixedSize, literal: Ref) -> list[Edit] | None:
@@ -114,7 +110,7 @@ def _at_default(found: FixedSize, literal: Ref) -> list[Edit] | None:
     if not (statements := edits.body(frame)) or not is_numeric:
         return None
     lines, imports = _rebinding(found, statements[0], parameter.name.value)
-    return _joined(edits.insert_before(statements[0], lines), imports)
+    return edits.joined(edits.insert_before(statements[0], lines), imports)
 
 
 def _at_field(found: FixedSize, literal: Ref) -> list[Edit] | None:
@@ -131,10 +127,10 @@ def _at_field(found: FixedSize, literal: Ref) -> list[Edit] | None:
         if not existing or classes.owner(existing) != Class(frame) or not (statements := edits.body(existing)):
             return None
         lines, imports = _rebinding(found, statements[0], f"{classes.self_name(existing)}.{variable}")
-        return _joined(edits.insert_before(statements[0], lines), imports)
+        return edits.joined(edits.insert_before(statements[0], lines), imports)
     lines, imports = _rebinding(found, literal, f"self.{variable}")
     method = ["def __post_init__(self):", *("\t" + line for line in lines)]
-    return _joined(edits.add_method(frame, method), imports)
+    return edits.joined(edits.add_method(frame, method), imports)
 
 
 def _at_option(found: FixedSize, literal: Ref) -> list[Edit] | None:
@@ -156,11 +152,11 @@ def _at_option(found: FixedSize, literal: Ref) -> list[Edit] | None:
     if binding and binding.kind == "assign" and isinstance(holder.at(binding.source).parent.node, cst.Assign):
         place = holder.at(binding.source)
         lines, imports = _rebinding(found, place, variable)
-        return _joined(edits.insert_after(place, lines), imports)
+        return edits.joined(edits.insert_after(place, lines), imports)
     if binding or holder.frame.scope.kind != "function" or not (statements := edits.body(holder.frame)):
         return None
     lines, imports = _rebinding(found, statements[0], variable)
-    return _joined(edits.insert_before(statements[0], lines), imports)
+    return edits.joined(edits.insert_before(statements[0], lines), imports)
 
 
 def _in_place(found: FixedSize, literal: Ref) -> list[Edit] | None:
@@ -170,7 +166,7 @@ def _in_place(found: FixedSize, literal: Ref) -> list[Edit] | None:
         return None  # it would be evaluated on import
     text, imports = _formula(found, literal, edits.source(literal))
     is_operand = isinstance(parent, (cst.BinaryOperation, cst.UnaryOperation)) and found.size > 1
-    return _joined(edits.replace(literal, f"({text})" if is_operand else text), imports)
+    return edits.joined(edits.replace(literal, f"({text})" if is_operand else text), imports)
 
 
 def checked(found: FixedSize, *, safe: bool) -> Fix | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import libcst as cst
 
@@ -15,12 +15,16 @@ _INDENT = re.compile(r"[ \t]*")
 _ATOMS = (cst.Name, cst.Attribute, cst.Call, cst.Subscript, cst.Integer, cst.Float)
 
 
-def fix(message: str, *parts: Iterable[Edit] | None, safe: bool) -> Fix | None:
+def fix(message: str, *parts: list[Edit] | None, safe: bool) -> Fix | None:
     """No fix if one of its parts could not be made."""
-    if any(part is None for part in parts):
+    if (edits := joined(*parts)) is None:
         return None
-    edits = tuple(dict.fromkeys(edit for part in parts for edit in part or ()))
-    return Fix("safe" if safe else "unsafe", message, edits)
+    return Fix("safe" if safe else "unsafe", message, tuple(dict.fromkeys(edits)))
+
+
+def joined(*parts: list[Edit] | None) -> list[Edit] | None:
+    """None if one of the parts could not be made."""
+    return None if None in parts else [edit for part in parts for edit in part or ()]
 
 
 def _lines(ref: Ref) -> list[str]:
@@ -49,16 +53,17 @@ def is_pure(ref: Ref) -> bool:
     )
 
 
-def replace(ref: Ref, text: str) -> list[Edit]:
-    return [Edit(ref.path, *ref.frame.tree.span(ref.node), text)]
+def replace(ref: Ref, text: str) -> list[Edit] | None:
+    """None for a part of a value, which has no text of its own."""
+    return None if ref.via else [Edit(ref.path, *ref.frame.tree.span(ref.node), text)]
 
 
-def wrap(ref: Ref, before: str, after: str) -> list[Edit]:
+def wrap(ref: Ref, before: str, after: str) -> list[Edit] | None:
     is_bare = isinstance(ref.node, (cst.Tuple, cst.Yield, cst.NamedExpr))
     return replace(ref, before + (operand(ref) if is_bare else source(ref)) + after)
 
 
-def rewrite(ref: Ref, node: cst.CSTNode) -> list[Edit]:
+def rewrite(ref: Ref, node: cst.CSTNode) -> list[Edit] | None:
     """Puts a changed copy of an expression in its place."""
     block = _indent_at(ref, statement(ref) or ref)
     printed = syntax.code(node.with_changes(lpar=(), rpar=()))

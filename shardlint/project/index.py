@@ -6,7 +6,7 @@ Questions are recorded, so a cached result holds for as long as their answers st
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import cached_property, wraps
 from posixpath import dirname
 from typing import Any, NamedTuple, TypeVar, cast
@@ -15,6 +15,8 @@ from shardlint.project.modules import Modules
 from shardlint.project.outline import MODULE, Import, Outline, Unit, bound_name, code_only, digest
 
 Query = tuple[Any, ...]
+_CALLED = re.compile(r"\b(\w+)\(")
+_Answer = TypeVar("_Answer")
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
@@ -57,6 +59,7 @@ class Index:
         self._lines: dict[str, list[str]] = {}
         self._holders: dict[str, list[str]] = {}
         self._code: dict[UnitId, str] = {}
+        self._derived: dict[Hashable, tuple[Any, set[Query]]] = {}
         self.asked: set[Query] = set()
         self.answers: dict[Query, Any] = {}
 
@@ -102,6 +105,25 @@ class Index:
         if unit not in self._code:
             self._code[unit] = code_only(self.text(unit))
         return self._code[unit]
+
+    @_recorded
+    def called(self, path: str, key: str) -> tuple[str, ...]:
+        """The names that stand before a parenthesis in a unit."""
+        is_there = key in self._outline(path).units
+        return tuple(sorted(set(_CALLED.findall(self.code(UnitId(path, key)))))) if is_there else ()
+
+    def derived(self, compute: Callable[..., _Answer], *args: Hashable) -> _Answer:
+        """`compute(index, *args)`, worked out once, and with the questions it asked recorded."""
+        key = (compute, *args)
+        if key not in self._derived:
+            outer, self.asked = self.asked, set()
+            try:
+                self._derived[key] = (compute(self, *args), self.asked)
+            finally:
+                self.asked = outer
+        answer, asked = self._derived[key]
+        self.asked |= asked
+        return cast(_Answer, answer)
 
     def lines(self, path: str) -> list[str]:
         self._file_digest(path)

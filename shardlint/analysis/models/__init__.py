@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
 
 from shardlint.analysis.models import naming
-from shardlint.analysis.values import Lib, Made, Member, Unknown, is_none, library_of
+from shardlint.analysis.values import Lib, Made, Member, Unknown, Value, is_none, library_of
 
 if TYPE_CHECKING:
     from shardlint.analysis.refs import Call, Fact
@@ -47,6 +47,19 @@ def method(*names: str) -> Callable[[_Model], _Model]:
 def _load() -> None:
     for name in ("python", "arrays", "jax", "torch"):
         import_module(f"{__name__}.{name}")
+
+
+def has_method(name: str) -> bool:
+    _load()
+    return name in _METHODS
+
+
+def passes_on(callee: Value) -> bool:
+    """Whether what a library call returns can hold what it is given."""
+    _load()
+    if isinstance(callee, Lib):
+        return callee.name in _FUNCTIONS or naming.is_object(callee.name)
+    return isinstance(callee, Made) and callee.name in naming.WRAPPERS
 
 
 def result(callee: Lib | Made | Member, call: Call) -> Iterable[Fact]:

@@ -151,10 +151,17 @@ def _type(call: Call, name: str) -> Iterator[Fact]:
 @function("getattr")
 def _getattr(call: Call, name: str) -> Iterable[Fact]:
     key = containers.key_of(call.arg(1))
-    found = call.args[0].part("attribute", key).facts if isinstance(key, str) else ()
+    if not isinstance(key, str):
+        return [call.site.unknown]
+    found, default = call.args[0].part("attribute", key).facts, call.arg(2)
     is_certain = found and all(type(fact.value) is not Unknown for fact in found)
-    default = call.arg(2)
-    return [*found, *(default.facts if default and not is_certain else ())] or [call.site.unknown]
+    # An object that has the attribute is not what `getattr(x, "module", x)` falls back on.
+    fallback = [
+        fact
+        for fact in (default.facts if default and not is_certain else ())
+        if not (isinstance(fact.value, Made) and fact.value in call.args[0].values)
+    ]
+    return [*found, *fallback] or [call.site.unknown]
 
 
 @function("dataclasses.field", "flax.struct.field", "attr.ib", "attrs.field", "pydantic.Field")

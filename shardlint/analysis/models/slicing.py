@@ -26,7 +26,7 @@ def rows(base: Fact, at: Ref, node: cst.Subscript) -> Iterator[Fact]:
         if not picked:
             yield unknown
     elif not isinstance(first, cst.Slice) or first.step:
-        yield unknown
+        yield base.of(Seq(value.kind, value.items)) if isinstance(value, Seq) else unknown
     elif not (first.lower or first.upper):
         is_array = isinstance(value, Array) and len(node.slice) > 1
         yield base.of(Array(library, value.dims[:1], kind=value.kind, origin=value.origin)) if is_array and isinstance(value, Array) else base
