@@ -9,7 +9,7 @@ import libcst as cst
 from shardlint.analysis import callers, calls, follow, guards, iteration, parameters, syntax
 from shardlint.analysis.models import naming
 from shardlint.analysis.refs import Frame, Ref, Step
-from shardlint.analysis.values import Const, Made, Value
+from shardlint.analysis.values import Const, Made, Seq, Value
 from shardlint.findings import Fix
 from shardlint.fixes import edits
 from shardlint.rule import Report, Rule
@@ -122,6 +122,11 @@ def _is_evaluation(use: Ref) -> bool:
     return is_frozen or any(map(_EVALUATION.search, [use.name, scope.name, *steps]))
 
 
+def _counts(rounds: Ref) -> bool:
+    is_range = any(isinstance(value, Seq) and value.kind == "range" for value in rounds.values)
+    return is_range or "count" in syntax.names_in(rounds.node)
+
+
 def _repeating(place: Ref, made: Ref, below: tuple[Frame, ...] = ()) -> _Epochs | None:
     """The nearest loop around a pass, here or in a caller, that does not make the sampler anew."""
     frame, frames = place.frame, (*below, place.frame)
@@ -130,7 +135,7 @@ def _repeating(place: Ref, made: Ref, below: tuple[Frame, ...] = ()) -> _Epochs 
         makers.append(makers[-1].frame.call.site)
     local = [maker.node for maker in makers if maker.frame.scope is frame.scope]
     for loop in place.loops:
-        is_counted = isinstance(loop, cst.While) or bool({"range", "trange", "count"} & syntax.names_in(loop.iter))
+        is_counted = isinstance(loop, cst.While) or _counts(frame.ref(loop.iter))
         if any(frame.tree.within(node, loop) for node in local):
             return None
         if is_counted:
@@ -145,7 +150,7 @@ def _repeating(place: Ref, made: Ref, below: tuple[Frame, ...] = ()) -> _Epochs 
 
 def _fix(use: Ref, walk: Ref, epochs: _Epochs, uses: list[Ref]) -> Fix | None:
     loop = epochs.loop.parent.node
-    if not isinstance(loop, cst.For) or not isinstance(loop.target, cst.Name) or epochs.loop.name not in ("range", "trange"):
+    if not isinstance(loop, cst.For) or not isinstance(loop.target, cst.Name) or loop.target.value == "_":
         return None
     counter = loop.target.value
     for frame in reversed(epochs.frames[:-1]):

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from shardlint.analysis import calls, follow, guards, syntax
+from shardlint.analysis import calls, classes, follow, guards, syntax
 from shardlint.analysis.models import naming, torch
-from shardlint.analysis.refs import Ref, Step
-from shardlint.analysis.values import Made
+from shardlint.analysis.refs import Fact, Ref, Step
+from shardlint.analysis.values import Instance, Made, Unknown
 from shardlint.findings import Fix
 from shardlint.fixes import edits
 from shardlint.rule import Report, Rule
@@ -52,28 +52,46 @@ class WrapperAttribute(Rule):
         assigned = {use.parent.name for use in reads if id(use.parent.node) in use.frame.tree.targets}
         for use in reads:
             name = use.parent.name
-            if name in torch.WRAPPER_MEMBERS or name in assigned or name.startswith(("_", "register_")) or _has_other_branch(use):
+            if name in torch.WRAPPER_MEMBERS or name in assigned or name.startswith(("_", "register_")):
                 continue
             for fact in use.facts:
-                if is_it(fact.value) and not fact.loose and guards.feasible(fact, use, origin):
-                    kind = fact.value.name.rpartition(".")[2] if isinstance(fact.value, Made) else ""
+                wrapper = fact.value
+                if not (isinstance(wrapper, Made) and is_it(wrapper)) or fact.loose:
+                    continue
+                if _is_meant_for_model(use, wrapper) and not _has_other_branch(use, fact) and guards.feasible(fact, use, origin):
+                    kind = wrapper.name.rpartition(".")[2]
                     message = f"`{use.text}` may be a {kind}, which has no `{name}`; read it from `.module`"
                     trail = [Step(origin, "wrapped here"), *fact.trail, Step(use.parent, "read here")]
                     yield Report(use.parent, message, trail, _unwrap(use))
                     break
 
 
-def _has_other_branch(use: Ref) -> bool:
+def _is_meant_for_model(use: Ref, wrapper: Made) -> bool:
+    """The same variable may hold another kind of engine, such as DeepSpeed's, on other paths."""
+    given = wrapper.call.arg(0, "module")
+    models, name = given.values if given else [], use.parent.name
+    for model in models:
+        if isinstance(model, Instance) and (classes.member(model.cls, name) or classes.storing(model.cls, name)):
+            return True
+    places = {value.at.node for value in models if isinstance(value, Unknown) and value.at}
+    engines = (v.at for v in use.values if isinstance(v, Unknown) and v.at and v.at.node not in places)
+    return not guards.context(use) or not any(isinstance(at.node, cst.Call) for at in engines)
+
+
+def _has_other_branch(use: Ref, fact: Fact) -> bool:
     """Whether a test or a handler around the read shows that the code knows of the wrapper."""
     tree = use.frame.tree
     choices = [node for node in tree.ancestors(use.node) if isinstance(node, cst.Try)]
-    choices += [guard.test.parent.node for guard in guards.context(use) if guard.test.frame is use.frame]
-    for choice in choices:
-        for node in syntax.walk(choice):
-            if isinstance(node, cst.Attribute) and node.attr.value == "module" and syntax.dotted(node.value) == use.text:
-                return True
-            if syntax.dotted(node) == "AttributeError":
-                return True
+    if any("AttributeError" in syntax.names_in(choice) for choice in choices):
+        return True
+    names = {use.name, *(step.at.name for step in fact.trail)}
+    for test, holds in (*guards.context(use), *fact.guards):
+        choice = test.parent.node
+        other = getattr(choice, "orelse" if holds else "body", None)
+        for node in syntax.walk(other) if other else ():
+            if isinstance(node, cst.Attribute) and node.attr.value == "module":
+                if syntax.last_name(node.value) in names:
+                    return True
     return False
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import sys
+from abc import ABCMeta
 from dataclasses import astuple, dataclass
 from functools import cache
 from importlib import import_module, metadata, util
@@ -89,7 +90,7 @@ def load() -> dict[str, Rule]:
         inner = pkgutil.iter_modules(getattr(top, "__path__", []), name + ".")
         for module in (top, *(import_module(entry.name) for entry in inner)):
             for member in vars(module).values():
-                if isinstance(member, type) and issubclass(member, Rule) and "code" in vars(member):
+                if isinstance(member, ABCMeta) and issubclass(member, Rule) and "code" in vars(member):
                     found[member.code] = member()
     return dict(sorted(found.items()))
 

@@ -30,8 +30,13 @@ def run(task: Callable[[_Batch], _Result], batches: Sequence[_Batch], jobs: int)
             can_fork = sys.platform == "linux" and "jax" not in sys.modules
             context = multiprocessing.get_context("fork" if can_fork else "spawn")
             pool = ProcessPoolExecutor(jobs, context, initializer=_start, initargs=(task,))
+            others = set(multiprocessing.active_children())
             try:
                 yield from pool.map(_work, batches)
+            except (KeyboardInterrupt, GeneratorExit):
+                for child in set(multiprocessing.active_children()) - others:
+                    child.terminate()  # rather than wait for its batch
+                raise
             finally:
                 pool.shutdown(cancel_futures=True)
             return

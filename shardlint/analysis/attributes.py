@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import libcst as cst
 
-from shardlint.analysis import callers, calls, classes, configs, flow, names, stores, syntax
+from shardlint.analysis import callers, calls, classes, configs, containers, flow, names, stores, syntax
 from shardlint.analysis.models import naming, objects
 from shardlint.analysis.refs import Fact, Frame, Ref
 from shardlint.analysis.values import (
@@ -138,6 +138,8 @@ def _field(instance: Instance, name: str, asker: Ref) -> list[Fact]:
     fields = classes.fields(instance.cls)
     if name not in fields or classes.member(instance.cls, "__init__"):
         return []
+    if instance.call is None and containers.is_pytree(instance):
+        return [asker.unknown]  # JAX makes most instances, with other leaves
     declared = cst.ensure_type(fields[name].node, cst.AnnAssign)
     default = []
     if declared.value:

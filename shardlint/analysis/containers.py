@@ -175,7 +175,7 @@ def branches(fact: Fact, at: Ref) -> list[tuple[Any, Ref]] | None:
             return [(i if i < value.placed else ..., part) for i, part in enumerate(value.items)]
         case Map():
             return list(value.entries)
-        case Instance() if value.call and _is_pytree(value):
+        case Instance() if value.call and is_pytree(value):
             holder = value.call.site.holding(value)
             fields = classes.fields(value.cls)
             traced = [n for n, field in fields.items() if "pytree_node" not in syntax.code(field.node)]
@@ -185,7 +185,7 @@ def branches(fact: Fact, at: Ref) -> list[tuple[Any, Ref]] | None:
     return None
 
 
-def _is_pytree(instance: Instance) -> bool:
+def is_pytree(instance: Instance) -> bool:
     bases = classes.library_bases(instance.cls)
     frame = instance.cls.frame
     decorators = cst.ensure_type(frame.scope.node, cst.ClassDef).decorators

@@ -59,6 +59,8 @@ def _gradient_of(ref: Ref) -> Ref | None:
 
 def applied_at(site: Ref) -> Ref | None:
     """The source of the gradients, if this call applies them to parameters."""
+    if isinstance(site.parent.node, cst.Expr):
+        return None  # JAX updates nothing in place
     call = calls.arguments(site)
     is_descent = "jax.tree.map" in calls.library_calls(site) and len(call.args) > 2 and any(
         isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Subtract)

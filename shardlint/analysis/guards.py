@@ -122,4 +122,4 @@ def _subject(ref: Ref) -> Hashable:
     bindings = frozenset(b for n in parts for b, _ in flow.reaching(scope, n, syntax.dotted(n)))
     if isinstance(ref.node, cst.Attribute) and syntax.dotted(ref.node) not in scope.bindings:
         return ref.name  # a setting, which reads the same in every function
-    return ref.frame, syntax.code(ref.node).strip("() "), bindings
+    return scope, syntax.code(ref.node).strip("() "), bindings

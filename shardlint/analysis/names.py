@@ -43,7 +43,10 @@ def seen(
     for binding, path in reaches:
         facts = bound(frame, binding) if binding else on_entry()
         guards = frame.guards(path)
-        found += [fact.under(guards) for fact in narrowing.narrowed(facts, key, path)]
+        # A test that leads to a binding is about the value before it.
+        before = flow.conditions(frame.scope, binding.target) if binding and path else ()
+        since = tuple(condition for condition in path if condition not in before)
+        found += [fact.under(guards) for fact in narrowing.narrowed(facts, key, since)]
     return found
 
 

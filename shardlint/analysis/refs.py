@@ -344,7 +344,9 @@ def _trimmed(facts: Iterable[Fact]) -> tuple[Fact, ...]:
         return found
     distinct: dict[Hashable, Fact] = {}
     for fact in found:
-        first = distinct.setdefault(key := (fact.value, fact.picks), fact)
+        first = distinct.setdefault(key := (fact.value, fact.picks, 0), fact)
+        if first.guards != fact.guards and type(fact.value) is not Unknown:
+            first = distinct.setdefault(key := (fact.value, fact.picks, 1), fact)
         if first.guards != fact.guards:  # either way will do, so only what both need must hold
             distinct[key] = first._replace(guards=tuple(g for g in first.guards if g in fact.guards))
     unknown = [fact for fact in distinct.values() if type(fact.value) is Unknown]

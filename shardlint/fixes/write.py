@@ -67,8 +67,7 @@ def _blaming(change: Change) -> Iterator[None]:
 def _stage(change: Change, cleanup: ExitStack) -> str:
     target = os.path.realpath(change.path)
     status = None if change.before is None else os.stat(target)
-    # Renaming would get past a read-only file, and root gets past os.access.
-    if status and not (status.st_mode & 0o222 and os.access(target, os.W_OK)):
+    if status and not os.access(target, os.W_OK):  # renaming would get past its permissions
         raise OSError(errno.EACCES, "it is read-only")
     descriptor, temporary = tempfile.mkstemp(".tmp", ".shardlint-", os.path.dirname(target))
     cleanup.callback(remove, temporary)
