@@ -1,0 +1,227 @@
+"""Times shardlint against flake8, and counts its findings, on the packages of corpus.txt."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import json
+import os
+import platform
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from shardlint.engine import CACHE_FOLDER
+
+HERE = Path(__file__).resolve().parent
+TIMED = ["megatron-core", "transformers"]
+SHARDLINT = ["-m", "shardlint", "--exit-zero", "--output-format", "json"]
+
+# flake8 loads every installed plugin whatever is selected, so the others are hidden from it.
+# Its workers are forked, because spawned ones would find them again.
+FLAKE8 = """\
+import multiprocessing
+import sys
+from flake8.main.cli import main
+from flake8.plugins import finder
+
+kept = {"flake8", "mccabe", "pycodestyle", "pyflakes", *sys.argv[1:]}
+find = finder.find_plugins
+finder.find_plugins = lambda *args: [plugin for plugin in find(*args) if plugin.package in kept]
+required = ",".join(kept)
+multiprocessing.set_start_method("fork")
+sys.exit(main(["--isolated", "--exit-zero", "-j2", "--require-plugins", required, "."]))
+"""
+
+
+@dataclass(frozen=True)
+class Run:
+    """`peak` is the resident memory, in MB, of the largest process."""
+
+    seconds: float
+    peak: float
+    output: bytes
+
+
+def pins() -> dict[str, str]:
+    lines = (HERE / "corpus.txt").read_text().splitlines()
+    return {line.partition("==")[0]: line for line in lines if line and not line.startswith("#")}
+
+
+def download(pin: str, folder: Path) -> None:
+    """The folder appears only once it is complete."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", scratch]
+        flags = ["--no-deps", "--ignore-requires-python", "--only-binary", ":all:"]
+        if subprocess.run([*pip, *flags, pin]).returncode:
+            sys.exit(f"pip could not download {pin}")
+        tree = Path(scratch, "tree")
+        with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
+            wheel.extractall(tree, [name for name in wheel.namelist() if name.endswith(".py")])
+        (tree / "pyproject.toml").touch()
+        tree.rename(folder)
+
+
+@contextmanager
+def private_copy(folder: Path) -> Iterator[Path]:
+    """Takes the edits and the cache, away from any git checkout that would be the project."""
+    with tempfile.TemporaryDirectory() as scratch:
+        tree = Path(scratch, folder.name)
+        shutil.copytree(folder, tree, ignore=shutil.ignore_patterns(CACHE_FOLDER))
+        yield tree
+
+
+def run(tree: Path, *arguments: str) -> Run:
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        began = time.perf_counter()
+        command = [sys.executable, *arguments]
+        process = subprocess.Popen(command, cwd=tree, stdout=output, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            errors.seek(0)
+            sys.exit(f"a run on {tree.name} failed:\n{errors.read().decode(errors='replace')}")
+        output.seek(0)
+        peak = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        return Run(seconds, peak, output.read())
+
+
+def cold(tree: Path, *arguments: str) -> Run:
+    shutil.rmtree(tree / CACHE_FOLDER, ignore_errors=True)
+    return run(tree, *arguments)
+
+
+def edit(tree: Path, chance: random.Random) -> str:
+    """Adds a statement to a random function, and returns the name of its file."""
+    paths = sorted(tree.rglob("*.py"))
+    for path in chance.sample(paths, len(paths)):
+        with suppress(SyntaxError):
+            lines = path.read_bytes().splitlines(keepends=True)
+            nodes = ast.walk(ast.parse(b"".join(lines)))
+            ends = [node.body[-1] for node in nodes if isinstance(node, ast.FunctionDef)]
+            if ends:
+                last = chance.choice(ends)
+                indent = lines[last.lineno - 1][: last.col_offset]
+                lines.insert(last.lineno - 1, indent + b"edited = %d\n" % chance.getrandbits(32))
+                ast.parse(b"".join(lines))
+                path.write_bytes(b"".join(lines))
+                return str(path.relative_to(tree))
+    sys.exit(f"{tree.name} has no function to edit")
+
+
+def speed(tree: Path, runs: int, seed: int) -> dict[str, str]:
+    """Every round runs each command once, so that all of them meet the same load."""
+    chance = random.Random(seed)
+    rounds = [
+        (
+            run(tree, "-c", FLAKE8),
+            cold(tree, "-c", FLAKE8, "shardlint"),
+            cold(tree, *SHARDLINT, "."),
+            run(tree, *SHARDLINT, "."),
+            run(tree, *SHARDLINT, edit(tree, chance)),
+        )
+        for _ in range(runs)
+    ]
+    flake8, plugin, first, again, edited = (
+        median(each.seconds for each in column) for column in zip(*rounds, strict=True)
+    )
+    times = {
+        "flake8 -j2, no plugins": flake8,
+        "cold, no cache": first,
+        "again, nothing changed": again,
+        "one file edited and named": edited,
+        "extra time of the plugin, cold": plugin - flake8,
+    }
+    peak = max(each.peak for _, _, *own in rounds for each in own)
+    cells = {name: f"{seconds / flake8:.3f} ({seconds:.2f} s)" for name, seconds in times.items()}
+    return {"lines": f"{count_lines(tree):,}", **cells, "peak memory a process": f"{peak:.0f} MB"}
+
+
+def count_lines(tree: Path) -> int:
+    return sum(len(path.read_bytes().splitlines()) for path in tree.rglob("*.py"))
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    print(f"\n| {' | '.join(header)} |\n|---|{'--:|' * (len(header) - 1)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def print_speed(folders: Sequence[Path], runs: int, seed: int) -> None:
+    columns = {}
+    for folder in folders:
+        with private_copy(folder) as tree:
+            columns[folder.name] = speed(tree, runs, seed)
+    names = columns[folders[0].name]
+    rows = [[name, *(column[name] for column in columns.values())] for name in names]
+    print_table([f"ratio to flake8, median of {runs}", *columns], rows)
+
+
+def print_counts(folders: Sequence[Path]) -> None:
+    found: dict[str, Counter[tuple[str, str]]] = {}
+    lines = {}
+    for folder in folders:
+        with private_copy(folder) as tree:
+            findings = json.loads(run(tree, *SHARDLINT, "--no-cache", ".").output)
+            found[folder.name] = Counter((each["severity"], each["code"]) for each in findings)
+            lines[folder.name] = count_lines(tree)
+    found["all"], lines["all"] = sum(found.values(), Counter()), sum(lines.values())
+    rules = sorted(found["all"])
+    rows = []
+    for name, counts in found.items():
+        warnings = sum(counts[rule] for rule in rules if rule[0] == "warning")
+        numbers = [lines[name], counts.total() - warnings, warnings, *(counts[r] for r in rules)]
+        rows.append([name, *(f"{number:,}" for number in numbers)])
+    codes = [code + " (warning)" * (severity == "warning") for severity, code in rules]
+    print_table(["package", "lines", "errors", "warnings", *codes], rows)
+    if warnings:
+        print(f"\nOne warning in {lines['all'] // warnings:,} lines.")
+
+
+def main() -> None:
+    pinned = pins()
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--work", type=Path, default=HERE.parent / "build" / "corpus", help="keeps the packages")
+    add(
+        "--packages",
+        nargs="+",
+        choices=list(pinned),
+        metavar="NAME",
+        help=f"default: {' and '.join(TIMED)} for speed, all for counts",
+    )
+    add("--runs", type=int, default=3)
+    add("--seed", type=int, default=0, help="chooses the edits")
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--speed", action="store_true", help="only the speed table")
+    only.add_argument("--counts", action="store_true", help="only the finding counts")
+    args = parser.parse_args()
+    if args.runs < 1:
+        parser.error("--runs must be at least 1")
+
+    timed = [] if args.counts else args.packages or TIMED
+    counted = [] if args.speed else args.packages or list(pinned)
+    for name in dict.fromkeys([*timed, *counted]):
+        if not (args.work / name).is_dir():
+            download(pinned[name], args.work / name)
+    print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
+    if timed:
+        print_speed([args.work / name for name in timed], args.runs, args.seed)
+    if counted:
+        print_counts([args.work / name for name in counted])
+
+
+if __name__ == "__main__":
+    main()
