@@ -46,18 +46,35 @@ class AccumulateUnknownRank(Rule):
     def check(self, origin: Ref) -> Iterator[Report]:
         for use in calls.arguments(origin).args[:1] if isinstance(origin.node, cst.Call) else ():
             tests = (syntax.names_in(guard.test.node) for guard in use.guards)
-            if any(isinstance(value, Scalar) for value in use.values) or any({"ndim", "shape"} & t for t in tests):
+            if any(isinstance(value, Scalar) for value in use.values) or any(
+                {"ndim", "shape"} & t for t in tests
+            ):
                 continue
             for value in use.values:
                 made = value.at if isinstance(value, Unknown) else None
                 for function, call in calls.library_calls(made).items() if made else ():
                     given = call.arg(0, "object", "a", "data")
-                    if function in arrays.CONVERSIONS and given and not call.arg(None, "ndmin") and _is_unshown(given):
+                    if (
+                        function in arrays.CONVERSIONS
+                        and given
+                        and not call.arg(None, "ndmin")
+                        and _is_unshown(given)
+                    ):
                         name = Namer(use)
-                        change = edits.wrap(use, name(function.rpartition(".")[0] + ".atleast_1d") + "(", ")")
-                        fix = edits.fix("Give it an axis with `atleast_1d`", change, name.edits, safe=True)
-                        message = f"nothing shows that `{given.text}` is a sequence, and `accumulate` fails on a 0-d array; use atleast_1d"
-                        trail = [Step(call.site, "0-d if given a number"), Step(use, "`accumulate` needs an axis")]
+                        change = edits.wrap(
+                            use, name(function.rpartition(".")[0] + ".atleast_1d") + "(", ")"
+                        )
+                        fix = edits.fix(
+                            "Give it an axis with `atleast_1d`", change, name.edits, safe=True
+                        )
+                        message = (
+                            f"nothing shows that `{given.text}` is a sequence, and"
+                            " `accumulate` fails on a 0-d array; use atleast_1d"
+                        )
+                        trail = [
+                            Step(call.site, "0-d if given a number"),
+                            Step(use, "`accumulate` needs an axis"),
+                        ]
                         yield Report(use, message, trail, fix)
 
 
@@ -66,7 +83,9 @@ def _is_unshown(given: Ref) -> bool:
         if isinstance(value, Unknown) and not value.library and value.at:
             node = value.at.node
             annotation = node.annotation if isinstance(node, cst.Param) else None
-            is_sliced = isinstance(node, cst.Subscript) and isinstance(node.slice[0].slice, cst.Slice)
+            is_sliced = isinstance(node, cst.Subscript) and isinstance(
+                node.slice[0].slice, cst.Slice
+            )
             is_listed = value.at.name in ("tolist", "split") or is_sliced
             if not is_listed and not (annotation and _SEQUENCES & syntax.names_in(annotation)):
                 return True

@@ -10,7 +10,9 @@ from shardlint.analysis.segments import View
 from shardlint.analysis.values import Class, Function, Instance, Made, Member, Value
 from shardlint.rule import Report, Rule
 
-_PICKLERS = frozenset("Process apply apply_async dumps imap map spawn starmap submit".split())
+_PICKLERS = frozenset(
+    ["Process", "apply", "apply_async", "dumps", "imap", "map", "spawn", "starmap", "submit"]
+)
 
 
 class DanglingSharedView(Rule):
@@ -60,24 +62,63 @@ def _outlived(view: View, segment: Made) -> Iterator[Report]:
     handle = view.buffer.node.value
     name = syntax.dotted(handle)
     reads = [frame.anywhere(node) for node in frame.tree.reads(name)]
-    closes = [read.parent for read in reads if read.parent.name == "close" and calls.called_at(read.parent) and read.frame is frame]
-    is_local = isinstance(handle, cst.Call) or (isinstance(handle, cst.Name) and frame.scope.owns(name) and name not in frame.scope.parameters)
-    is_made_here = segment.call.site.frame is frame or (segment.call.site.frame.call and isinstance(segment.call.site.parent.node, cst.Return))
-    is_kept = any(not isinstance(r.parent.node, (cst.Attribute, cst.Comparison)) or r.frame is not frame or (r.parent.name in ("close", "unlink") and not calls.called_at(r.parent)) for r in reads)
-    is_kept |= any(len(getattr(frame.tree.parent(b.source), "targets", "1")) > 1 for b in frame.scope.bindings.get(name, ()))
+    closes = [
+        read.parent
+        for read in reads
+        if read.parent.name == "close" and calls.called_at(read.parent) and read.frame is frame
+    ]
+    is_local = isinstance(handle, cst.Call) or (
+        isinstance(handle, cst.Name)
+        and frame.scope.owns(name)
+        and name not in frame.scope.parameters
+    )
+    is_made_here = segment.call.site.frame is frame or (
+        segment.call.site.frame.call and isinstance(segment.call.site.parent.node, cst.Return)
+    )
+    is_kept = any(
+        not isinstance(r.parent.node, (cst.Attribute, cst.Comparison))
+        or r.frame is not frame
+        or (r.parent.name in ("close", "unlink") and not calls.called_at(r.parent))
+        for r in reads
+    )
+    is_kept |= any(
+        len(getattr(frame.tree.parent(b.source), "targets", "1")) > 1
+        for b in frame.scope.bindings.get(name, ())
+    )
     order = frame.tree.order
     for use in follow.uses(site, follow.made_by(site), inside=True):
         if use.frame is not frame:
             continue
         holder = use.parent.node
-        leaves = isinstance(holder, cst.Return) or (isinstance(holder, cst.Assign) and isinstance(holder.targets[0].target, cst.Attribute))
-        closed = [c for c in closes if order(site.node) < order(c.node) < order(use.node) and guards.feasible(site.unknown, c, use) and set(c.guards) <= set(use.guards)]
+        leaves = isinstance(holder, cst.Return) or (
+            isinstance(holder, cst.Assign) and isinstance(holder.targets[0].target, cst.Attribute)
+        )
+        closed = [
+            c
+            for c in closes
+            if order(site.node) < order(c.node) < order(use.node)
+            and guards.feasible(site.unknown, c, use)
+            and set(c.guards) <= set(use.guards)
+        ]
         if closed and not isinstance(holder, cst.Del):
-            message = f"`{use.text}` is used after `{name}` is closed, which unmaps its memory; copy it first"
+            message = (
+                f"`{use.text}` is used after `{name}` is closed, which unmaps its memory;"
+                " copy it first"
+            )
             yield Report(site, message, [Step(closed[0], "closed here"), Step(use, "used here")])
         elif leaves and is_local and is_made_here and not is_kept:
-            message = "this view outlives its handle, which unmaps the memory when it is dropped; keep the handle with it"
-            yield Report(site, message, [Step(segment.call.site, "the handle is local"), Step(use, "the view leaves the function")])
+            message = (
+                "this view outlives its handle, which unmaps the memory when it is dropped;"
+                " keep the handle with it"
+            )
+            yield Report(
+                site,
+                message,
+                [
+                    Step(segment.call.site, "the handle is local"),
+                    Step(use, "the view leaves the function"),
+                ],
+            )
 
 
 def _pickled(view: View) -> Iterator[Report]:
@@ -89,18 +130,36 @@ def _pickled(view: View) -> Iterator[Report]:
 def _stored(site: Ref) -> Iterator[Report]:
     frame = site.frame
     cls, holder = classes.owner(frame), site.parent.node
-    target = holder.targets[0].target if isinstance(holder, cst.Assign) else getattr(holder, "target", None)
-    if not cls or not isinstance(target, cst.Attribute) or syntax.dotted(target.value) != classes.self_name(frame):
+    target = (
+        holder.targets[0].target
+        if isinstance(holder, cst.Assign)
+        else getattr(holder, "target", None)
+    )
+    if (
+        not cls
+        or not isinstance(target, cst.Attribute)
+        or syntax.dotted(target.value) != classes.self_name(frame)
+    ):
         return
     made = {other.scope for other in classes.construction(Instance(cls))}
     if any(setter.scope not in made for setter in classes.storing(cls, target.attr.value)):
         return
     if any(classes.member(cls, hook) for hook in (*pickling.HOOKS, "__setstate__")):
         return
-    is_dataset = any(base.startswith("torch.utils.data.") and base.endswith("Dataset") for base in classes.library_bases(cls))
-    trail = [Step(site, "a loader pickles its dataset into each spawned worker")] if is_dataset else list(_departures(cls))[:1]
+    is_dataset = any(
+        base.startswith("torch.utils.data.") and base.endswith("Dataset")
+        for base in classes.library_bases(cls)
+    )
+    trail = (
+        [Step(site, "a loader pickles its dataset into each spawned worker")]
+        if is_dataset
+        else list(_departures(cls))[:1]
+    )
     if trail:
-        message = f"`{syntax.dotted(target)}` becomes a private copy when `{classes.name_of(cls)}` is pickled into a worker; make the view in a property"
+        message = (
+            f"`{syntax.dotted(target)}` becomes a private copy when `{classes.name_of(cls)}`"
+            " is pickled into a worker; make the view in a property"
+        )
         yield Report(site, message, trail)
 
 
@@ -114,6 +173,8 @@ def _departures(cls: Class) -> Iterator[Step]:
             site = calls.passed_to(use)
             if site and site.name in _PICKLERS and "map" not in calls.library_calls(site):
                 code = "\n".join(site.session.index.lines(site.path))
-                is_forked = site.name == "Process" and "spawn" not in code and "forkserver" not in code
+                is_forked = (
+                    site.name == "Process" and "spawn" not in code and "forkserver" not in code
+                )
                 if not is_forked and not (site.name != "Process" and "ThreadPool" in code):
                     yield Step(site, "pickled here")

@@ -43,7 +43,9 @@ class FixedDeviceAxis(Rule):
     origins = (naming.PMAP, *_SPLITS)
 
     def worth_parsing(self, code: str, words: Sequence[str]) -> bool:
-        is_counted = re.search(r"split\([^\n]*,(?! *\d+\))", code) and re.search(r"(?:random|np|numpy)\.\w*split|[^.]\bsplit\(", code)
+        is_counted = re.search(r"split\([^\n]*,(?! *\d+\))", code) and re.search(
+            r"(?:random|np|numpy)\.\w*split|[^.]\bsplit\(", code
+        )
         return bool(is_counted) or not set(words) <= {"split", "array_split"}
 
     def check(self, origin: Ref) -> Iterator[Report]:
@@ -60,21 +62,35 @@ def _beside_device_sized(origin: Ref) -> Iterator[Report]:
             (arg, fact, fact.value)
             for _, arg, spec in mapped.arguments(use)
             for fact, _, axis in mapped.leaves(arg, spec)
-            if isinstance(fact.value, Array) and fact.value.dims and axis.constant and axis.constant.value == 0
+            if isinstance(fact.value, Array)
+            and fact.value.dims
+            and axis.constant
+            and axis.constant.value == 0
         ]
         sized = [(arg, fact) for arg, fact, array in arrays if mapped.is_device_sized(array)]
         for arg, fact, array in arrays if not use.made.call.arg(None, "devices") else ():
             others = [other for other, known in sized if other is not arg and known.agrees(fact)]
             size = array.dims[0].constant
             if others and size and size.sites and isinstance(size.value, int) and size.value > 0:
-                (leading,) = fact.then(array.dims[0].facts[:1]) if fact.agrees(array.dims[0].facts[0]) else (fact,)
+                (leading,) = (
+                    fact.then(array.dims[0].facts[:1])
+                    if fact.agrees(array.dims[0].facts[0])
+                    else (fact,)
+                )
                 counts = origin.session.options.device_counts or sizes.USUAL_COUNTS
-                if any(n != size.value and sizes.can_run_on(n, leading, use.call.site) for n in counts):
+                if any(
+                    n != size.value and sizes.can_run_on(n, leading, use.call.site) for n in counts
+                ):
                     message = (
-                        f"`{arg.text}` has {size.value} rows and `{others[0].text}` one for each device,"
+                        f"`{arg.text}` has {size.value} rows and `{others[0].text}` one for"
+                        " each device,"
                         f" so the call needs exactly {size.value}; use jax.local_device_count()"
                     )
-                    yield Report(size.sites[0], message, [*leading.trail, Step(use.call.site, "the call fails")])
+                    yield Report(
+                        size.sites[0],
+                        message,
+                        [*leading.trail, Step(use.call.site, "the call fails")],
+                    )
 
 
 def _unpacked(origin: Ref, parts: Ref) -> Iterator[Report]:
@@ -87,18 +103,28 @@ def _unpacked(origin: Ref, parts: Ref) -> Iterator[Report]:
         return
     for use in follow.uses(origin, is_it):
         match use.parent.node:
-            case cst.Assign(targets=[cst.AssignTarget(target=cst.Tuple(elements) | cst.List(elements))]):
+            case cst.Assign(
+                targets=[cst.AssignTarget(target=cst.Tuple(elements) | cst.List(elements))]
+            ):
                 if any(isinstance(element, cst.StarredElement) for element in elements):
                     continue
                 for fact in parts.facts:
-                    if isinstance(fact.value, Count) and not any(isinstance(v, Const) for v in parts.values):
+                    if isinstance(fact.value, Count) and not any(
+                        isinstance(v, Const) for v in parts.values
+                    ):
                         samples = dict(zip(origin.session.counts, fact.value.samples, strict=True))
                         counts = origin.session.options.device_counts or sizes.USUAL_COUNTS
-                        failing = [n for n in counts if samples[n] != len(elements) and sizes.can_run_on(n, fact, use)]
+                        failing = [
+                            n
+                            for n in counts
+                            if samples[n] != len(elements) and sizes.can_run_on(n, fact, use)
+                        ]
                         if failing:
                             message = (
-                                f"`{parts.text}` parts are unpacked into {len(elements)} names, which fails"
-                                f" on {sizes.listed(failing)} devices; use a starred target or keep the array"
+                                f"`{parts.text}` parts are unpacked into {len(elements)}"
+                                " names, which fails"
+                                f" on {sizes.listed(failing)} devices; use a starred target"
+                                " or keep the array"
                             )
                             yield Report(use, message, [*fact.trail, Step(use, "unpacked here")])
                 if use is origin:

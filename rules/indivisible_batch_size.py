@@ -61,5 +61,7 @@ class IndivisibleBatchSize(Rule):
                 f"batch size {found.size} is split across all devices and {outcome} on"
                 f" {sizes.listed(failing)}; make it a multiple of the device count"
             )
-            fix = batch_sizes.rounded(found) or (None if stated else batch_sizes.checked(found, safe=False))
+            fix = batch_sizes.rounded(found) or (
+                None if stated else batch_sizes.checked(found, safe=False)
+            )
             yield Report(found.sites[0], message, found.trail, fix)

@@ -48,7 +48,10 @@ class LeakedSharedMemory(Rule):
         call = calls.library_calls(origin).get(naming.SEGMENT)
         if call and segments.creates(call) and not _may_be_unlinked(origin):
             if not follow.escapes(origin, follow.made_by(origin)):
-                message = "nothing unlinks this segment, so it outlives its use; call `unlink()` when it is done with"
+                message = (
+                    "nothing unlinks this segment, so it outlives its use; call `unlink()`"
+                    " when it is done with"
+                )
                 yield Report(origin, message, [Step(origin, "created here")])
 
 
@@ -66,7 +69,9 @@ def _may_be_unlinked(origin: Ref) -> bool:
                     if is_it(value) or not segments.creates(value.call):
                         return True
                 elif isinstance(value, Unknown):
-                    words = syntax.names_in(base.node) | (syntax.names_in(value.at.node) if value.at else set())
+                    words = syntax.names_in(base.node) | (
+                        syntax.names_in(value.at.node) if value.at else set()
+                    )
                     if not any(map(_FILE.search, words)):
                         return True
     return False

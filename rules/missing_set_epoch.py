@@ -14,7 +14,9 @@ from shardlint.findings import Fix
 from shardlint.fixes import edits
 from shardlint.rule import Report, Rule
 
-_EVALUATION = re.compile(r"(?i)(?<![a-z])(?:val|valid\w*|eval\w*|test\w*|dev|infer\w*|predict\w*)(?![a-z])")
+_EVALUATION = re.compile(
+    r"(?i)(?<![a-z])(?:val|valid\w*|eval\w*|test\w*|dev|infer\w*|predict\w*)(?![a-z])"
+)
 
 
 class _Epochs(NamedTuple):
@@ -59,13 +61,28 @@ class MissingSetEpoch(Rule):
     def check(self, origin: Ref) -> Iterator[Report]:
         call = calls.library_calls(origin).get(naming.SAMPLER)
         shuffle = call and call.arg(3, "shuffle")
-        if not call or call.is_open or (shuffle and not any(isinstance(v, Const) and v.value for v in shuffle.values)):
+        if (
+            not call
+            or call.is_open
+            or (shuffle and not any(isinstance(v, Const) and v.value for v in shuffle.values))
+        ):
             return
         is_it = follow.made_by(origin)
 
         def holds(value: Value) -> bool:
-            inner = value.call.everything if isinstance(value, Made) and value.name.startswith("torch.utils.data") else ()
-            return is_it(value) or any(holds(v) for part in inner if "sampler" in part.text.lower() or part is origin or isinstance(part.node, cst.Name) for v in part.values)
+            inner = (
+                value.call.everything
+                if isinstance(value, Made) and value.name.startswith("torch.utils.data")
+                else ()
+            )
+            return is_it(value) or any(
+                holds(v)
+                for part in inner
+                if "sampler" in part.text.lower()
+                or part is origin
+                or isinstance(part.node, cst.Name)
+                for v in part.values
+            )
 
         uses = list(follow.uses(origin, holds))
         if _sets_epoch(uses, is_it) or follow.escapes(origin, holds):
@@ -75,10 +92,24 @@ class MissingSetEpoch(Rule):
                 for fact in use.facts:
                     made = _sampler_of(fact.value, is_it)
                     flag = made and made.call.arg(3, "shuffle")
-                    is_shuffled = made and (not flag or any(isinstance(v, Const) and v.value for v in flag.values))
-                    if made and is_shuffled and guards.feasible(fact, use, made.call.site) and (epochs := _repeating(walk, made.call.site)):
-                        trail = [*fact.trail, Step(epochs.loop, "each round is an epoch"), Step(use, "in the same order every time")]
-                        message = "this sampler shuffles the same way in every epoch; call `set_epoch(epoch)` before each"
+                    is_shuffled = made and (
+                        not flag or any(isinstance(v, Const) and v.value for v in flag.values)
+                    )
+                    if (
+                        made
+                        and is_shuffled
+                        and guards.feasible(fact, use, made.call.site)
+                        and (epochs := _repeating(walk, made.call.site))
+                    ):
+                        trail = [
+                            *fact.trail,
+                            Step(epochs.loop, "each round is an epoch"),
+                            Step(use, "in the same order every time"),
+                        ]
+                        message = (
+                            "this sampler shuffles the same way in every epoch; call"
+                            " `set_epoch(epoch)` before each"
+                        )
                         yield Report(origin, message, trail, _fix(use, walk, epochs, uses))
                         return
 
@@ -88,23 +119,32 @@ def _sampler_of(value: Value, is_it: follow.Holds, depth: int = 2) -> Made | Non
         return None
     if is_it(value):
         return value
-    given = [value.call.arg(0 if "Batch" in value.name else 3, "sampler"), value.call.arg(4, "batch_sampler")]
-    inner = (_sampler_of(v, is_it, depth - 1) for part in given if part and depth for v in part.values)
+    given = [
+        value.call.arg(0 if "Batch" in value.name else 3, "sampler"),
+        value.call.arg(4, "batch_sampler"),
+    ]
+    inner = (
+        _sampler_of(v, is_it, depth - 1) for part in given if part and depth for v in part.values
+    )
     return next(filter(None, inner), None)
 
 
 def _sets_epoch(uses: list[Ref], is_it: follow.Holds) -> bool:
     session = uses[0].session
     for path in dict.fromkeys(use.path for use in uses):
-        if session.index.mentions(path, ":epoch"):
-            if any(re.search(r"sampler\.epoch\b", session.index.code(u)) for u in session.index.mentions(path, ":epoch")):
-                return True
+        if session.index.mentions(path, ":epoch") and any(
+            re.search(r"sampler\.epoch\b", session.index.code(u))
+            for u in session.index.mentions(path, ":epoch")
+        ):
+            return True
         for unit in session.index.mentions(path, "set_epoch"):
             if session.mentions(unit, "'set_epoch"):
                 return True
             for mention in session.mentions(unit, ".set_epoch"):
                 values = mention.at(cst.ensure_type(mention.node, cst.Attribute).value).values
-                if not values or not all(isinstance(value, (Made, Const)) and not is_it(value) for value in values):
+                if not values or not all(
+                    isinstance(value, (Made, Const)) and not is_it(value) for value in values
+                ):
                     return True
     return False
 
@@ -116,7 +156,8 @@ def _is_evaluation(use: Ref) -> bool:
     if "backward" in syntax.names_in(iteration.loop_over(use).node):  # type: ignore[union-attr]
         return any(map(_EVALUATION.search, [use.name, *steps]))
     is_frozen = bool({"no_grad", "inference_mode"} & scope.decorators) or any(
-        isinstance(node, cst.With) and {"no_grad", "inference_mode"} & syntax.names_in(node.items[0])
+        isinstance(node, cst.With)
+        and {"no_grad", "inference_mode"} & syntax.names_in(node.items[0])
         for node in use.frame.tree.ancestors(use.node)
     )
     return is_frozen or any(map(_EVALUATION.search, [use.name, scope.name, *steps]))
@@ -150,25 +191,50 @@ def _repeating(place: Ref, made: Ref, below: tuple[Frame, ...] = ()) -> _Epochs 
 
 def _fix(use: Ref, walk: Ref, epochs: _Epochs, uses: list[Ref]) -> Fix | None:
     loop = epochs.loop.parent.node
-    if not isinstance(loop, cst.For) or not isinstance(loop.target, cst.Name) or loop.target.value == "_":
+    if (
+        not isinstance(loop, cst.For)
+        or not isinstance(loop.target, cst.Name)
+        or loop.target.value == "_"
+    ):
         return None
     counter = loop.target.value
     for frame in reversed(epochs.frames[:-1]):
-        passed = (name for name in frame.scope.parameters if (given := parameters.argument(frame, name)) and given.text == counter)
+        passed = (
+            name
+            for name in frame.scope.parameters
+            if (given := parameters.argument(frame, name)) and given.text == counter
+        )
         counter = next(passed, "")
     place, loader = walk, use
     if not counter and isinstance(loop.body, cst.IndentedBlock):
-        outer = (u for u in uses if u.frame.scope is epochs.loop.frame.scope and u.frame.tree.within(u.node, loop))
-        place, loader = epochs.loop.at(loop.body.body[0]), next(outer, use if use.text.startswith("self.") else epochs.loop)
+        outer = (
+            u
+            for u in uses
+            if u.frame.scope is epochs.loop.frame.scope and u.frame.tree.within(u.node, loop)
+        )
+        place, loader = (
+            epochs.loop.at(loop.body.body[0]),
+            next(outer, use if use.text.startswith("self.") else epochs.loop),
+        )
         counter = loop.target.value
     while isinstance(loader.node, cst.Call) and (inner := calls.arguments(loader).arg(0)):
         loader = inner
-    made = [value for value in loader.values if isinstance(value, Made) and value.name == naming.DATA_LOADER]
+    made = [
+        value
+        for value in loader.values
+        if isinstance(value, Made) and value.name == naming.DATA_LOADER
+    ]
     if not counter or not made or not syntax.dotted(loader.node) or loader is epochs.loop:
         return None
-    sampler = edits.source(loader) + (".batch_sampler.sampler" if made[0].call.arg(4, "batch_sampler") else ".sampler")
+    sampler = edits.source(loader) + (
+        ".batch_sampler.sampler" if made[0].call.arg(4, "batch_sampler") else ".sampler"
+    )
     lines = [f"{sampler}.set_epoch({counter})"]
-    given = [value.call.arg(3, "sampler", "batch_sampler") for value in made]
-    if len(made) < len(loader.values) or not all(ref and all(isinstance(v, Made) for v in ref.values) for ref in given):
+    samplers = [value.call.arg(3, "sampler", "batch_sampler") for value in made]
+    if len(made) < len(loader.values) or not all(
+        ref and all(isinstance(v, Made) for v in ref.values) for ref in samplers
+    ):
         lines = [f"if hasattr({sampler}, {edits.quoted(use, 'set_epoch')}):", "\t" + lines[0]]
-    return edits.fix("Call `set_epoch` before each pass", edits.insert_before(place, lines), safe=False)
+    return edits.fix(
+        "Call `set_epoch` before each pass", edits.insert_before(place, lines), safe=False
+    )

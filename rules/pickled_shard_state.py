@@ -61,10 +61,14 @@ class PickledShardState(Rule):
                 outcome, note = _HARMS[harm.kind]
                 hook, attribute = trip.frames[0].scope.name, harm.entry.attribute
                 message = (
-                    f"`{hook}` carries `{attribute}` into a copy of `{classes.name_of(trip.cls)}` that"
+                    f"`{hook}` carries `{attribute}` into a copy of"
+                    f" `{classes.name_of(trip.cls)}` that"
                     f" {outcome}; leave it out, and have the copy work it out again"
                 )
-                trail = [Step(harm.entry.written or trip.hook, f"`{attribute}` is pickled"), Step(harm.at, note)]
+                trail = [
+                    Step(harm.entry.written or trip.hook, f"`{attribute}` is pickled"),
+                    Step(harm.at, note),
+                ]
                 is_own = classes.owner(trip.frames[0]) == trip.cls
                 at = trip.hook if is_own or harm.kind == "moved" else harm.at
                 yield Report(at, message, trail, shard_state.left_out(trip, harm))

@@ -56,21 +56,40 @@ class PmapScalarArgument(Rule):
             for where, arg, spec in mapped.arguments(use):
                 for fact, keys in _scalars(use, arg, spec):
                     value = fact.value
-                    what = f"{value.value!r}" if isinstance(value, Const) else getattr(value, "cause", "a number")
+                    what = (
+                        f"{value.value!r}"
+                        if isinstance(value, Const)
+                        else getattr(value, "cause", "a number")
+                    )
                     subject = f"`{arg.text}` holds {what}" if keys else f"`{arg.text}` is {what}"
                     if arg.text == what:
                         subject = f"`{what}` is a number"
-                    remedy = "give it `in_axes=None`" if isinstance(where, int) else "pass it by position"
+                    remedy = (
+                        "give it `in_axes=None`"
+                        if isinstance(where, int)
+                        else "pass it by position"
+                    )
                     if use.made.name == naming.SHARD_MAP:
                         remedy = "give it the spec `P()`"
-                    message = f"{subject}, which has no axis to map over the devices; {remedy} or replicate it"
-                    trail = [*fact.trail, Step(origin, "every argument is mapped unless this says otherwise"), Step(use.call.site, "the call fails")]
+                    message = (
+                        f"{subject}, which has no axis to map over the devices; {remedy} or"
+                        " replicate it"
+                    )
+                    trail = [
+                        *fact.trail,
+                        Step(origin, "every argument is mapped unless this says otherwise"),
+                        Step(use.call.site, "the call fails"),
+                    ]
                     yield Report(arg, message, trail, _fix(origin, use, where, arg, fact, keys))
                     break
 
 
 def _is_scalar(value: Value) -> bool:
-    return is_number(value) and getattr(value, "certain", True) and getattr(value, "content", "number") == "number"
+    return (
+        is_number(value)
+        and getattr(value, "certain", True)
+        and getattr(value, "content", "number") == "number"
+    )
 
 
 def _scalars(use: Use, arg: Ref, spec: Ref) -> Iterator[tuple[Fact, tuple[Any, ...]]]:
@@ -81,7 +100,9 @@ def _scalars(use: Use, arg: Ref, spec: Ref) -> Iterator[tuple[Fact, tuple[Any, .
                     yield fact, keys
 
 
-def _fix(origin: Ref, use: Use, where: int | str, arg: Ref, fact: Fact, keys: tuple[Any, ...]) -> Fix | None:
+def _fix(
+    origin: Ref, use: Use, where: int | str, arg: Ref, fact: Fact, keys: tuple[Any, ...]
+) -> Fix | None:
     if use.made.name != naming.PMAP or arg.via or not isinstance(arg.node, cst.BaseExpression):
         return None
     name = Namer(arg)
@@ -96,16 +117,30 @@ def _fix(origin: Ref, use: Use, where: int | str, arg: Ref, fact: Fact, keys: tu
     rows, is_known = _rows(use, arg, name)
     shape = f", ({rows},))"
     broadcast = name("jax.numpy.broadcast_to") + "("
-    leaves = [v for f, k, _ in mapped.leaves(arg, arg.holding(Const(0))) if k == keys for v in [f.value]]
+    leaves = [
+        v for f, k, _ in mapped.leaves(arg, arg.holding(Const(0))) if k == keys for v in [f.value]
+    ]
     safe = is_known and all(map(_is_scalar, leaves)) and (not keys or len(arg.values) == 1)
     entries = dict(arg.values[0].entries) if isinstance(arg.values[0], Map) else {}
     if not keys:
         change = edits.wrap(arg, broadcast, shape)
-    elif isinstance(arg.node, cst.Dict) and len(keys) == 1 and keys[0] in entries and arg.frame.tree.within(entries[keys[0]].node, arg.node):
+    elif (
+        isinstance(arg.node, cst.Dict)
+        and len(keys) == 1
+        and keys[0] in entries
+        and arg.frame.tree.within(entries[keys[0]].node, arg.node)
+    ):
         change = edits.wrap(entries[keys[0]], broadcast, shape)
-    elif len(keys) == 1 and isinstance(keys[0], str) and keys[0] in entries and syntax.dotted(arg.node):
+    elif (
+        len(keys) == 1
+        and isinstance(keys[0], str)
+        and keys[0] in entries
+        and syntax.dotted(arg.node)
+    ):
         key = edits.quoted(arg, keys[0])
-        change = edits.replace(arg, f"{{**{arg.text}, {key}: {broadcast}{edits.source(arg)}[{key}]{shape}}}")
+        change = edits.replace(
+            arg, f"{{**{arg.text}, {key}: {broadcast}{edits.source(arg)}[{key}]{shape}}}"
+        )
     elif isinstance(arg.values[0], Map) or any(isinstance(key, str) for key in keys):
         spread = f"lambda leaf: leaf if {name('jax.numpy.ndim')}(leaf) else {broadcast}leaf{shape}"
         change = edits.wrap(arg, f"{name('jax.tree.map')}({spread}, ", ")")
@@ -117,35 +152,61 @@ def _fix(origin: Ref, use: Use, where: int | str, arg: Ref, fact: Fact, keys: tu
 def _always_scalar(origin: Ref) -> set[int | str]:
     """The mapped positions that hold a number in every call, if all calls are known and alike."""
     uses, complete = mapped.uses(origin)
-    if not complete or len({len(use.call.args) for use in uses}) > 1 or any(u.call.more_args for u in uses):
+    if (
+        not complete
+        or len({len(use.call.args) for use in uses}) > 1
+        or any(u.call.more_args for u in uses)
+    ):
         return set()
     positions = [
-        {where: arg for where, arg, spec in mapped.arguments(use) if isinstance(where, int) and mapped.is_split(spec)}
+        {
+            where: arg
+            for where, arg, spec in mapped.arguments(use)
+            if isinstance(where, int) and mapped.is_split(spec)
+        }
         for use in uses
     ]
-    scalar = {
+    scalar: set[int | str] = {
         where
         for where in positions[0]
-        if all(where in found and all(_is_scalar(v) and "key" not in getattr(v, "cause", "") for v in found[where].values) for found in positions)
+        if all(
+            where in found
+            and all(
+                _is_scalar(v) and "key" not in getattr(v, "cause", "") for v in found[where].values
+            )
+            for found in positions
+        )
     }
     return scalar if len(scalar) < len(positions[0]) else set()
 
 
 def _with_axes(use: Use, unmapped: set[int | str]) -> list[Edit] | None:
     site, given = use.made.call.site, mapped.specification(use.made)
-    if given and isinstance(given.node, cst.Tuple) and given.frame.tree.within(given.node, site.node):
+    if (
+        given
+        and isinstance(given.node, cst.Tuple)
+        and given.frame.tree.within(given.node, site.node)
+    ):
         elements = [given.at(element.value) for element in given.node.elements]
         if not any(isinstance(element, cst.StarredElement) for element in given.node.elements):
-            return edits.joined(*(edits.replace(at, "None") for i, at in enumerate(elements) if i in unmapped))
-    if given and not (syntax.code(given.node) == "0" and given.frame.tree.within(given.node, site.node)):
+            return edits.joined(
+                *(edits.replace(at, "None") for i, at in enumerate(elements) if i in unmapped)
+            )
+    if given and not (
+        syntax.code(given.node) == "0" and given.frame.tree.within(given.node, site.node)
+    ):
         return None
     unmapped = unmapped | (mapped.static_positions(use.made) or set())
-    axes = "(" + ", ".join("None" if i in unmapped else "0" for i in range(len(use.call.args))) + ")"
+    axes = (
+        "(" + ", ".join("None" if i in unmapped else "0" for i in range(len(use.call.args))) + ")"
+    )
     if not isinstance(site.node, cst.Decorator):
         return edits.set_keyword(site, "in_axes", axes)
     decorator = site.at(site.node.decorator)
     if isinstance(decorator.node, cst.Call):
-        return edits.set_keyword(decorator, "in_axes", axes) if decorator.name == "partial" else None
+        return (
+            edits.set_keyword(decorator, "in_axes", axes) if decorator.name == "partial" else None
+        )
     name = Namer(decorator)
     change = edits.wrap(decorator, name("functools.partial") + "(", f", in_axes={axes})")
     return edits.joined(change, name.edits)
@@ -162,7 +223,12 @@ def _rows(use: Use, scalar: Ref, name: Namer) -> tuple[str, bool]:
     if any(mapped.is_device_sized(value) for _, _, value in found):
         return name("jax.local_device_count") + "()", True
     for arg, keys, value in found:
-        if syntax.dotted(arg.node) and arg is not scalar and arg.frame is scalar.frame and not arg.via:
+        if (
+            syntax.dotted(arg.node)
+            and arg is not scalar
+            and arg.frame is scalar.frame
+            and not arg.via
+        ):
             if all(isinstance(v, Array) and not v.tree for v in arg.values):
                 return f"len({arg.text})", True
             if not keys and not isinstance(value, (Const, Made)):
@@ -187,7 +253,9 @@ def _replicate_state(arg: Ref, name: Namer) -> Fix | None:
         before, after = f"{name('jax.tree.map')}(lambda leaf: {stack}, ", ")"
     key = syntax.dotted(arg.node)
     bindings = arg.frame.scope.bindings.get(key, ())
-    looping = [loop for loop in arg.loops if any(arg.frame.tree.within(b.target, loop) for b in bindings)]
+    looping = [
+        loop for loop in arg.loops if any(arg.frame.tree.within(b.target, loop) for b in bindings)
+    ]
     if looping:  # the call's own result comes round again, and is replicated already
         change = edits.insert_before(arg.at(looping[-1]), [f"{key} = {before}{key}{after}"])
     elif len(arg.values) == 1 and not calls.receiver(arg):

@@ -6,7 +6,18 @@ from itertools import islice
 
 import libcst as cst
 
-from shardlint.analysis import callers, classes, flow, follow, guards, narrowing, operators, ranks, slices, syntax
+from shardlint.analysis import (
+    callers,
+    classes,
+    flow,
+    follow,
+    guards,
+    narrowing,
+    operators,
+    ranks,
+    slices,
+    syntax,
+)
 from shardlint.analysis.models import naming
 from shardlint.analysis.refs import Guard, Ref, Step, remembered
 from shardlint.analysis.scopes import Binding
@@ -65,7 +76,9 @@ def _nones(test: Ref) -> list[Ref]:
     nodes = [node for node in tree.reads("None") if tree.within(node, test.parent.node)]
     nodes += [b.source for name, _ in _set_behind(test) for b in frame.scope.bindings[name]]
     holders = (cst.Assign, cst.AnnAssign, cst.Return, cst.IfExp)
-    chosen = (n for n in nodes if syntax.dotted(n) == "None" and isinstance(tree.parent(n), holders))
+    chosen = (
+        n for n in nodes if syntax.dotted(n) == "None" and isinstance(tree.parent(n), holders)
+    )
     return list(dict.fromkeys(map(frame.anywhere, chosen)))
 
 
@@ -78,7 +91,9 @@ def _matters(test: Ref) -> bool:
 def _reports(test: Ref) -> tuple[Report, ...]:
     if ranks.is_clock(test):
         return ()
-    found = [r for name, binding in _set_behind(test) for r in islice(_unbound(test, name, binding), 1)]
+    found = [
+        r for name, binding in _set_behind(test) for r in islice(_unbound(test, name, binding), 1)
+    ]
     return (*found, *(report for none in _nones(test) for report in islice(_opened(test, none), 1)))
 
 
@@ -108,7 +123,9 @@ def _unbound(test: Ref, name: str, binding: Binding) -> Iterator[Report]:
         for rank in operators.RANKS:
             is_set = any(ranks.presence(at.guards)[rank] is not False for at in setters)
             if not is_set and _runs_on(read, rank, test):
-                yield _report(test, read, "unbound", rank, [Step(test.at(binding.target), "set here")])
+                yield _report(
+                    test, read, "unbound", rank, [Step(test.at(binding.target), "set here")]
+                )
 
 
 def _opened(test: Ref, none: Ref) -> Iterator[Report]:
@@ -124,8 +141,13 @@ def _opened(test: Ref, none: Ref) -> Iterator[Report]:
         inner = getattr(parent, "func" if isinstance(parent, cst.Call) else "value", None)
         if inner is use.node and isinstance(parent, (cst.Attribute, cst.Subscript, cst.Call)):
             worlds = [guards.World(rank=rank) for rank in operators.RANKS]
-            possible = [[f for f in use.facts if guards.all_hold(f.guards, w) is not False] for w in worlds]
-            is_none = [bool(facts) and all(holds(f.value) and not f.loose for f in facts) for facts in possible]
+            possible = [
+                [f for f in use.facts if guards.all_hold(f.guards, w) is not False] for w in worlds
+            ]
+            is_none = [
+                bool(facts) and all(holds(f.value) and not f.loose for f in facts)
+                for facts in possible
+            ]
             for rank in operators.RANKS if not all(is_none) else ():
                 if is_none[rank] and _runs_on(use, rank, test):
                     yield _report(test, use, "None", rank, possible[rank][0].trail)
@@ -154,7 +176,7 @@ def _lets_in(guard: Guard, rank: int, test: Ref) -> bool:
     if (outcome := guards.truth(guard.test, guards.World(rank=rank))) is not None:
         return outcome == guard.holds
     frame = guard.test.frame
-    for node, holds in narrowing.atoms(cst.ensure_type(guard.test.node, cst.BaseExpression), guard.holds):
+    for node, holds in narrowing.atoms(*guard.condition):
         if guards.truth(frame.ref(node), guards.World(rank=rank)) is holds:
             continue
         for source in slices.sources(frame.ref(node)):
@@ -165,11 +187,23 @@ def _lets_in(guard: Guard, rank: int, test: Ref) -> bool:
         # A flag that was passed in may well have been set for one rank; a step count has not.
         tested = narrowing.none_test(node)
         flag = tested[0] if tested else node
-        is_shared = any(syntax.dotted(flag) in map(syntax.dotted, syntax.walk(g.test.node)) for g in (*test.guards, Guard(test, True)))
-        if syntax.dotted(flag) and (holds or tested) and not is_shared and not _is_option(frame.ref(flag)):
+        is_shared = any(
+            syntax.dotted(flag) in map(syntax.dotted, syntax.walk(g.test.node))
+            for g in (*test.guards, Guard(test, True))
+        )
+        if (
+            syntax.dotted(flag)
+            and (holds or tested)
+            and not is_shared
+            and not _is_option(frame.ref(flag))
+        ):
             return False
     return True
 
 
 def _is_option(flag: Ref) -> bool:
-    return any(isinstance(value, Made) and value.name in naming.NAMESPACES for source in islice(slices.sources(flag), 2) for value in source.values)
+    return any(
+        isinstance(value, Made) and value.name in naming.NAMESPACES
+        for source in islice(slices.sources(flag), 2)
+        for value in source.values
+    )

@@ -39,11 +39,18 @@ class ReplicatedTwice(Rule):
             given = call.arg(0, "tree", "x")
             for fact in given.part("leaf").facts if given else ():
                 value = fact.value
-                if not (given and isinstance(value, Array) and value.kind in ("replicated", "mapped")):
+                if not (
+                    given and isinstance(value, Array) and value.kind in ("replicated", "mapped")
+                ):
                     continue
                 # A guard inside a loop is how code replicates on the first round only.
-                is_once = origin.loops and any(origin.frame.tree.within(g.test.node, origin.loops[-1]) for g in origin.guards)
+                is_once = origin.loops and any(
+                    origin.frame.tree.within(g.test.node, origin.loops[-1]) for g in origin.guards
+                )
                 if not (fact.loose or is_once) and guards.feasible(fact, origin):
-                    message = f"`{given.text}` has a device axis already and gets a second; replicate it once"
+                    message = (
+                        f"`{given.text}` has a device axis already and gets a second;"
+                        " replicate it once"
+                    )
                     yield Report(origin, message, [*fact.trail, Step(origin, "replicated again")])
                     break

@@ -51,20 +51,36 @@ class SamplerWithShuffle(Rule):
         if not shuffle or not sampler:
             return
         for flag in shuffle.facts:
-            is_written = isinstance(flag.value, Const) and flag.value.value is True and flag.value.sites
+            is_written = (
+                isinstance(flag.value, Const) and flag.value.value is True and flag.value.sites
+            )
             # Two variables that are set under different tests may well be kept in step.
             is_free = len(shuffle.facts) == 1 or flag.picks or not flag.guards
             together = [f for f in sampler.facts if is_free or set(f.guards) & set(flag.guards)]
             for fact in flag.then(together, trail=False) if is_written else ():
-                if isinstance(fact.value, (Made, Instance)) and not fact.loose and guards.feasible(fact, origin):
-                    message = f"`shuffle` is true while `{sampler.text}` is set, which torch refuses; pass `shuffle={sampler.text} is None`"
-                    yield Report(shuffle, message, [*fact.trail, Step(origin, "the loader raises")], _fix(shuffle, sampler, fact))
+                if (
+                    isinstance(fact.value, (Made, Instance))
+                    and not fact.loose
+                    and guards.feasible(fact, origin)
+                ):
+                    message = (
+                        f"`shuffle` is true while `{sampler.text}` is set, which torch"
+                        f" refuses; pass `shuffle={sampler.text} is None`"
+                    )
+                    yield Report(
+                        shuffle,
+                        message,
+                        [*fact.trail, Step(origin, "the loader raises")],
+                        _fix(shuffle, sampler, fact),
+                    )
                     return
 
 
 def _fix(shuffle: Ref, sampler: Ref, fact: Fact) -> Fix | None:
     made = fact.value
-    shuffles = isinstance(made, Made) and made.name == naming.SAMPLER and not made.call.arg(3, "shuffle")
+    shuffles = (
+        isinstance(made, Made) and made.name == naming.SAMPLER and not made.call.arg(3, "shuffle")
+    )
     is_literal = syntax.dotted(shuffle.node) == "True"
     if all(isinstance(value, (Made, Instance)) for value in sampler.values):
         text = "False"
@@ -73,4 +89,6 @@ def _fix(shuffle: Ref, sampler: Ref, fact: Fact) -> Fix | None:
         text = text if is_literal else f"{edits.operand(shuffle)} and {text}"
     else:
         return None
-    return edits.fix("Shuffle only without a sampler", edits.replace(shuffle, text), safe=shuffles and is_literal)
+    return edits.fix(
+        "Shuffle only without a sampler", edits.replace(shuffle, text), safe=shuffles and is_literal
+    )

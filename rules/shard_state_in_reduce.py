@@ -42,10 +42,15 @@ class ShardStateInReduce(Rule):
     def check(self, origin: Ref) -> Iterator[Report]:
         trips = list(pickling.round_trips(origin))
         for trip in () if any(map(copies.harm, trips)) else trips:
-            private = [e for e in trip.shard if e.attribute.startswith("_") and not copies.is_renewed(trip, e)]
+            private = [
+                e
+                for e in trip.shard
+                if e.attribute.startswith("_") and not copies.is_renewed(trip, e)
+            ]
             for entry in private[:1]:
                 message = (
-                    f"`{trip.frames[0].scope.name}` carries `{entry.attribute}`, which goes stale on"
+                    f"`{trip.frames[0].scope.name}` carries `{entry.attribute}`, which goes"
+                    " stale on"
                     " another rank or world size; have the copy work it out again"
                 )
                 trail = [Step(entry.written or trip.hook, f"`{entry.attribute}` is pickled")]

@@ -64,21 +64,38 @@ class StaleSharedMemory(Rule):
             if any(not _guards_other_view(check, view, uses) for check in measured):
                 continue
             for fact in use.facts:
-                if isinstance(fact.value, Member) and is_it(fact.value.owner) and guards.feasible(fact, use, fact.value.owner.call.site):
+                if (
+                    isinstance(fact.value, Member)
+                    and is_it(fact.value.owner)
+                    and guards.feasible(fact, use, fact.value.owner.call.site)
+                ):
                     trail = [Step(origin, "attaches to whatever segment has the name"), *fact.trail]
                     message = (
                         f"`{use.text}` may be left from an earlier run and is viewed at shape"
                         f" `{view.shape.text}` unchecked; compare its size first"
                     )
-                    yield Report(view.site, message, [*trail, Step(view.site, "viewed here")], _fix(view, fact))
+                    yield Report(
+                        view.site,
+                        message,
+                        [*trail, Step(view.site, "viewed here")],
+                        _fix(view, fact),
+                    )
                     break
 
 
 def _is_measured(use: Ref) -> bool:
     site = calls.passed_to(use)
-    measure = site if site and site.name == "len" else use.parent if use.parent.name in ("size", "nbytes") else None
+    measure = (
+        site
+        if site and site.name == "len"
+        else use.parent
+        if use.parent.name in ("size", "nbytes")
+        else None
+    )
     printers = (cst.FormattedString,)
-    return measure is not None and not any(isinstance(n, printers) for n in use.frame.tree.ancestors(measure.node))
+    return measure is not None and not any(
+        isinstance(n, printers) for n in use.frame.tree.ancestors(measure.node)
+    )
 
 
 def _guards_other_view(check: Ref, view: View, uses: list[Ref]) -> bool:
@@ -94,7 +111,11 @@ def _fix(view: View, fact: Fact) -> Fix | None:
     has_layout = calls.arguments(site).arg(3, "offset", "strides") or calls.arguments(site).is_open
     if has_layout or not all(map(edits.is_pure, parts)) or not edits.always_runs(site):
         return None
-    if not view.shape or not isinstance(buffer.node, cst.Attribute) or view.function.startswith("torch"):
+    if (
+        not view.shape
+        or not isinstance(buffer.node, cst.Attribute)
+        or view.function.startswith("torch")
+    ):
         return None
     handle = edits.operand(buffer.at(buffer.node.value))
     for step in reversed(fact.trail):  # a wrapper's property hands out its own segment's buffer
@@ -104,7 +125,10 @@ def _fix(view: View, fact: Fact) -> Fix | None:
     name = Namer(site)
     needed = edits.fresh_name(site, "needed")
     dtype = edits.source(view.dtype) if view.dtype else "float"
-    size = f"{needed} = int({name('numpy.prod')}({edits.operand(view.shape)})) * {name('numpy.dtype')}({dtype}).itemsize"
+    size = (
+        f"{needed} = int({name('numpy.prod')}({edits.operand(view.shape)})) *"
+        f" {name('numpy.dtype')}({dtype}).itemsize"
+    )
     message = [
         f"shared memory {{{handle}.name}} is stale: it holds {{{handle}.size}} ",
         f"bytes and {{{needed}}} are needed; unlink it and start again",

@@ -48,7 +48,10 @@ class UncheckedBatchSize(Rule):
             if is_usual and found.split.strict:
                 if not any(sizes.remainder_tests(found.fact, found.split, found.sites)):
                     message = (
-                        f"batch size {found.size} is split across all devices unchecked and fails on"
+                        f"batch size {found.size} is split across all devices unchecked and"
+                        " fails on"
                         f" {sizes.listed(found.fails_on[:3])}; check it against the device count"
                     )
-                    yield Report(found.sites[0], message, found.trail, batch_sizes.checked(found, safe=True))
+                    yield Report(
+                        found.sites[0], message, found.trail, batch_sizes.checked(found, safe=True)
+                    )

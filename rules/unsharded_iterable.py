@@ -13,7 +13,9 @@ from shardlint.rule import Report, Rule
 
 _WORKER_AWARE = re.compile(r"(?i)worker|getpid|queue|\block\b")
 _RANDOM = re.compile(r"(?i)rand|rng|sample|choice|shuffle")
-_PLAIN_SOURCES = frozenset("glob listdir open read_text readlines rglob iterdir splitlines".split())
+_PLAIN_SOURCES = frozenset(
+    ["glob", "listdir", "open", "read_text", "readlines", "rglob", "iterdir", "splitlines"]
+)
 
 
 class UnshardedIterable(Rule):
@@ -59,15 +61,31 @@ class UnshardedIterable(Rule):
             dataset = fact.value
             if isinstance(dataset, Instance) and workers and (walk := _whole_pass(dataset)):
                 for count in fact.then(workers.facts, trail=False):
-                    if isinstance(count.value, Const) and isinstance(count.value.value, int) and count.value.value > 1 and guards.feasible(count, origin):
+                    if (
+                        isinstance(count.value, Const)
+                        and isinstance(count.value.value, int)
+                        and count.value.value > 1
+                        and guards.feasible(count, origin)
+                    ):
                         name = classes.name_of(dataset.cls)
-                        message = f"each of the {count.value.value} workers yields all of `{name}`; split it by get_worker_info()"
-                        yield Report(origin, message, [Step(walk, "goes through all the data"), *fact.trail, Step(origin, "copied into each worker")])
+                        message = (
+                            f"each of the {count.value.value} workers yields all of `{name}`;"
+                            " split it by get_worker_info()"
+                        )
+                        yield Report(
+                            origin,
+                            message,
+                            [
+                                Step(walk, "goes through all the data"),
+                                *fact.trail,
+                                Step(origin, "copied into each worker"),
+                            ],
+                        )
                         return
 
 
 def _whole_pass(dataset: Instance) -> Ref | None:
-    """What `__iter__` goes through, if that is plain data and the class knows nothing of workers."""
+    """What `__iter__` goes through, if that is plain data and the class ignores workers."""
     start = classes.method(dataset, "__iter__")
     if not start or "torch.utils.data.IterableDataset" not in classes.library_bases(dataset.cls):
         return None
@@ -78,7 +96,10 @@ def _whole_pass(dataset: Instance) -> Ref | None:
     code = "\n".join(index.code(frame.tree.id) for frame in frames)
     if _WORKER_AWARE.search(code) or _RANDOM.search(re.sub(r"\bsamples?\b(?!\()", "", code)):
         return None
-    if any(classes.methods(dataset.cls, "get_worker_info")) and any("get_worker_info" in index.code(m.tree.id) for m in classes.methods(dataset.cls, "get_worker_info")):
+    if any(classes.methods(dataset.cls, "get_worker_info")) and any(
+        "get_worker_info" in index.code(m.tree.id)
+        for m in classes.methods(dataset.cls, "get_worker_info")
+    ):
         return None
     sources = [source for frame in frames[:3] for source in _iterated(frame)]
     return sources[0] if sources and _is_plain(sources[0]) else None
@@ -104,9 +125,18 @@ def _is_plain(source: Ref, depth: int = 3) -> bool:
         if any(_is_plain(inner, depth - 1) for inner in list(_iterated(callees[0]))[:1]):
             return True
     for value in source.values:
-        is_collection = isinstance(value, (Array, Map)) or (isinstance(value, Seq) and value.kind != "iterator")
-        if is_collection or (isinstance(value, Unknown) and (value.library or (value.at and value.at.name in _PLAIN_SOURCES))):
+        is_collection = isinstance(value, (Array, Map)) or (
+            isinstance(value, Seq) and value.kind != "iterator"
+        )
+        if is_collection or (
+            isinstance(value, Unknown)
+            and (value.library or (value.at and value.at.name in _PLAIN_SOURCES))
+        ):
             return True
     loop = source.parent.node
-    opens = (site for site in source.frame.calls if site.name == "open" and source.frame.tree.within(site.node, loop))
+    opens = (
+        site
+        for site in source.frame.calls
+        if site.name == "open" and source.frame.tree.within(site.node, loop)
+    )
     return any(source.node in [ref.node for ref in slices.sources(site)] for site in opens)

@@ -48,5 +48,8 @@ class UnsyncedGradients(Rule):
                 site, gradient = updates[0]
                 trail = [Step(origin, "each device runs the function on its own data")]
                 trail += [Step(gradient, "the gradients of one device"), Step(site, "applied here")]
-                message = "each device applies its own gradients, so the replicas drift apart; average them with jax.lax.pmean"
+                message = (
+                    "each device applies its own gradients, so the replicas drift apart;"
+                    " average them with jax.lax.pmean"
+                )
                 yield Report(site, message, trail)

@@ -48,20 +48,39 @@ class WrapperAttribute(Rule):
 
     def check(self, origin: Ref) -> Iterator[Report]:
         is_it = follow.made_by(origin)
-        reads = [use for use in follow.uses(origin, is_it) if isinstance(use.parent.node, cst.Attribute)]
-        assigned = {use.parent.name for use in reads if id(use.parent.node) in use.frame.tree.targets}
+        reads = [
+            use for use in follow.uses(origin, is_it) if isinstance(use.parent.node, cst.Attribute)
+        ]
+        assigned = {
+            use.parent.name for use in reads if id(use.parent.node) in use.frame.tree.targets
+        }
         for use in reads:
             name = use.parent.name
-            if name in torch.WRAPPER_MEMBERS or name in assigned or name.startswith(("_", "register_")):
+            if (
+                name in torch.WRAPPER_MEMBERS
+                or name in assigned
+                or name.startswith(("_", "register_"))
+            ):
                 continue
             for fact in use.facts:
                 wrapper = fact.value
                 if not (isinstance(wrapper, Made) and is_it(wrapper)) or fact.loose:
                     continue
-                if _is_meant_for_model(use, wrapper) and not _has_other_branch(use, fact) and guards.feasible(fact, use, origin):
+                if (
+                    _is_meant_for_model(use, wrapper)
+                    and not _has_other_branch(use, fact)
+                    and guards.feasible(fact, use, origin)
+                ):
                     kind = wrapper.name.rpartition(".")[2]
-                    message = f"`{use.text}` may be a {kind}, which has no `{name}`; read it from `.module`"
-                    trail = [Step(origin, "wrapped here"), *fact.trail, Step(use.parent, "read here")]
+                    message = (
+                        f"`{use.text}` may be a {kind}, which has no `{name}`; read it from"
+                        " `.module`"
+                    )
+                    trail = [
+                        Step(origin, "wrapped here"),
+                        *fact.trail,
+                        Step(use.parent, "read here"),
+                    ]
                     yield Report(use.parent, message, trail, _unwrap(use))
                     break
 
@@ -71,10 +90,14 @@ def _is_meant_for_model(use: Ref, wrapper: Made) -> bool:
     given = wrapper.call.arg(0, "module")
     models, name = given.values if given else [], use.parent.name
     for model in models:
-        if isinstance(model, Instance) and (classes.member(model.cls, name) or classes.storing(model.cls, name)):
+        if isinstance(model, Instance) and (
+            classes.member(model.cls, name) or classes.storing(model.cls, name)
+        ):
             return True
     places = {value.at.node for value in models if isinstance(value, Unknown) and value.at}
-    engines = (v.at for v in use.values if isinstance(v, Unknown) and v.at and v.at.node not in places)
+    engines = (
+        v.at for v in use.values if isinstance(v, Unknown) and v.at and v.at.node not in places
+    )
     return not guards.context(use) or not any(isinstance(at.node, cst.Call) for at in engines)
 
 
@@ -103,5 +126,11 @@ def _unwrap(use: Ref) -> Fix | None:
         return None
     text = edits.source(use)
     unwrapped = f"getattr({text}, {edits.quoted(use, 'module')}, {text})"
-    is_in_string = any(isinstance(node, cst.FormattedString) for node in use.frame.tree.ancestors(use.node))
-    return None if is_in_string else edits.fix("Unwrap the model", edits.replace(use, unwrapped), safe=False)
+    is_in_string = any(
+        isinstance(node, cst.FormattedString) for node in use.frame.tree.ancestors(use.node)
+    )
+    return (
+        None
+        if is_in_string
+        else edits.fix("Unwrap the model", edits.replace(use, unwrapped), safe=False)
+    )

@@ -1,23 +1,19 @@
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from shardlint.analysis import calls, follow, guards, iteration, slices, syntax
+from shardlint.analysis import calls, follow, iteration, zero_dim
 from shardlint.analysis.models import arrays
 from shardlint.analysis.refs import Fact, Ref, Step
-from shardlint.analysis.values import Array, Const, Scalar, Seq, Unknown, Value, library_of
+from shardlint.analysis.values import Array, Scalar, Seq, Unknown, Value, library_of
 from shardlint.findings import Fix
 from shardlint.fixes import edits
 from shardlint.fixes.imports import Namer
 from shardlint.rule import Report, Rule
 
 _MODULES = {"numpy": "numpy", "jax": "jax.numpy", "torch": "torch"}
-_CONSUMER = r"(?:\bin |\*|\b(?:len|zip|list|tuple|sum|enumerate|sorted|iter|extend|map|set)\((?:[^()\n]*,)?\s*)"
-_WHOLE = rf"\b(?:{'|'.join(arrays.REDUCTIONS)})\((?:[^,()\n]|\([^()\n]*\))*\)"
-_MADE = r"\b(?:array|asarray|asanyarray|tensor|as_tensor)\((?![\[\n])"
 
 
 class ZeroDimIteration(Rule):
@@ -59,20 +55,7 @@ class ZeroDimIteration(Rule):
     fixable = True
 
     def worth_parsing(self, code: str, words: Sequence[str]) -> bool:
-        if not set(words) <= {*arrays.REDUCTIONS, *(n.rpartition(".")[2] for n in arrays.CONVERSIONS), "squeeze"}:
-            return True
-        if "squeeze" in words and re.search(r"squeeze\((?:\)|[^,()\d-]+\))", code):
-            return True
-        for made in re.finditer(rf"^(.*?)(?:\.{_WHOLE}(?:\.\w+\(\))*[):]*$|({_MADE}))", code, re.M):
-            before = made[1].strip()
-            if re.search(_CONSUMER + r"[\w.]*$", before) or re.match(r"for |[\w.]+, [\w., ]+=", before):
-                return True
-            target = re.match(r"(?:return |([\w.]+)(?::[^=]+)? = )" + (r"[\w.]*$" if made[2] else ""), before)
-            if target and (not target[1] or "." in target[1]):
-                return True
-            if target and re.search(rf"(?:{_CONSUMER}|return |, \w+ = ){target[1]}\b(?![\[(]|\.(?!tolist))", code):
-                return True
-        return False
+        return zero_dim.worth_parsing(code, words)
 
     def check(self, origin: Ref) -> Iterator[Report]:
         site = origin if isinstance(origin.node, cst.Call) else calls.called_at(origin)
@@ -84,7 +67,9 @@ class ZeroDimIteration(Rule):
         elif site is origin or len(site.node.args) < 2:
             site.session.ration(1500)
             is_zero_dim = any(_is_from(value, site) for value in site.values)
-            for use in follow.uses(site, lambda value: _is_from(value, site)) if is_zero_dim else ():
+            for use in (
+                follow.uses(site, lambda value: _is_from(value, site)) if is_zero_dim else ()
+            ):
                 if consumer := iteration.consumer(use):
                     yield from _reports(use, consumer, site)
 
@@ -97,56 +82,27 @@ def _is_from(value: Value, origin: Ref | None) -> bool:
 def _reports(use: Ref, consumer: str, origin: Ref | None) -> Iterator[Report]:
     for fact in use.facts:
         value = fact.value
-        if isinstance(value, Scalar) and _is_from(value, origin) and _can_happen(fact, value, use, consumer):
+        if (
+            isinstance(value, Scalar)
+            and _is_from(value, origin)
+            and zero_dim.can_happen(fact, use, consumer)
+        ):
             verb = "is" if value.certain and len(use.facts) == 1 else "may be"
-            remedy = {"none": "handle None first", "iterable": "make a list of it first"}.get(value.content, "keep an axis, as atleast_1d does")
+            remedy = {"none": "handle None first", "iterable": "make a list of it first"}.get(
+                value.content, "keep an axis, as atleast_1d does"
+            )
             shape = "a bare number" if value.library == "python" else "0-d"
-            message = f"`{use.text}` {verb} {shape} ({value.cause}), and {consumer} fails on that; {remedy}"
-            yield Report(use, message, [*fact.trail, Step(use, f"{consumer} needs an axis")], _fix(use, fact, value))
+            message = (
+                f"`{use.text}` {verb} {shape} ({value.cause}), and {consumer} fails on that;"
+                f" {remedy}"
+            )
+            yield Report(
+                use,
+                message,
+                [*fact.trail, Step(use, f"{consumer} needs an axis")],
+                _fix(use, fact, value),
+            )
             return
-
-
-def _can_happen(fact: Fact, value: Scalar, use: Ref, consumer: str) -> bool:
-    assert value.origin
-    if not guards.feasible(fact, use, value.origin) or (fact.loose and value.certain):
-        return False
-    tree = use.frame.tree
-    if any(isinstance(node, cst.Try) and "TypeError" in syntax.names_in(node) for node in tree.ancestors(use.node)):
-        return False
-    if value.certain:
-        return True
-    tests = (guard.test.node for guard in (*fact.guards, *use.guards, *value.origin.guards))
-    if any({"len", "shape", "size", "ndim"} & syntax.names_in(test) for test in tests):
-        return False
-    return value.origin.name != "squeeze" or _squeezes_a_batch(value.origin, consumer)
-
-
-def _squeezes_a_batch(squeeze: Ref, consumer: str) -> bool:
-    """With a batch size of 1, dropping that axis is the very purpose."""
-    operand = arrays.operand(squeeze)
-    is_per_example = consumer in ("`zip`", "`extend`", "`accumulate`")
-    for source in slices.sources(operand) if operand else ():
-        if source.via and source.via[0] == ("element",):
-            batches = [v for v in source.values if isinstance(v, Array) and v.kind in ("batch", "ragged")]
-            if batches:
-                return any(b.kind == "ragged" and b.dims[0].values[:1] != [] and getattr(b.dims[0].values[0], "value", 0) != 1 for b in batches)
-            loop = source.parent.node
-            names = syntax.names_in(source.node) | syntax.names_in(getattr(loop, "target", source.node))
-            if is_per_example and any(re.search("(?i)loader|batch", name) for name in names):
-                return True
-        if isinstance(source.node, cst.Call) and re.search(r"^(?:all_)?gather(?:_for_metrics)?$|^array_split$|^tensor_split$|allgather", source.name):
-            if "torch.gather" not in calls.library_calls(source) and (source.name != "gather" or len(source.node.args) == 1):
-                return True
-        elif isinstance(source.node, cst.Subscript) and isinstance(cut := source.node.slice[0].slice, cst.Slice) and cut.step and cut.lower:
-            if not isinstance(cut.step, cst.Integer):
-                return True
-        elif isinstance(source.node, cst.Subscript) and any(isinstance(v, Array) and v.kind == "ragged" for v in source.values):
-            return True
-        elif isinstance(source.node, cst.Name) and source.name in source.frame.scope.parameters:
-            kinds = {v.kind for v in source.values if isinstance(v, Array)}
-            if "ragged" in kinds or (is_per_example and not kinds and source.name == "batch"):
-                return True
-    return False
 
 
 def _fix(use: Ref, fact: Fact, value: Scalar) -> Fix | None:
@@ -163,17 +119,29 @@ def _fix(use: Ref, fact: Fact, value: Scalar) -> Fix | None:
             change = edits.wrap(given, "[", "]")
         else:
             change = edits.wrap(given, "list(", ")")
-        return edits.fix("Make a list of it first", change, safe=is_sure and _only_iterated(value.origin, value))
+        return edits.fix(
+            "Make a list of it first", change, safe=is_sure and _only_iterated(value.origin, value)
+        )
     place, safe = use, value.origin.name not in arrays.REDUCTIONS
     library = value.library
     if library == "python":
-        listing = next((step.at for step in fact.trail if step.at.name == "tolist" and isinstance(step.at.node, cst.Call)), None)
+        listing = next(
+            (
+                step.at
+                for step in fact.trail
+                if step.at.name == "tolist" and isinstance(step.at.node, cst.Call)
+            ),
+            None,
+        )
         if not listing or not (base := calls.receiver(listing)):
             return None
         place, library = base, next(filter(None, map(library_of, base.values)), "")
         safe &= _only_iterated(listing, value)
     library = library or _sole_library(place)
-    others = {library_of(v) or (library if isinstance(v, (Unknown, Array, Scalar)) else "python") for v in place.values}
+    others = {
+        library_of(v) or (library if isinstance(v, (Unknown, Array, Scalar)) else "python")
+        for v in place.values
+    }
     if library not in _MODULES:
         return None
     name = Namer(place)
@@ -193,6 +161,8 @@ def _only_iterated(start: Ref, scalar: Scalar) -> bool:
     passing = (cst.Assign, cst.AnnAssign, cst.Return)
     uses = follow.uses(start, lambda value: _is_from(value, scalar.origin))
     return all(
-        iteration.consumer(use) or isinstance(use.parent.node, passing) or ((site := calls.passed_to(use)) and calls.entered(site))
+        iteration.consumer(use)
+        or isinstance(use.parent.node, passing)
+        or ((site := calls.passed_to(use)) and calls.entered(site))
         for use in uses
     )

@@ -90,7 +90,11 @@ def load() -> dict[str, Rule]:
         inner = pkgutil.iter_modules(getattr(top, "__path__", []), name + ".")
         for module in (top, *(import_module(entry.name) for entry in inner)):
             for member in vars(module).values():
-                if isinstance(member, ABCMeta) and issubclass(member, Rule) and "code" in vars(member):
+                if (
+                    isinstance(member, ABCMeta)
+                    and issubclass(member, Rule)
+                    and "code" in vars(member)
+                ):
                     found[member.code] = member()
     return dict(sorted(found.items()))
 

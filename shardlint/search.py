@@ -108,7 +108,11 @@ def _outline_batch(texts: Sequence[tuple[str, str]]) -> dict[str, list[Any]]:
 
 
 def _outlines(
-    sources: Mapping[str, str], digests: Mapping[str, str], cache: Cache, jobs: int, report: Progress
+    sources: Mapping[str, str],
+    digests: Mapping[str, str],
+    cache: Cache,
+    jobs: int,
+    report: Progress,
 ) -> dict[str, Outline]:
     stored = cache.load("outlines") or {}
     missing = {key: sources[path] for path, key in digests.items() if key not in stored}

@@ -18,7 +18,9 @@ _RECURSION_LIMIT = 30_000
 _task: list[Callable[[Any], Any]] = []
 
 
-def run(task: Callable[[_Batch], _Result], batches: Sequence[_Batch], jobs: int) -> Iterator[_Result]:
+def run(
+    task: Callable[[_Batch], _Result], batches: Sequence[_Batch], jobs: int
+) -> Iterator[_Result]:
     """The results in order. `task` reaches each worker once, and unpickled under fork."""
     jobs = min(jobs, len(batches))
     if jobs > 1:

@@ -6,7 +6,17 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import libcst as cst
 
-from shardlint.analysis import callers, calls, classes, configs, containers, flow, names, stores, syntax
+from shardlint.analysis import (
+    callers,
+    calls,
+    classes,
+    configs,
+    containers,
+    flow,
+    names,
+    stores,
+    syntax,
+)
 from shardlint.analysis.models import naming, objects
 from shardlint.analysis.refs import Fact, Frame, Ref
 from shardlint.analysis.values import (
@@ -48,7 +58,9 @@ def of(base: Ref, name: str, asker: Ref) -> list[Fact]:
 def _member(value: Value, name: str, asker: Ref) -> Iterable[Fact]:
     match value:
         case Lib("absl.flags.FLAGS"):
-            declared = [f.noting(asker, f"read as `{asker.text}`") for f in configs.flags(asker, name)]
+            declared = [
+                f.noting(asker, f"read as `{asker.text}`") for f in configs.flags(asker, name)
+            ]
             return stores.overlaid(declared, value, name, asker) or [asker.unknown]
         case Lib():
             return [Fact(Lib(naming.canonical(f"{value.name}.{name}")))]
@@ -81,7 +93,7 @@ def _member(value: Value, name: str, asker: Ref) -> Iterable[Fact]:
 
 
 def _bound(facts: Iterable[Fact], receiver: Instance | Class) -> list[Fact]:
-    found = []
+    found: list[Fact] = []
     for fact in facts:
         value = fact.value
         if isinstance(value, Function) and classes.owner(value.frame):
@@ -122,7 +134,9 @@ def _of_instance(instance: Instance, name: str, asker: Ref) -> list[Fact]:
             if is_later and all(setter.scope is not frame.scope for frame in made):
                 stored, _ = _left_by(classes.bound_frame(setter, None, instance), name)
                 facts = [*facts, *(fact._replace(loose=True) for fact in stored)]
-    return stores.overlaid(facts, instance, name, asker) if facts else [asker.unknown] * bool(setters)
+    return (
+        stores.overlaid(facts, instance, name, asker) if facts else [asker.unknown] * bool(setters)
+    )
 
 
 def _left_by(method: Frame, name: str) -> tuple[list[Fact], bool]:

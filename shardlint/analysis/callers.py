@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import libcst as cst
@@ -32,7 +33,9 @@ def of(frame: Frame) -> Callers:
 @remembered(Callers())
 def _callers(definition: Ref) -> Callers:
     session = definition.session
-    function = session.frame_of(definition.frame.tree.inner(definition.node), None, definition.frame)
+    function = session.frame_of(
+        definition.frame.tree.inner(definition.node), None, definition.frame
+    )
     cls, name = classes.owner(function), function.scope.name
     if cls and name != "__init__" and (name.startswith("__") or name == "forward"):
         return Callers()
@@ -48,7 +51,9 @@ def _callers(definition: Ref) -> Callers:
     mentions = session.index.mentions_near(definition.path, word) if cls else ()
     unresolved = len(mentions) > 1 or (escapes and isinstance(definition.node, cst.Lambda))
     complete = not (cls or escapes or len(sites) >= _MOST or follow.is_crowded(definition))
-    return Callers(tuple(dict.fromkeys(frames)), complete, unresolved or follow.is_crowded(definition))
+    return Callers(
+        tuple(dict.fromkeys(frames)), complete, unresolved or follow.is_crowded(definition)
+    )
 
 
 def runs(value: Value, scope: Scope, depth: int = 3) -> bool:
@@ -82,11 +87,7 @@ def _call_sites(definition: Ref, scope: Scope) -> tuple[list[Ref], bool]:
 
 def _construction_sites(cls: Class, depth: int = 3) -> Iterator[Ref]:
     """Calls of the class or of a subclass, and calls of its `__init__` by a subclass's."""
-    count = 0
-    for use in _class_uses(cls):
-        count += 1
-        if count > _MOST:
-            return
+    for use in islice(_class_uses(cls), _MOST):
         if site := calls.called_at(use):
             yield site
         elif depth and (heir := _subclass_at(use)):
@@ -131,5 +132,7 @@ def constructions(body: Frame) -> tuple[Call, ...]:
     """The calls that make an instance of the class with this body."""
     with body.session.searching() as is_allowed:
         sites = list(_construction_sites(Class(body), depth=0)) if is_allowed else []
-    found = (t for site in sites for t in calls.targets(site) if not isinstance(t.callee.value, Lib))
+    found = (
+        t for site in sites for t in calls.targets(site) if not isinstance(t.callee.value, Lib)
+    )
     return tuple(target.call for target in found if target.callee.value == Class(body))

@@ -139,7 +139,13 @@ def library_name(value: Value) -> str:
     """`a.b` for a library function, `a.B()` for a call of an object, `a.B.c` for its method."""
     if isinstance(value, Member):
         return f"{value.owner.name}.{value.name}"
-    return value.name if isinstance(value, Lib) else value.name + "()" if isinstance(value, Made) else ""
+    return (
+        value.name
+        if isinstance(value, Lib)
+        else value.name + "()"
+        if isinstance(value, Made)
+        else ""
+    )
 
 
 def library_calls(site: Ref) -> dict[str, Call]:
@@ -194,7 +200,9 @@ def _is_foreign_method(site: Ref) -> bool:
         return False
     root = syntax.dotted(func).partition(".")[0]
     scope, index = site.frame.scope, site.session.index
-    if root and (not scope.sees_local(root) or any(b.imported for b in scope.bindings.get(root, ()))):
+    if root and (
+        not scope.sees_local(root) or any(b.imported for b in scope.bindings.get(root, ()))
+    ):
         return False
     if "def " + name in site.frame.tree.words or index.definitions_near(site.path, name):
         return False
@@ -254,8 +262,7 @@ def returned(frame: Frame) -> Sequence[Fact]:
         facts += [fact.noting(at, f"returned by `{scope.name}`").under(at.guards) for fact in given]
     if flow.passes(scope, cst.ensure_type(scope.node, cst.FunctionDef).body):
         facts += [
-            Fact(Const(None), guards=frame.guards(path))
-            for _, path in flow.at_exit(scope, "")[:1]
+            Fact(Const(None), guards=frame.guards(path)) for _, path in flow.at_exit(scope, "")[:1]
         ]
     return facts
 

@@ -72,8 +72,12 @@ def member(cls: Class, name: str, after: Class | None = None) -> Sequence[Fact]:
         frame = entry.frame
         if bindings := frame.scope.bindings.get(name):
             if len(bindings) > 1 and bindings[0].kind == "define":  # a property and its setter
-                defined = [names.definition(frame.ref(b.target)) for b in bindings if b.kind == "define"]
-                getter = [ref for ref in defined if is_property(ref.frame.tree.inner(ref.node).decorators)]
+                defined = [
+                    names.definition(frame.ref(b.target)) for b in bindings if b.kind == "define"
+                ]
+                getter = [
+                    ref for ref in defined if is_property(ref.frame.tree.inner(ref.node).decorators)
+                ]
                 if getter:
                     return getter[0].facts
             return names.seen(frame, flow.at_exit(frame.scope, name), name, tuple)

@@ -16,14 +16,33 @@ from shardlint.project.index import Index
 
 # With the position of the `group` argument.
 _TORCH = {
-    **{"barrier": 0, "monitored_barrier": 0, "all_reduce": 2, "broadcast": 2, "reduce": 3},
-    **{"all_gather": 2, "all_gather_object": 2, "all_gather_into_tensor": 2, "all_to_all": 2},
-    **{"gather": 3, "gather_object": 3, "scatter": 3, "scatter_object_list": 3},
-    **{"broadcast_object_list": 2, "reduce_scatter": 3, "reduce_scatter_tensor": 3},
+    "barrier": 0,
+    "monitored_barrier": 0,
+    "all_reduce": 2,
+    "broadcast": 2,
+    "reduce": 3,
+    "all_gather": 2,
+    "all_gather_object": 2,
+    "all_gather_into_tensor": 2,
+    "all_to_all": 2,
+    "gather": 3,
+    "gather_object": 3,
+    "scatter": 3,
+    "scatter_object_list": 3,
+    "broadcast_object_list": 2,
+    "reduce_scatter": 3,
+    "reduce_scatter_tensor": 3,
     "all_to_all_single": 4,
 }
-_MULTIHOST = "assert_equal broadcast_one_to_all process_allgather sync_global_devices".split()
-_ACCELERATE = "backward gather gather_for_metrics pad_across_processes reduce wait_for_everyone".split()
+_MULTIHOST = ["assert_equal", "broadcast_one_to_all", "process_allgather", "sync_global_devices"]
+_ACCELERATE = [
+    "backward",
+    "gather",
+    "gather_for_metrics",
+    "pad_across_processes",
+    "reduce",
+    "wait_for_everyone",
+]
 _OTHERS = frozenset(
     {
         *(f"jax.experimental.multihost_utils.{name}" for name in _MULTIHOST),
@@ -31,17 +50,26 @@ _OTHERS = frozenset(
         *(f"accelerate.utils.{name}" for name in ("broadcast", "gather", "gather_object")),
         *(f"horovod.torch.{name}" for name in ("allgather", "allreduce", "broadcast")),
         *("accelerate.PartialState.wait_for_everyone", naming.DDP, naming.FSDP),
-        *(f"{naming.FSDP}.{name}" for name in ("state_dict", "optim_state_dict", "full_optim_state_dict")),
+        *(
+            f"{naming.FSDP}.{name}"
+            for name in ("state_dict", "optim_state_dict", "full_optim_state_dict")
+        ),
         *("torch.distributed.checkpoint.save", "deepspeed.comm.barrier"),
         "flax.training.checkpoints.save_checkpoint_multiprocess",
     }
 )
 _ORBAX = re.compile(r"orbax\.checkpoint\.(?:CheckpointManager|\w+\.save)")
 _DISTINCTIVE = frozenset({"gather_for_metrics", "pad_across_processes", "wait_for_everyone"})
-_WORDS = frozenset({*_TORCH, *_DISTINCTIVE, "CheckpointManager", *(n.rpartition(".")[2] for n in _OTHERS)})
+_WORDS = frozenset(
+    {*_TORCH, *_DISTINCTIVE, "CheckpointManager", *(n.rpartition(".")[2] for n in _OTHERS)}
+)
 # These are collectives only in a program that mentions one of some other words.
 _NEEDS_CONTEXT = {
-    "save": tuple(f"{kind}Checkpointer" for kind in ("", "Async", "PyTree", "Standard")) + ("CheckpointManager", "dcp"),
+    "save": (
+        *tuple(f"{kind}Checkpointer" for kind in ("", "Async", "PyTree", "Standard")),
+        "CheckpointManager",
+        "dcp",
+    ),
     "state_dict": ("FSDP", "FullyShardedDataParallel"),
 }
 _DEEPEST = 4
@@ -71,7 +99,9 @@ def _direct(site: Ref) -> str:
             code = "\n".join(site.session.index.lines(site.path))
             return "" if re.search("active_processes|MultiprocessingOptions", code) else function
         if isinstance(callee, Unknown) and (base := calls.receiver(site)):
-            if site.name in _DISTINCTIVE or (base.name == "accelerator" and site.name in _ACCELERATE):
+            if site.name in _DISTINCTIVE or (
+                base.name == "accelerator" and site.name in _ACCELERATE
+            ):
                 return site.name
     return ""
 
@@ -83,7 +113,9 @@ def _is_ddp_step(site: Ref) -> bool:
         return False
     for source in slices.sources(site, stop=lambda ref: isinstance(ref.node, cst.Lambda)):
         if isinstance(source.node, cst.Call) and not source.via and syntax.dotted(source.node.func):
-            if isinstance(source.node.func, cst.Name) or syntax.dotted(source.node.func).startswith("self."):
+            if isinstance(source.node.func, cst.Name) or syntax.dotted(source.node.func).startswith(
+                "self."
+            ):
                 values = source.at(source.node.func).values
                 if any(isinstance(v, Made) and v.name in (naming.DDP, naming.FSDP) for v in values):
                     return True
@@ -103,7 +135,11 @@ def _may_reach(index: Index, path: str, name: str, depth: int) -> bool:
         defined = tuple(local[:3])
     for unit in defined:
         if index.unit(unit).kind == "class":
-            keys = [key for member, key in index.members(*unit) if member in ("__init__", "__post_init__")]
+            keys = [
+                key
+                for member, key in index.members(*unit)
+                if member in ("__init__", "__post_init__")
+            ]
             unit = unit._replace(key=keys[0]) if keys else unit
         callees = (callee for callee in index.called(*unit) if callee != name or callee in _WORDS)
         if any(index.derived(_may_reach, unit.path, callee, depth - 1) for callee in callees):
@@ -137,15 +173,19 @@ def reached(site: Ref, rank: int, depth: int = _DEEPEST) -> tuple[Collective, ..
 def _inside(site: Ref, rank: int, depth: int) -> Iterator[Collective]:
     for target in calls.targets(site) if depth else ():
         frame = calls.frame_for(target)
-        if frame and target.direct and not (frame.scope.yields and "contextmanager" not in frame.scope.decorators):
+        if (
+            frame
+            and target.direct
+            and not (frame.scope.yields and "contextmanager" not in frame.scope.decorators)
+        ):
             for inner in frame.calls:
                 found = reached(inner, rank, depth - 1)
-                if found and all(_passes(guard, rank) for guard in inner.guards):
+                if found and all(passes(guard, rank) for guard in inner.guards):
                     step = Step(site, f"calls `{frame.scope.name or 'a function'}`")
                     yield from (Collective(name, (step, *trail)) for name, trail in found)
 
 
-def _passes(guard: Guard, rank: int) -> bool:
+def passes(guard: Guard, rank: int) -> bool:
     """Whether a test in a callee lets a rank through in a distributed run. A flag might not."""
     outcome = guards.truth(guard.test, guards.World(rank=rank))
     if outcome is not None:
@@ -160,4 +200,11 @@ def _passes(guard: Guard, rank: int) -> bool:
     is_negated = isinstance(guard.test.node, cst.UnaryOperation)
     is_switch = not isinstance(guard.test.node, cst.BooleanOperation) and guard.holds != is_negated
     is_a_setting = not any(name in guard.test.frame.scope.parameters for name in [guard.test.name])
-    return is_switch and is_a_setting and any(re.fullmatch(r"(?i)(?:is_|use_)?(?:distributed|ddp|dist)\w*", n) and "eval" not in n for n in names)
+    return (
+        is_switch
+        and is_a_setting
+        and any(
+            re.fullmatch(r"(?i)(?:is_|use_)?(?:distributed|ddp|dist)\w*", n) and "eval" not in n
+            for n in names
+        )
+    )

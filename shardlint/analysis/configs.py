@@ -73,7 +73,9 @@ def _declarations(ref: Ref, functions: Iterable[str], name: str) -> Iterator[Cal
         return [unit for unit in few if spelled.search(index.code(unit))]
 
     units = declaring([unit for word in functions for unit in index.mentions(ref.path, word)])
-    units = units or declaring([u for word in functions for u in index.mentions_near(ref.path, word)])
+    units = units or declaring(
+        [u for word in functions for u in index.mentions_near(ref.path, word)]
+    )
     for unit in units[:3]:
         tree = ref.session.tree(unit)
         for word in (name, f"--{name}", f"--{name.replace('_', '-')}" if "_" in name else ""):

@@ -25,8 +25,12 @@ from shardlint.analysis.values import (
 )
 
 _KINDS: dict[type, Any] = {
-    **{cst.Tuple: "tuple", cst.List: "list", cst.Set: "set"},
-    **{cst.ListComp: "list", cst.SetComp: "set", cst.GeneratorExp: "iterator"},
+    cst.Tuple: "tuple",
+    cst.List: "list",
+    cst.Set: "set",
+    cst.ListComp: "list",
+    cst.SetComp: "set",
+    cst.GeneratorExp: "iterator",
 }
 
 
@@ -43,14 +47,16 @@ def display(ref: Ref, node: Any) -> list[Fact]:
     if isinstance(node, cst.DictComp):
         return [Fact(Map(((..., ref.at(node.value)),)))]
     kind = _KINDS[type(node)]
-    if isinstance(node, syntax.COMPREHENSIONS):
+    if isinstance(node, (cst.ListComp, cst.SetComp, cst.GeneratorExp)):
         clause = node.for_in
         is_plain = not clause.ifs and not clause.inner_for_in
         length = ref.at(clause.iter).part("length") if is_plain else None
         return [Fact(Seq(kind, (ref.at(node.elt),), length=length))]
     starred = [isinstance(element, cst.StarredElement) for element in node.elements]
     items = [ref.at(element.value) for element in node.elements]
-    items = [item.part("element") if star else item for item, star in zip(items, starred, strict=True)]
+    items = [
+        item.part("element") if star else item for item, star in zip(items, starred, strict=True)
+    ]
     placed = starred.index(True) if any(starred) else len(items)
     length = None if any(starred) else ref.holding(Const(len(items), (ref,)))
     return [Fact(Seq(kind, tuple(items), placed, not any(starred), length))]
@@ -77,7 +83,7 @@ def merged(first: Map, second: Map) -> Map:
 
 def subscript(ref: Ref, node: cst.Subscript) -> Sequence[Fact]:
     base, index = ref.at(node.value), syntax.index(node)
-    key = key_of(index and ref.at(index))
+    key = key_of(ref.at(index) if index else None)
     found: list[Fact] = []
     for fact in base.facts:
         if isinstance(fact.value, Lib):
@@ -153,7 +159,11 @@ def element(fact: Fact, at: Ref) -> Iterable[Fact]:
             return objects.element(fact, value, at)
         case Const(None):
             return []
-    return item(fact, at, 0) if isinstance(value, Array) and not value.tree else [_unknown_part(fact, at)]
+    return (
+        item(fact, at, 0)
+        if isinstance(value, Array) and not value.tree
+        else [_unknown_part(fact, at)]
+    )
 
 
 def leaf(fact: Fact, at: Ref, depth: int = 4) -> Iterator[Fact]:
@@ -178,7 +188,9 @@ def branches(fact: Fact, at: Ref) -> list[tuple[Any, Ref]] | None:
         case Instance() if value.call and is_pytree(value):
             holder = value.call.site.holding(value)
             fields = classes.fields(value.cls)
-            traced = [n for n, field in fields.items() if "pytree_node" not in syntax.code(field.node)]
+            traced = [
+                n for n, field in fields.items() if "pytree_node" not in syntax.code(field.node)
+            ]
             return [(name, holder.part("attribute", name)) for name in traced]
         case Made():
             return objects.branches(value)
@@ -191,7 +203,12 @@ def is_pytree(instance: Instance) -> bool:
     decorators = cst.ensure_type(frame.scope.node, cst.ClassDef).decorators
     applied = [v for d in decorators for v in (frame.closure or frame).ref(d.decorator).values]
     bases += [value.name for value in applied if isinstance(value, Lib)]
-    kinds = {"typing.NamedTuple", "flax.struct.PyTreeNode", "flax.struct.dataclass", "chex.dataclass"}
+    kinds = {
+        "typing.NamedTuple",
+        "flax.struct.PyTreeNode",
+        "flax.struct.dataclass",
+        "chex.dataclass",
+    }
     return not kinds.isdisjoint(bases)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import libcst as cst
@@ -15,7 +16,9 @@ Path = tuple[Condition, ...]
 Reach = tuple[Binding | None, Path]  # None stands for what the name held on entry
 _Effect = tuple[list[Reach], Path | None]  # what is bound, and how control passes with no binding
 
-_BLOCKS = frozenset({cst.IndentedBlock, cst.SimpleStatementSuite, cst.SimpleStatementLine, cst.Module})
+_BLOCKS = frozenset(
+    {cst.IndentedBlock, cst.SimpleStatementSuite, cst.SimpleStatementLine, cst.Module}
+)
 _LEAVES = frozenset({cst.Return, cst.Raise, cst.Break, cst.Continue})
 _STOPS = frozenset({"exit", "quit", "sys.exit", "os._exit", "self.skipTest", "pytest.skip"})
 _MOST = 40  # ways to reach one place
@@ -54,7 +57,7 @@ def passes(scope: Scope, statement: cst.CSTNode) -> bool:
 def loops_around(scope: Scope, node: cst.CSTNode) -> list[cst.For | cst.While]:
     """Innermost first."""
     chain = [node, *scope.tree.ancestors(node)]
-    pairs = zip(chain, chain[1:], strict=False)
+    pairs = pairwise(chain)
     return [outer for inner, outer in pairs if isinstance(outer, LOOPS) and inner is outer.body]
 
 
@@ -106,7 +109,9 @@ class _Flow:
         for binding in self.bindings:
             chain = [binding.target, *self.tree.ancestors(binding.target)]
             self.holders.update(map(id, chain))
-            holders = (n for n in chain if isinstance(n, (*statements, cst.ExceptHandler, cst.MatchCase)))
+            holders = (
+                n for n in chain if isinstance(n, (*statements, cst.ExceptHandler, cst.MatchCase))
+            )
             holder = id(next(holders, scope.node))
             if holder not in self.own or binding.kind not in ("mutate", "opaque"):
                 self.own[holder] = binding
@@ -210,7 +215,9 @@ class _Flow:
             if child is parent.orelse:
                 return self.through(parent.body)
             found = self._partly(parent if child is parent.finalbody else parent.body)[0]
-            return [(b, path) for b, path in found if b and not self.tree.within(b.target, child)], ()
+            return [
+                (b, path) for b, path in found if b and not self.tree.within(b.target, child)
+            ], ()
         if (binding := self.own.get(id(parent))) is None:
             return [], ()
         if kind in (cst.With, cst.ExceptHandler, cst.MatchCase) and child is parent.body:

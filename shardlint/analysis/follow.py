@@ -20,8 +20,24 @@ Holds = Callable[[Value], bool]
 _MOST_UNITS = 24  # that read one name
 _TRANSPARENT = (cst.Element, cst.StarredElement, cst.DictElement, cst.StarredDictElement, cst.From)
 _HARMLESS = frozenset(
-    "append debug enumerate format hasattr info isinstance islice iter len list print repr str"
-    " tqdm zip".split()
+    [
+        "append",
+        "debug",
+        "enumerate",
+        "format",
+        "hasattr",
+        "info",
+        "isinstance",
+        "islice",
+        "iter",
+        "len",
+        "list",
+        "print",
+        "repr",
+        "str",
+        "tqdm",
+        "zip",
+    ]
 )
 
 
@@ -147,7 +163,12 @@ class _Forward:
                     yield site
                 elif not site and any(isinstance(v, kinds) and self._holds(v) for v in ref.values):
                     yield parent
-            case cst.BinaryOperation() | cst.UnaryOperation() | cst.ComparisonTarget() | cst.Comparison():
+            case (
+                cst.BinaryOperation()
+                | cst.UnaryOperation()
+                | cst.ComparisonTarget()
+                | cst.Comparison()
+            ):
                 is_container = any(isinstance(value, (Seq, Map)) for value in ref.values)
                 if is_container or self._computed:
                     yield parent.parent if isinstance(holder, cst.ComparisonTarget) else parent
@@ -226,8 +247,13 @@ class _Forward:
                 for name, declared in frame.scope.parameters.items():
                     given = parameters.argument(frame, name)
                     is_elsewhere = given and not _is_written_in(given, site)
-                    is_this = given and not is_elsewhere and (
-                        tree.within(argument.node, given.node) or tree.within(given.node, argument.node)
+                    is_this = (
+                        given
+                        and not is_elsewhere
+                        and (
+                            tree.within(argument.node, given.node)
+                            or tree.within(given.node, argument.node)
+                        )
                     )
                     if declared.star in ("*", "**") or is_elsewhere or is_this:
                         yield from self._reads(frame, name)

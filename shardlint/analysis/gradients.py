@@ -23,9 +23,18 @@ def frames_under(made: Made) -> list[Frame]:
     frames = list(filter(None, map(calls.frame_for, targets)))
     index = made.call.site.session.index
     for frame in frames:
-        inner = (node for node in syntax.walk(frame.scope.node) if isinstance(node, (cst.FunctionDef, cst.Lambda)))
+        inner = (
+            node
+            for node in syntax.walk(frame.scope.node)
+            if isinstance(node, (cst.FunctionDef, cst.Lambda))
+        )
         nested = [frame.anywhere(node.body).frame for node in inner if node is not frame.scope.node]
-        called = [callee for site in frame.calls if _is_worth_entering(site) for callee in calls.entered(site)]
+        called = [
+            callee
+            for site in frame.calls
+            if _is_worth_entering(site)
+            for callee in calls.entered(site)
+        ]
         for other in (*called, *nested):
             is_new = all(other.scope is not known.scope for known in frames)
             is_relevant = re.search(r"grad|update|pmean|psum|all_gather", index.code(other.tree.id))
@@ -62,9 +71,13 @@ def applied_at(site: Ref) -> Ref | None:
     if isinstance(site.parent.node, cst.Expr):
         return None  # JAX updates nothing in place
     call = calls.arguments(site)
-    is_descent = "jax.tree.map" in calls.library_calls(site) and len(call.args) > 2 and any(
-        isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Subtract)
-        for node in syntax.walk(call.args[0].node)
+    is_descent = (
+        "jax.tree.map" in calls.library_calls(site)
+        and len(call.args) > 2
+        and any(
+            isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Subtract)
+            for node in syntax.walk(call.args[0].node)
+        )
     )
     if not is_descent and (not _UPDATES.fullmatch(site.name) or calls.entered(site)):
         return _plain_descent(site)
@@ -88,27 +101,41 @@ def _plain_descent(site: Ref) -> Ref | None:
 def is_synchronised(update: Ref, sites: list[Ref]) -> bool:
     """Whether a collective comes before an update or after it, or may hide on its way."""
     call = calls.arguments(update)
-    if call.arg(None, "axis_name") or any(_has_custom_steps(t.callee.value) for t in calls.targets(update)):
+    if call.arg(None, "axis_name") or any(
+        _has_custom_steps(t.callee.value) for t in calls.targets(update)
+    ):
         return True
     inputs = {source for arg in call.everything for source in slices.sources(arg, into_calls=True)}
     for site in sites:
         given = calls.arguments(site).everything
         if _is_collective(site):
-            is_before = any(source.node is site.node for source in inputs) and any(map(_gradient_in, given))
-            is_after = any(s.node is update.node for arg in given for s in slices.sources(arg, into_calls=True))
+            is_before = any(source.node is site.node for source in inputs) and any(
+                map(_gradient_in, given)
+            )
+            is_after = any(
+                s.node is update.node for arg in given for s in slices.sources(arg, into_calls=True)
+            )
             is_alone = not any(map(_gradient_in, call.everything)) and any(map(_gradient_in, given))
             if is_before or is_after or is_alone or _is_differentiated(site.frame):
                 return True
         elif site is not update and site in inputs and any(map(_gradient_of, given)):
-            if all(isinstance(t.callee.value, Unknown) for t in calls.targets(site)) and not _UPDATES.fullmatch(site.name):
+            if all(
+                isinstance(t.callee.value, Unknown) for t in calls.targets(site)
+            ) and not _UPDATES.fullmatch(site.name):
                 return True
     return False
 
 
 def _is_collective(site: Ref) -> bool:
-    passed = (syntax.names_in(arg.node) for arg in calls.arguments(site).args[:1] if site.name in ("map", "tree_map"))
+    passed = (
+        syntax.names_in(arg.node)
+        for arg in calls.arguments(site).args[:1]
+        if site.name in ("map", "tree_map")
+    )
     names = {site.name}.union(*passed)
-    return bool(jax.COLLECTIVES & set(calls.library_calls(site))) or any(map(_SYNCHRONISES.search, names))
+    return bool(jax.COLLECTIVES & set(calls.library_calls(site))) or any(
+        map(_SYNCHRONISES.search, names)
+    )
 
 
 def _has_custom_steps(update: object) -> bool:
@@ -117,7 +144,10 @@ def _has_custom_steps(update: object) -> bool:
         return False
     parts = update.owner.call.everything
     is_own = update.owner.name == "optax.GradientTransformation"
-    return is_own or (update.owner.name == "optax.chain" and any(calls.entered(p) for p in parts if isinstance(p.node, cst.Call)))
+    return is_own or (
+        update.owner.name == "optax.chain"
+        and any(calls.entered(p) for p in parts if isinstance(p.node, cst.Call))
+    )
 
 
 def _is_differentiated(frame: Frame) -> bool:
@@ -129,17 +159,24 @@ def _is_differentiated(frame: Frame) -> bool:
 
 def differs_by_device(use: mapped.Use) -> bool:
     """Whether the first arguments are made separately for each device, as an ensemble's are."""
-    if any(isinstance(v, Array) and v.kind == "replicated" for arg in use.call.args for v in arg.values):
+    if any(
+        isinstance(v, Array) and v.kind == "replicated" for arg in use.call.args for v in arg.values
+    ):
         return False
     for arg in use.call.args[:1]:
-        for source in slices.sources(arg, into_calls=True, stop=lambda ref: ref.node is use.call.site.node):
+        for source in slices.sources(
+            arg, into_calls=True, stop=lambda ref: ref.node is use.call.site.node
+        ):
             if isinstance(source.node, cst.Call) and source.node is not use.call.site.node:
                 called = calls.library_calls(source)
                 if any(name.startswith(("jax.random.", "numpy.random.")) for name in called) and (
                     any(map(mapped.is_device_sized, source.values))
                 ):
                     return True
-                if any(name.endswith("stack") for name in called) and any(isinstance(n, (cst.ListComp, cst.Lambda)) for n in syntax.walk(source.parent.node)):
+                if any(name.endswith("stack") for name in called) and any(
+                    isinstance(n, (cst.ListComp, cst.Lambda))
+                    for n in syntax.walk(source.parent.node)
+                ):
                     return True
                 if "jax.vmap()" in called:
                     return True

@@ -53,7 +53,9 @@ def truth(test: Ref, world: World = ANYWHERE) -> bool | None:
         facts = [fact for fact in facts if all_hold(fact.guards, world) is not False]
     if world.rank is not None:  # the others stand in for it when there is no job
         facts = [fact for fact in facts if isinstance(fact.value, (Rank, Count))] or facts
-    outcomes = {None if f.loose and type(f.value) is Const else _truth_of(f.value, world) for f in facts}
+    outcomes = {
+        None if f.loose and type(f.value) is Const else _truth_of(f.value, world) for f in facts
+    }
     return outcomes.pop() if len(outcomes) == 1 else None
 
 
@@ -66,7 +68,9 @@ def _truth_of(value: Value, world: World) -> bool | None:
     elif isinstance(value, Count) and world.devices:
         sample = value.samples[value.source.session.counts.index(world.devices)]
     elif isinstance(value, (Seq, Map)) and value.closed:
-        parts = value.items if isinstance(value, Seq) else [k for k, _ in value.entries if k is not ...]
+        parts = (
+            value.items if isinstance(value, Seq) else [k for k, _ in value.entries if k is not ...]
+        )
         sample = True if parts else None
     elif isinstance(value, (Function, Class, Lib, Made)):
         sample = None if isinstance(value, (Lib, Made)) else True
@@ -102,17 +106,17 @@ def feasible(fact: Fact, *sites: Ref, world: World = ANYWHERE) -> bool:
 
 def claims(guard: Guard) -> list[tuple[Hashable, bool]]:
     """What a guard asserts, in a form that is equal wherever the same thing is tested."""
-    found = []
-    for node, holds in narrowing.atoms(cst.ensure_type(guard.test.node, cst.BaseExpression), guard.holds):
-        form = ""
+    found: list[tuple[Hashable, bool]] = []
+    for node, holds in narrowing.atoms(*guard.condition):
+        subject, form = node, ""
         if tested := narrowing.none_test(node):
-            node, holds, form = tested[0], holds == tested[1], "is None"
-        elif type(node) is cst.Comparison and type(node.comparisons[0].operator) is cst.NotEqual:
-            form, holds = "== " + syntax.code(node.comparisons[0].comparator), not holds
-            node = node.left
-        elif type(node) is cst.Comparison and type(node.comparisons[0].operator) is cst.Equal:
-            node, form = node.left, "== " + syntax.code(node.comparisons[0].comparator)
-        found.append(((_subject(guard.test.at(node)), form), holds))
+            subject, holds, form = tested[0], holds == tested[1], "is None"
+        elif isinstance(node, cst.Comparison):
+            symbol, other = node.comparisons[0].operator, node.comparisons[0].comparator
+            if isinstance(symbol, (cst.Equal, cst.NotEqual)):
+                subject, form = node.left, "== " + syntax.code(other)
+                holds = holds == isinstance(symbol, cst.Equal)
+        found.append(((_subject(guard.test.at(subject)), form), holds))
     return found
 
 

@@ -11,7 +11,19 @@ ACCUMULATORS = ("itertools.accumulate", "numpy.add.accumulate", "numpy.multiply.
 _OVER_FIRST = frozenset(
     {
         *ACCUMULATORS,
-        *"all any enumerate iter len list reversed set sorted sum tuple".split(),
+        *[
+            "all",
+            "any",
+            "enumerate",
+            "iter",
+            "len",
+            "list",
+            "reversed",
+            "set",
+            "sorted",
+            "sum",
+            "tuple",
+        ],
         *("collections.Counter", "itertools.cycle", "itertools.islice", "itertools.pairwise"),
     }
 )
@@ -36,13 +48,18 @@ def consumer(use: Ref) -> str:
     for name in calls.library_calls(site):
         is_first = args[:1] == (use,)
         is_sole = name in ("max", "min") and len(args) == 1
-        if name in _OVER_ALL or is_sole or (is_first and name in _OVER_FIRST) or (name == "map" and not is_first):
+        if (
+            name in _OVER_ALL
+            or is_sole
+            or (is_first and name in _OVER_FIRST)
+            or (name == "map" and not is_first)
+        ):
             return f"`{name.rpartition('.')[2]}`"
     return ""
 
 
 def loop_over(use: Ref) -> Ref | None:
-    """The `for` statement or clause that goes through an expression, under `enumerate` or the like."""
+    """The `for` that goes through an expression, perhaps under `enumerate` or the like."""
     while (site := calls.passed_to(use)) and _LAZY & set(calls.library_calls(site)):
         use = site
     node = use.parent.node

@@ -1,4 +1,4 @@
-"""The calls of a function that `pmap`, `shard_map` or `jit` made, and how each argument is mapped."""
+"""The calls of what `pmap`, `shard_map` or `jit` made, and how each argument is mapped."""
 
 from __future__ import annotations
 
@@ -42,7 +42,9 @@ def uses(origin: Ref) -> Uses:
     is_it = follow.made_by(origin)
 
     def holds(value: Value) -> bool:
-        return is_it(value) or (isinstance(value, Partial) and any(map(is_it, value.function.values)))
+        return is_it(value) or (
+            isinstance(value, Partial) and any(map(is_it, value.function.values))
+        )
 
     found: list[Use] = []
     complete = True
@@ -53,7 +55,9 @@ def uses(origin: Ref) -> Uses:
                     found.append(Use(callee, callee.value, call))
         elif site := calls.passed_to(use):
             complete &= bool(calls.entered(site))
-        elif not isinstance(use.parent.node, (cst.Assign, cst.AnnAssign, cst.FunctionDef, cst.Return)):
+        elif not isinstance(
+            use.parent.node, (cst.Assign, cst.AnnAssign, cst.FunctionDef, cst.Return)
+        ):
             complete = False
     return Uses(tuple(found), complete)
 
@@ -108,7 +112,9 @@ def is_split(spec: Ref) -> bool:
     return isinstance(value, Const) and isinstance(value.value, int)
 
 
-def leaves(arg: Ref, spec: Ref, keys: tuple[Any, ...] = ()) -> Iterator[tuple[Fact, tuple[Any, ...], Ref]]:
+def leaves(
+    arg: Ref, spec: Ref, keys: tuple[Any, ...] = ()
+) -> Iterator[tuple[Fact, tuple[Any, ...], Ref]]:
     """Each leaf of an argument, with the keys that lead to it and its part of the prefix tree."""
     for fact in arg.facts:
         parts = containers.branches(fact, arg)

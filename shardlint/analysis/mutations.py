@@ -24,7 +24,7 @@ def changed(frame: Frame, binding: Binding) -> Iterator[Fact]:
             yield fact.of(_after_call(fact.value, target.attr.value, call))
         else:
             index = syntax.index(target)
-            key = containers.key_of(index and frame.ref(index))
+            key = containers.key_of(frame.ref(index) if index else None)
             is_deleted = isinstance(binding.source, cst.Del)
             stored = None if is_deleted else frame.ref(binding.source, binding.via)
             yield fact.of(_with_item(fact.value, key, stored))

@@ -9,9 +9,19 @@ import libcst as cst
 from shardlint.analysis import flow, syntax
 from shardlint.analysis.models import naming
 from shardlint.analysis.refs import Fact
-from shardlint.analysis.values import Const, Instance, Made, Map, Scalar, Seq, Unknown, Value, is_none
+from shardlint.analysis.values import (
+    Const,
+    Instance,
+    Made,
+    Map,
+    Scalar,
+    Seq,
+    Unknown,
+    Value,
+    is_none,
+)
 
-_PYTHON_TYPES = frozenset("bool bytes dict float int list set str tuple".split())
+_PYTHON_TYPES = frozenset(["bool", "bytes", "dict", "float", "int", "list", "set", "str", "tuple"])
 _SHAPE = frozenset({"dim", "ndim", "ndimension", "nelement", "numel", "shape", "size"})
 
 
@@ -59,7 +69,9 @@ def _narrow(value: Value, key: str, test: cst.BaseExpression, holds: bool) -> Va
 
 
 def _is_instance(value: Value, key: str, test: cst.BaseExpression) -> bool | None:
-    if not (type(test) is cst.Call and syntax.dotted(test.func) == "isinstance" and len(test.args) == 2):
+    if not (
+        type(test) is cst.Call and syntax.dotted(test.func) == "isinstance" and len(test.args) == 2
+    ):
         return None
     if syntax.dotted(test.args[0].value) != key or not isinstance(value, (Const, Seq, Map)):
         return None
@@ -76,9 +88,7 @@ def _is_instance(value: Value, key: str, test: cst.BaseExpression) -> bool | Non
 def _inspects(test: cst.BaseExpression, key: str, *, at_all: bool) -> bool:
     """Whether a test looks at what kind of thing the variable is."""
     for node in syntax.walk(test):
-        if type(node) is cst.Arg:
-            found = syntax.dotted(node.value) == key
-        elif type(node) is cst.Attribute and node.attr.value in _SHAPE:
+        if type(node) is cst.Arg or (type(node) is cst.Attribute and node.attr.value in _SHAPE):
             found = syntax.dotted(node.value) == key
         else:
             found = at_all and syntax.dotted(node) == key

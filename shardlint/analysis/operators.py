@@ -45,6 +45,7 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "BitAnd": operator.and_,
     "BitOr": operator.or_,
 }
+_SIGNS: dict[type, Callable[[Any], Any]] = {cst.Minus: operator.neg, cst.Plus: operator.pos}
 _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     **dict.fromkeys((cst.Equal, cst.Is), operator.eq),
     **dict.fromkeys((cst.NotEqual, cst.IsNot), operator.ne),
@@ -150,11 +151,17 @@ def _of_sequence(at: Ref, name: str, left: Ref, right: Ref, first: Value, second
         placed = first.placed + tail.placed * first.closed
         return Seq(first.kind, first.items + tail.items, placed, first.closed and tail.closed)
     sequence, times = (first, right) if isinstance(first, Seq) else (second, left)
-    if name == "Multiply" and isinstance(sequence, Seq) and not library_of(first) + library_of(second):
+    if (
+        name == "Multiply"
+        and isinstance(sequence, Seq)
+        and not library_of(first) + library_of(second)
+    ):
         copies = times.constant and times.constant.value
         if sequence.closed and isinstance(copies, int) and 0 < copies * len(sequence.items) <= 32:
             items = sequence.items * copies
-            return Seq(sequence.kind, items, len(items), True, times if len(items) == copies else None)
+            return Seq(
+                sequence.kind, items, len(items), True, times if len(items) == copies else None
+            )
         is_single = sequence.closed and len(sequence.items) == 1
         return Seq(sequence.kind, sequence.items, length=times if is_single else None)
     return Unknown(at)
@@ -162,7 +169,7 @@ def _of_sequence(at: Ref, name: str, left: Ref, right: Ref, first: Value, second
 
 def unary(at: Ref, node: cst.UnaryOperation) -> Iterator[Fact]:
     is_not = isinstance(node.operator, cst.Not)
-    function = {cst.Minus: operator.neg, cst.Plus: operator.pos}.get(type(node.operator))
+    function = _SIGNS.get(type(node.operator))
     for fact in at.at(node.expression).facts:
         value = fact.value
         if is_not and isinstance(value, Const):
@@ -172,7 +179,11 @@ def unary(at: Ref, node: cst.UnaryOperation) -> Iterator[Fact]:
         elif function and (outcome := computed(function, [value], at)):
             yield fact.of(outcome)
         else:
-            yield fact if isinstance(value, (Scalar, Array)) else fact.of(Unknown(at, library_of(value)))
+            yield (
+                fact
+                if isinstance(value, (Scalar, Array))
+                else fact.of(Unknown(at, library_of(value)))
+            )
 
 
 def comparison(at: Ref, node: cst.Comparison) -> Iterator[Fact]:
@@ -186,7 +197,10 @@ def comparison(at: Ref, node: cst.Comparison) -> Iterator[Fact]:
         return
     for fact, (first, second) in combinations([at.at(node.left), right]):
         if isinstance(symbol, (cst.In, cst.NotIn)):
-            if second == Lib("os.environ") and syntax.string(node.left) in naming.LAUNCHER_VARIABLES:
+            if (
+                second == Lib("os.environ")
+                and syntax.string(node.left) in naming.LAUNCHER_VARIABLES
+            ):
                 yield fact.of(Rank((isinstance(symbol, cst.In),) * len(RANKS), "named"))
                 continue
             second = _constants(second, first) or Unknown()

@@ -67,7 +67,9 @@ def calls_of(mention: Ref, function: Lib) -> Iterator[Ref]:
     """Each call of a library function, through aliases, `partial` and decorators."""
 
     def is_it(value: Value) -> bool:
-        return value == function or (isinstance(value, Partial) and function in value.function.values)
+        return value == function or (
+            isinstance(value, Partial) and function in value.function.values
+        )
 
     for use in follow.uses(mention, is_it):
         if site := calls.called_at(use):

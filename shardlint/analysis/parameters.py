@@ -33,7 +33,11 @@ def value(frame: Frame, name: str) -> Sequence[Fact]:
     if known.frames and known.complete:
         return facts
     is_numeric = facts and _annotation(here) in ("int", "float")
-    others = [] if is_numeric and not known.complete and all(is_number(f.value) for f in facts) else [here.unknown]
+    others = (
+        []
+        if is_numeric and not known.complete and all(is_number(f.value) for f in facts)
+        else [here.unknown]
+    )
     others = [*others, *_annotated(here)] if others else [Fact(Scalar())]
     if not known.frames and not known.unresolved:
         others += _default(here) or configs.click_default(here.at(scope.node), name)
@@ -52,7 +56,8 @@ def positional(frame: Frame) -> list[str]:
 def argument(frame: Frame, name: str) -> Ref | None:
     """The expression that this frame's call passes for a parameter."""
     order = positional(frame)
-    return frame.call and frame.call.arg(order.index(name) if name in order else None, name)
+    position = order.index(name) if name in order else None
+    return frame.call.arg(position, name) if frame.call else None
 
 
 def _passed(frame: Frame, call: Call, name: str) -> Iterator[Fact]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,14 +14,31 @@ from shardlint.project.index import UnitId
 from shardlint.project.outline import MODULE, OWN
 
 HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__")
-INDEXES = "rank global_rank local_rank shard_index shard_id shard_idx process_index host_id".split()
-TOTALS = "num_shards shard_count n_shards world_size num_replicas process_count num_hosts".split()
+INDEXES = [
+    "rank",
+    "global_rank",
+    "local_rank",
+    "shard_index",
+    "shard_id",
+    "shard_idx",
+    "process_index",
+    "host_id",
+]
+TOTALS = [
+    "num_shards",
+    "shard_count",
+    "n_shards",
+    "world_size",
+    "num_replicas",
+    "process_count",
+    "num_hosts",
+]
 _REFLECTION = frozenset({"signature", "getargs", "getfullargspec", "getargspec", "co_varnames"})
 _MOST_CLASSES = 24
 
 
 class Carried(NamedTuple):
-    """An attribute that is pickled. With a `parameter` it goes to the constructor, else to the state.
+    """A pickled attribute. With a `parameter` it goes to the constructor, else to the state.
 
     `written` is the expression in the hook that names it; a `__dict__` or reflection names none.
     """
@@ -31,9 +47,13 @@ class Carried(NamedTuple):
     parameter: str = ""
     written: Ref | None = None
 
+    @property
+    def is_index(self) -> bool:
+        return self.attribute.lstrip("_") not in TOTALS
+
 
 class RoundTrip(NamedTuple):
-    """`frames` holds the hook and its helpers. `bulk` is the dictionary that a loop or copy fills."""
+    """`frames` holds the hook and its helpers. `bulk` says how unnamed attributes are gathered."""
 
     cls: Class
     frames: list[Frame]
@@ -48,7 +68,7 @@ class RoundTrip(NamedTuple):
 
 
 def round_trips(origin: Ref) -> Iterator[RoundTrip]:
-    """For the class that defines the hook, and each heir that uses it, if shard state is carried."""
+    """For the hook's class and each heir that uses it, if shard state is carried."""
     function = origin.values[0]
     if not isinstance(function, Function) or not (owner := classes.owner(function.frame)):
         return
@@ -68,9 +88,15 @@ def _spellings(ref: Ref) -> list[str]:
 
 def _users(origin: Ref, owner: Class) -> list[Class]:
     session = origin.session
-    units = (u for name in _spellings(origin) for u in session.index.mentions_near(origin.path, OWN + name))
+    units = (
+        u
+        for name in _spellings(origin)
+        for u in session.index.mentions_near(origin.path, OWN + name)
+    )
     entries = [(unit.path, session.index.unit(unit)) for unit in units]
-    keys = dict.fromkeys(UnitId(path, e.key if e.kind == "class" else e.parent) for path, e in entries)
+    keys = dict.fromkeys(
+        UnitId(path, e.key if e.kind == "class" else e.parent) for path, e in entries
+    )
     if not keys and owner.frame.scope is owner.frame.tree.top:
         return []
     near = [unit for unit in keys if unit.key != MODULE]
@@ -84,7 +110,9 @@ def shard_attributes(cls: Class) -> list[str]:
     here = cls.frame.ref(cls.frame.scope.node)
     fields = classes.fields(cls)
     found = [name for name in _spellings(here) if name in fields or classes.storing(cls, name)]
-    if [name.lstrip("_") for name in found] == ["rank"] and found[0] not in here.session.options.shard_attributes:
+    if [name.lstrip("_") for name in found] == ["rank"] and found[
+        0
+    ] not in here.session.options.shard_attributes:
         return found if from_launcher(cls, found[0]) else []
     return found
 
@@ -100,8 +128,15 @@ def _round_trip(cls: Class, hook: Frame, shard: list[str]) -> RoundTrip:
     frames = classes.with_helpers(hook)
     words = {word for frame in frames for word in syntax.names_in(frame.scope.node.body)}  # type: ignore[attr-defined]
     carried = [entry for frame in frames for entry in _written(cls, frame)]
-    bulk = "reflection" if words & _REFLECTION else "__dict__" if words & {"__dict__", "vars"} else ""
-    if not bulk and hook.scope.name == "__getstate__" and "__getstate__" in words and len(frames) == 1:
+    bulk = (
+        "reflection" if words & _REFLECTION else "__dict__" if words & {"__dict__", "vars"} else ""
+    )
+    if (
+        not bulk
+        and hook.scope.name == "__getstate__"
+        and "__getstate__" in words
+        and len(frames) == 1
+    ):
         bulk = "__dict__"
     listed = set() if bulk else _looked_up(frames)
     bulk = bulk or ("list" if listed else "")
@@ -112,9 +147,17 @@ def _round_trip(cls: Class, hook: Frame, shard: list[str]) -> RoundTrip:
         for attribute in shard:
             bare = attribute.lstrip("_")
             parameter = next((name for name in (attribute, bare) if name in accepted), bare)
-            is_taken = {attribute, bare} & listed if listed else bulk == "__dict__" or parameter in accepted
+            is_taken = (
+                {attribute, bare} & listed
+                if listed
+                else bulk == "__dict__" or parameter in accepted
+            )
             is_dropped = {attribute, bare} & excluded or ("_" in excluded and attribute != bare)
-            if is_taken and not is_dropped and all(entry.attribute != attribute for entry in carried):
+            if (
+                is_taken
+                and not is_dropped
+                and all(entry.attribute != attribute for entry in carried)
+            ):
                 carried.append(Carried(attribute, parameter if spread else ""))
     mine = [entry for entry in carried if entry.attribute in shard]
     return RoundTrip(cls, frames, mine, [entry for entry in carried if entry not in mine], bulk)
@@ -123,7 +166,12 @@ def _round_trip(cls: Class, hook: Frame, shard: list[str]) -> RoundTrip:
 def _looked_up(frames: list[Frame]) -> set[str]:
     """The names in `getattr(self, name) for name in NAMES`."""
     sites = (site for frame in frames for site in frame.calls if site.name == "getattr")
-    keys = (key for site in sites for key in calls.arguments(site).args[1:2] for key in slices.sources(key))
+    keys = (
+        key
+        for site in sites
+        for key in calls.arguments(site).args[1:2]
+        for key in slices.sources(key)
+    )
     values = (value for key in keys if isinstance(key.node, cst.Name) for value in key.values)
     return {value.value for value in values if isinstance(value, Const)}
 
@@ -134,7 +182,7 @@ def constructor_parameters(cls: Class) -> set[str]:
 
 
 def results(frame: Frame) -> Iterator[tuple[Ref, ...]]:
-    """The parts of each tuple that a `__reduce__` returns: the callable, its arguments, the state."""
+    """Each tuple that a `__reduce__` returns: the callable, its arguments, the state."""
     if frame.scope.name in HOOKS[:2]:
         for fact in calls.returned(frame):
             if isinstance(fact.value, Seq) and fact.value.placed > 1:
@@ -142,7 +190,9 @@ def results(frame: Frame) -> Iterator[tuple[Ref, ...]]:
 
 
 def _written(cls: Class, frame: Frame) -> Iterator[Carried]:
-    states = [frame.ref(n.value) for n in frame.scope.exits if isinstance(n, cst.Return) and n.value]
+    states = [
+        frame.ref(n.value) for n in frame.scope.exits if isinstance(n, cst.Return) and n.value
+    ]
     states = states if frame.scope.name == "__getstate__" else []
     for function, packed, *state in results(frame):
         states += state[:1]
@@ -195,9 +245,13 @@ def _excluded(frames: list[Frame]) -> set[str]:
         for node in syntax.walk(frame.scope.node):
             parent = frame.tree.parent(node)
             if (text := syntax.string(node)) is not None:
-                is_prefix = text == "_" and syntax.last_name(frame.tree.parent(parent)) != "startswith"
+                is_prefix = (
+                    text == "_" and syntax.last_name(frame.tree.parent(parent)) != "startswith"
+                )
                 found |= set() if is_prefix else {text}
-            elif isinstance(parent, (cst.ComparisonTarget, cst.For, cst.CompFor)) and syntax.dotted(node):
+            elif isinstance(parent, (cst.ComparisonTarget, cst.For, cst.CompFor)) and syntax.dotted(
+                node
+            ):
                 if id(node) not in frame.tree.targets:
                     members = frame.anywhere(node).part("element").values
                     found |= {member.value for member in members if isinstance(member, Const)}

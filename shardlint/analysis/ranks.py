@@ -18,6 +18,15 @@ _RANK_NAMES = re.compile(evidence.RANK_NAMES)
 _VARIABLES = sorted(naming.GLOBAL_RANK_VARIABLES | naming.LOCAL_RANK_VARIABLES)
 CLOCKS = ("time.time", "time.monotonic", "time.perf_counter", "datetime.datetime.now")
 _CLOCK_WORDS = frozenset(name.rpartition(".")[2] for name in CLOCKS)
+_SPAWN_WORDS = frozenset(name.rpartition(".")[2] for name in callbacks.SPAWNERS)
+_TIMED = re.compile(
+    r"(?:(?:time|monotonic|perf_counter|now)\b|elapsed).* [<>]| [<>]=? .*\b(?:time|monotonic|now)\("
+)
+_COMPARED = re.compile(r"""[\"'\])(]* *(?:[=!]=|[<>]|in\b|not\b)""")
+_TESTED = re.compile(r"\b(?:if|elif|while|and|or|not|return)\b")
+_RENAMED = re.compile(
+    rf"""\s*(?![\w.]*\b{evidence.RANK_NAMES} *[=:])[\w., :]+= *(?:int\()?[\w.]*[(\[\"']*"""
+)
 _OPERATIONS = (
     *(cst.BooleanOperation, cst.UnaryOperation, cst.BinaryOperation),
     *(cst.Comparison, cst.ComparisonTarget),
@@ -30,16 +39,18 @@ ORIGINS = (
 
 def worth_parsing(code: str, words: Sequence[str]) -> bool:
     """Whether a rank or a time is tested here, or goes on under a name that does not say so."""
-    named = "|".join(word for word in words if _RANK_NAMES.fullmatch(word)) or "(?!)"
-    if any(word in ("spawn", "start_processes") for word in words):
+    if not _SPAWN_WORDS.isdisjoint(words):
         return True
-    if any(word in _CLOCK_WORDS for word in words):
-        if re.search(r"(?:\bif|\bwhile|\breturn|=) .*(?:time|monotonic|perf_counter|now|elapsed).* [<>]", code):
-            return True
-    source = rf"\b(?:{named}|{'|'.join(_VARIABLES)})\b"
-    tested = rf"\b(?:if|elif|while|and|or|not|return)\b[^\n]*{source}|{source}(?:\(\))? *(?:[=!<>]=|[<>]|in\b|not\b)"
-    renamed = rf"^ *(?![\w.]*\b(?:{evidence.RANK_NAMES}) *[=:])[\w., ]+= *(?:int\()?[\w.]*[(\[\"']*{source}"
-    return bool(re.search(tested, code) or re.search(renamed, code, re.M))
+    if not _CLOCK_WORDS.isdisjoint(words) and _TIMED.search(code):
+        return True
+    for word in words:
+        if word not in _CLOCK_WORDS:
+            for found in naming.compiled(rf"\b{word}\b").finditer(code):
+                before = code[code.rfind("\n", 0, found.start()) + 1 : found.start()]
+                is_compared = _COMPARED.match(code, found.end())
+                if is_compared or _TESTED.search(before) or _RENAMED.fullmatch(before):
+                    return True
+    return False
 
 
 def _differs(value: Value) -> bool:
@@ -80,7 +91,9 @@ def _uses(origin: Ref) -> Iterator[Ref]:
         whole = _expression_around(start)
         holder = whole.parent.node
         is_stored = isinstance(holder, (cst.Assign, cst.AnnAssign, cst.Return, cst.NamedExpr))
-        is_passed = isinstance(holder, cst.Arg) and (whole is not start or isinstance(start.node, cst.Call) or not is_named)
+        is_passed = isinstance(holder, cst.Arg) and (
+            whole is not start or isinstance(start.node, cst.Call) or not is_named
+        )
         if (is_stored or is_passed) and not _is_renamed_alike(whole):
             yield from follow.uses(start, _differs, skip=_RANK_NAMES, computed=True)
         else:
@@ -124,7 +137,11 @@ def _flag_tests(test: Ref) -> Iterator[Ref]:
         if is_preset and any(frame.tree.within(b.target, test.parent.node) for b in bindings):
             for node in frame.tree.reads(name):
                 flag = _test_around(frame.anywhere(node))
-                if flag and flag is not test and frame.tree.order(node) > frame.tree.order(test.node):
+                if (
+                    flag
+                    and flag is not test
+                    and frame.tree.order(node) > frame.tree.order(test.node)
+                ):
                     yield flag
 
 
@@ -142,13 +159,19 @@ def absent(found: Presence) -> list[int]:
 
 
 def is_clock(test: Ref) -> bool:
-    parts = (test.at(node) for node in syntax.walk(test.node) if isinstance(node, (cst.Comparison, cst.Name)))
+    parts = (
+        test.at(node)
+        for node in syntax.walk(test.node)
+        if isinstance(node, (cst.Comparison, cst.Name))
+    )
     return any(isinstance(v, Rank) and v.kind == "clock" for part in parts for v in part.values)
 
 
-def described(found: Presence) -> str:
-    """Which ranks these are, in words."""
-    there = [entry is not False for entry in found]
-    if there == [True, False, False, False]:
+def subject(test: Ref, there: Presence) -> str:
+    """The ranks that a test lets through, as the subject of a sentence in the singular."""
+    if is_clock(test):
+        return "a rank whose clock differs"
+    admitted = [entry is not False for entry in there]
+    if admitted == [True, False, False, False]:
         return "only rank 0"
-    return "every rank but 0" if there == [False, True, True, True] else "only some ranks"
+    return "every rank but 0" if admitted == [False, True, True, True] else "only part of the job"

@@ -44,6 +44,10 @@ class Guard(NamedTuple):
     test: Ref
     holds: bool
 
+    @property
+    def condition(self) -> flow.Condition:
+        return cast(cst.BaseExpression, self.test.node), self.holds
+
 
 class Fact(NamedTuple):
     """One thing that an expression may be, and how it comes to be that.
@@ -237,7 +241,8 @@ class Frame:
             frame = frame.closure
         if frame:
             return frame
-        return self.session.frame_of(scope, None, scope.parent and self._around(scope.parent))
+        closure = self._around(scope.parent) if scope.parent else None
+        return self.session.frame_of(scope, None, closure)
 
     def guards(self, path: flow.Path) -> tuple[Guard, ...]:
         return tuple(Guard(self.ref(test), holds) for test, holds in path)
@@ -285,7 +290,9 @@ class Ref:
     def constant(self) -> Const | None:
         """Its value, when that is always the same constant."""
         values = self.values
-        same = all(isinstance(v, Const) and v.value == getattr(values[0], "value", v) for v in values)
+        same = all(
+            isinstance(v, Const) and v.value == getattr(values[0], "value", v) for v in values
+        )
         return cast(Const, values[0]) if values and same else None
 
     @property
@@ -348,7 +355,9 @@ def _trimmed(facts: Iterable[Fact]) -> tuple[Fact, ...]:
         if first.guards != fact.guards and type(fact.value) is not Unknown:
             first = distinct.setdefault(key := (fact.value, fact.picks, 1), fact)
         if first.guards != fact.guards:  # either way will do, so only what both need must hold
-            distinct[key] = first._replace(guards=tuple(g for g in first.guards if g in fact.guards))
+            distinct[key] = first._replace(
+                guards=tuple(g for g in first.guards if g in fact.guards)
+            )
     unknown = [fact for fact in distinct.values() if type(fact.value) is Unknown]
     known = [fact for fact in distinct.values() if type(fact.value) is not Unknown]
     if len(known) > _MOST_FACTS:  # the many ways to one value must not crowd out the others

@@ -18,7 +18,18 @@ Projection = tuple[Any, ...]  # ("element",), ("unpack", 0), ("attribute", "x") 
 Kind = Literal["assign", "augment", "define", "import", "mutate", "opaque", "delete"]
 
 _MUTATORS = frozenset(
-    "add append appendleft clear extend insert pop remove setdefault update".split()
+    [
+        "add",
+        "append",
+        "appendleft",
+        "clear",
+        "extend",
+        "insert",
+        "pop",
+        "remove",
+        "setdefault",
+        "update",
+    ]
 )
 _FILLS_ARGUMENT = re.compile(r"broadcast(?!_to|_arrays|_shapes|_tensors)|all_?reduce|scatter_obj")
 
@@ -79,8 +90,8 @@ class Scope:
                 self.calls.append(node)
                 self._call(node)
             case cst.Assign():
-                for target in node.targets:
-                    self.assign(target.target, node.value)
+                for each in node.targets:
+                    self.assign(each.target, node.value)
             case cst.AnnAssign() | cst.NamedExpr() if node.value:
                 self.assign(node.target, node.value)
             case cst.AugAssign():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import libcst as cst
@@ -34,7 +35,7 @@ def creates(call: Call) -> bool | None:
     given = call.arg(1, "create")
     if given is None:
         return None if call.is_open else False
-    return given.constant and bool(given.constant.value)
+    return bool(given.constant.value) if given.constant else None
 
 
 def view_at(site: Ref) -> View | None:
@@ -57,7 +58,9 @@ def handle_and_buffer(origin: Ref) -> list[Ref]:
     is_it = follow.made_by(origin)
 
     def holds(value: Value) -> bool:
-        return is_it(value) or (isinstance(value, Member) and value.name == "buf" and is_it(value.owner))
+        return is_it(value) or (
+            isinstance(value, Member) and value.name == "buf" and is_it(value.owner)
+        )
 
     return list(follow.uses(origin, holds))
 
@@ -66,7 +69,7 @@ def may_be_stale(attach: Ref, depth: int = 1) -> bool:
     """Whether an attach is the fallback of a create, or does not mind finding nothing."""
     tree = attach.frame.tree
     chain = [attach.node, *tree.ancestors(attach.node)]
-    for inner, outer in zip(chain, chain[1:], strict=False):
+    for inner, outer in pairwise(chain):
         if isinstance(outer, cst.Try) and isinstance(inner, cst.ExceptHandler):
             if _catches(inner, "FileExistsError") and any(_creations(attach, outer.body)):
                 return True
@@ -76,13 +79,16 @@ def may_be_stale(attach: Ref, depth: int = 1) -> bool:
                 gives_up = any(isinstance(node, cst.Raise) for node in syntax.walk(handler.body))
                 if _catches(handler, "FileNotFoundError") and not gives_up and "sleep" not in words:
                     return True
-        elif isinstance(outer, cst.With) and any("suppress" in syntax.names_in(i) for i in outer.items):
-            return True
-        elif isinstance(outer, cst.If) and "exists" in syntax.names_in(outer.test):
+        elif (
+            isinstance(outer, cst.With)
+            and any("suppress" in syntax.names_in(i) for i in outer.items)
+        ) or (isinstance(outer, cst.If) and "exists" in syntax.names_in(outer.test)):
             return True
     if _follows_failed_create(attach):
         return True
-    known = callers.of(attach.frame).frames if depth and attach.frame.scope.kind == "function" else ()
+    known = (
+        callers.of(attach.frame).frames if depth and attach.frame.scope.kind == "function" else ()
+    )
     return any(frame.call and may_be_stale(frame.call.site, depth - 1) for frame in known)
 
 

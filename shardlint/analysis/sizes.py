@@ -15,8 +15,12 @@ from shardlint.analysis.values import Array, Const, Count, Rank, Scalar, Seq, Un
 from shardlint.project.index import Index, UnitId
 
 USUAL_COUNTS = (1, 2, 4, 8)
-_RESIZES = re.compile(r"(?i)pad|concat|repeat|tile|stack|gather|sample|init|create|split|shard|batch")
-_FIXED_DEVICES = re.compile(r"""device_count=(\d+)|(?:num_cpu_devices["'],|cpu_devices\(|host_device_count\()\s*(\d+)""")
+_RESIZES = re.compile(
+    r"(?i)pad|concat|repeat|tile|stack|gather|sample|init|create|split|shard|batch"
+)
+_FIXED_DEVICES = re.compile(
+    r"""device_count=(\d+)|(?:num_cpu_devices["'],|cpu_devices\(|host_device_count\()\s*(\d+)"""
+)
 
 
 class FixedSize(NamedTuple):
@@ -45,12 +49,11 @@ def batches(data: Ref, depth: int = 3) -> Iterator[Fact]:
 
 def _behind(at: Ref, depth: int) -> Iterator[Fact]:
     node = at.node
-    if at.via:
-        if at.via[-1][0] in ("attribute", "mapped") or at.via[-1] == ("item", ...):
-            return
-    if isinstance(node, cst.Attribute) and not at.via and node.attr.value != "T":
-        yield from batches(at.at(node.value), depth)
-    elif isinstance(node, cst.Subscript) and not at.via and syntax.string(syntax.index(node)):
+    if at.via and (at.via[-1][0] in ("attribute", "mapped") or at.via[-1] == ("item", ...)):
+        return
+    if (isinstance(node, cst.Attribute) and not at.via and node.attr.value != "T") or (
+        isinstance(node, cst.Subscript) and not at.via and syntax.string(syntax.index(node))
+    ):
         yield from batches(at.at(node.value), depth)
     elif isinstance(node, cst.Call) and not at.via and not _RESIZES.search(at.name):
         is_opaque = all(isinstance(target.callee.value, Unknown) for target in calls.targets(at))
@@ -80,7 +83,12 @@ def fixed_sizes(origin: Ref, *, divisions: bool = False) -> Iterator[FixedSize]:
             )
         for fact in split.fact.then(found):
             size = fact.value
-            if isinstance(size, Const) and type(size.value) is int and size.value > 0 and size.sites:
+            if (
+                isinstance(size, Const)
+                and type(size.value) is int
+                and size.value > 0
+                and size.sites
+            ):
                 if split.of_size and not split.strict and not _is_batch_like(fact, split):
                     continue
                 samples = zip(session.counts, split.parts.samples, strict=True)
@@ -93,7 +101,11 @@ def fixed_sizes(origin: Ref, *, divisions: bool = False) -> Iterator[FixedSize]:
 def can_run_on(devices: int, fact: Fact, site: Ref) -> bool:
     """Whether the guards on the way, and the files' own device settings, allow a device count."""
     index = site.session.index
-    for word in ("xla_force_host_platform_device_count", "jax_num_cpu_devices", "set_n_cpu_devices"):
+    for word in (
+        "xla_force_host_platform_device_count",
+        "jax_num_cpu_devices",
+        "set_n_cpu_devices",
+    ):
         for unit in index.mentions(site.path, word):
             if fixed := _FIXED_DEVICES.search(index.code(unit)):
                 if int(fixed[1] or fixed[2]) != devices:
@@ -103,13 +115,29 @@ def can_run_on(devices: int, fact: Fact, site: Ref) -> bool:
 
 def _names(fact: Fact, split: Split) -> set[str]:
     """What the size is called on its way."""
-    quoted = {name for step in fact.trail for name in re.findall(r"(\w+)`|--(\w+)", step.note) for name in name}
+    quoted = {
+        name
+        for step in fact.trail
+        for name in re.findall(r"(\w+)`|--(\w+)", step.note)
+        for name in name
+    }
     return {*quoted, *(step.at.name for step in fact.trail), split.subject.name} - {""}
 
 
 def _is_batch_like(fact: Fact, split: Split) -> bool:
-    holder = next((n for n in split.site.frame.tree.ancestors(split.site.node) if isinstance(n, (cst.Assign, cst.Arg))), None)
-    target = holder.targets[0].target if isinstance(holder, cst.Assign) else getattr(holder, "keyword", None)
+    holder = next(
+        (
+            n
+            for n in split.site.frame.tree.ancestors(split.site.node)
+            if isinstance(n, (cst.Assign, cst.Arg))
+        ),
+        None,
+    )
+    target = (
+        holder.targets[0].target
+        if isinstance(holder, cst.Assign)
+        else getattr(holder, "keyword", None)
+    )
     names = {*_names(fact, split), *syntax.names_in(split.subject.node), syntax.last_name(target)}
     if isinstance(split.subject.node, cst.Integer):  # needs a name that says what it is
         return any("batch" in name.lower() for name in names)
@@ -123,7 +151,7 @@ def units_on_the_way(fact: Fact, site: Ref) -> list[UnitId]:
 
 
 def remainder_tests(fact: Fact, split: Split, sites: tuple[Ref, ...] = ()) -> Iterator[Ref]:
-    """Each `size % count`, `divmod` or comparison with a multiple of the count that may concern it."""
+    """Each `%`, `divmod` or comparison with the count that may concern a size or a batch."""
     session, index = split.site.session, split.site.session.index
     direct = units_on_the_way(fact, split.site)
     direct += [site.frame.tree.id for site in sites]
@@ -131,10 +159,16 @@ def remainder_tests(fact: Fact, split: Split, sites: tuple[Ref, ...] = ()) -> It
     others = [u for name in sorted(names) for u in stores.nearest(split.site, name, 60) or ()]
     calling = direct + others[:12]
     for _ in range(2):
-        calling = [callee for unit in dict.fromkeys(calling) for callee in _callees(index, unit)][:80]
+        calling = [callee for unit in dict.fromkeys(calling) for callee in _callees(index, unit)][
+            :80
+        ]
         others += calling
     for unit in dict.fromkeys(direct + others):
-        if re.search(r"[\w)\]] *% *[\w(]|divmod|[!=]= ", index.code(unit)) if unit in direct else re.search(r"[\w)\]] *% *[\w(]|divmod", index.code(unit)):
+        if (
+            re.search(r"[\w)\]] *% *[\w(]|divmod|[!=]= ", index.code(unit))
+            if unit in direct
+            else re.search(r"[\w)\]] *% *[\w(]|divmod", index.code(unit))
+        ):
             for test in (t for word in ("%", "==", "divmod") for t in session.mentions(unit, word)):
                 if _concerns(test, sites, names, on_the_way=unit in direct):
                     yield test
@@ -148,7 +182,9 @@ def _callees(index: Index, unit: UnitId) -> Iterator[UnitId]:
 
 def _concerns(test: Ref, sites: tuple[Ref, ...], names: set[str], *, on_the_way: bool) -> bool:
     def is_the_size(value: Value) -> bool:
-        return isinstance(value, Const) and any(a.node is b.node for a in value.sites for b in sites)
+        return isinstance(value, Const) and any(
+            a.node is b.node for a in value.sites for b in sites
+        )
 
     match node := test.node:
         case cst.BinaryOperation(left=cst.BaseString()):
@@ -157,7 +193,10 @@ def _concerns(test: Ref, sites: tuple[Ref, ...], names: set[str], *, on_the_way:
             left, right = test.at(node.left), test.at(node.right)
         case cst.Comparison():
             sides = [test.at(node.left), test.at(node.comparisons[0].comparator)]
-            if not any(isinstance(side.node, cst.BinaryOperation) for side in sides) and not on_the_way:
+            if (
+                not any(isinstance(side.node, cst.BinaryOperation) for side in sides)
+                and not on_the_way
+            ):
                 return False
             values = [value for side in sides for value in side.values]
             return any(map(is_the_size, values)) and any(isinstance(v, Count) for v in values)
@@ -171,8 +210,15 @@ def _concerns(test: Ref, sites: tuple[Ref, ...], names: set[str], *, on_the_way:
     is_counted = any(isinstance(value, Count) for value in right.values)
     if any(map(is_the_size, left.values)) or names & syntax.names_in(left.node):
         return is_counted or not any(isinstance(value, Const) for value in right.values)
-    is_other = all(isinstance(v, Rank) or (isinstance(v, Const) and sites) or v == Scalar(cause="a loop index") for v in left.values)
-    return is_counted and not is_other and (on_the_way or bool({"len", "shape"} & syntax.names_in(left.node)))
+    is_other = all(
+        isinstance(v, Rank) or (isinstance(v, Const) and sites) or v == Scalar(cause="a loop index")
+        for v in left.values
+    )
+    return (
+        is_counted
+        and not is_other
+        and (on_the_way or bool({"len", "shape"} & syntax.names_in(left.node)))
+    )
 
 
 def only_raises(test: Ref) -> bool:

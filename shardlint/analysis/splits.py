@@ -27,7 +27,12 @@ _TO_GLOBAL = "jax.experimental.multihost_utils.host_local_array_to_global_array"
 _SIZE_NAMES = re.compile(evidence.SIZE_NAMES)
 ORIGINS = (
     *(*_PLACEMENTS, _FROM_CALLBACK, _TO_GLOBAL, jax.SHARD, naming.SHARD_MAP, "jax.jit"),
-    *(*jax.COUNTERS, *jax.DEVICE_LISTS, "torch.distributed.get_world_size", "~" + evidence.SIZE_NAMES),
+    *(
+        *jax.COUNTERS,
+        *jax.DEVICE_LISTS,
+        "torch.distributed.get_world_size",
+        "~" + evidence.SIZE_NAMES,
+    ),
     *(f"'{variable}'" for variable in sorted(naming.SIZE_VARIABLES)),
 )
 # `//` also shares out things of which a remainder does no harm.
@@ -59,10 +64,19 @@ def worth_parsing(code: str, words: Sequence[str]) -> bool:
         return True
     others = [w for w in words if w not in ("jit", "pjit")]
     if any(not _SIZE_NAMES.fullmatch(word) for word in others):
-        return "shard" not in others or len(others) > 1 or bool(re.search(r"\bshard\b(?!\s*[=.\[])", code))
+        return (
+            "shard" not in others
+            or len(others) > 1
+            or bool(re.search(r"\bshard\b(?!\s*[=.\[])", code))
+        )
     named = "|".join(others)
-    dividing = rf"/=? *[\w.]*\b(?:{named})\b|(?:reshape|view|split)\([^\n]*\b(?:{named})\b|= \([\w.]*(?:{named}),"
-    aliased = rf"\b(?!\w*(?:{named})\b)\w+ *= *[\w.]*\b(?:{named})\b(?:\(\))?$|return .*\b(?:{named})\b"
+    dividing = (
+        rf"/=? *[\w.]*\b(?:{named})\b|(?:reshape|view|split)\([^\n]*\b(?:{named})\b"
+        rf"|= \([\w.]*(?:{named}),"
+    )
+    aliased = (
+        rf"\b(?!\w*(?:{named})\b)\w+ *= *[\w.]*\b(?:{named})\b(?:\(\))?$|return .*\b(?:{named})\b"
+    )
     return bool(others) and bool(re.search(dividing, code) or re.search(aliased, code, re.M))
 
 
@@ -89,7 +103,9 @@ def from_origin(origin: Ref, *, divisions: bool = False) -> Iterator[Split]:
         for use in follow.uses(start, _counts_devices, skip=_SIZE_NAMES):
             for value in filter(mapped.is_device_count, use.values):
                 assert isinstance(value, Count)
-                yield from (s for s in _divided_by(use, value) if divisions or s.strict or not s.of_size)
+                yield from (
+                    s for s in _divided_by(use, value) if divisions or s.strict or not s.of_size
+                )
 
 
 def _may_divide(count: Ref, divisions: bool) -> bool:
@@ -97,15 +113,21 @@ def _may_divide(count: Ref, divisions: bool) -> bool:
     match holder := count.parent.node:
         case cst.BinaryOperation() | cst.AugAssign():
             is_division = "Divide" in type(holder.operator).__name__
-            shared = syntax.names_in(holder.left if isinstance(holder, cst.BinaryOperation) else holder.target)
+            shared = syntax.names_in(
+                holder.left if isinstance(holder, cst.BinaryOperation) else holder.target
+            )
             return divisions and is_division and is_batch_like(shared)
         case cst.Arg():
-            return count.parent.parent.name in ("reshape", "view", "split") or isinstance(count.node, cst.Call)
+            return count.parent.parent.name in ("reshape", "view", "split") or isinstance(
+                count.node, cst.Call
+            )
         case cst.Element():
             return getattr(count.parent.parent.node, "elements", [None])[0] is holder
         case cst.Assign():
             return not _SIZE_NAMES.fullmatch(syntax.last_name(holder.targets[0].target))
-    return isinstance(holder, (cst.Return, cst.IfExp)) and not _SIZE_NAMES.fullmatch(count.frame.scope.name)
+    return isinstance(holder, (cst.Return, cst.IfExp)) and not _SIZE_NAMES.fullmatch(
+        count.frame.scope.name
+    )
 
 
 def is_batch_like(names: Iterable[str]) -> bool:
@@ -114,7 +136,7 @@ def is_batch_like(names: Iterable[str]) -> bool:
 
 
 def variable_read(origin: Ref) -> Ref:
-    """For the name of an environment variable, the expression that reads it; for a callee, its call."""
+    """The expression that reads a named environment variable, or that calls a callee."""
     if isinstance(origin.node, cst.SimpleString):
         read = origin.parent.parent
         return read.parent if isinstance(read.node, cst.SubscriptElement) else read
@@ -155,7 +177,10 @@ def _of_sharding(sharding: Ref | None) -> Iterator[tuple[Fact, Count]]:
     for outer, call in _made(sharding, "jax.sharding.NamedSharding"):
         for inner, parts in _of_spec(call.arg(0, "mesh"), call.arg(1, "spec")):
             for fact in outer.then([inner.noting(call.site, "this sharding spans the devices")]):
-                yield fact._replace(trail=(*inner.trail[:0], *fact.trail[len(inner.trail) :][:1])), parts
+                yield (
+                    fact._replace(trail=(*inner.trail[:0], *fact.trail[len(inner.trail) :][:1])),
+                    parts,
+                )
 
 
 def _of_spec(mesh: Ref | None, spec: Ref | None) -> Iterator[tuple[Fact, Count]]:
@@ -166,7 +191,9 @@ def _of_spec(mesh: Ref | None, spec: Ref | None) -> Iterator[tuple[Fact, Count]]
                 for fact, values in operators.combinations([sizes[name] for name in wanted]):
                     parts = operators.computed(lambda *n: math.prod(n), values, call.site)
                     if isinstance(parts, Count):
-                        joined = spec_fact.then(mesh_fact.then([fact.of(parts)], trail=False), trail=False)
+                        joined = spec_fact.then(
+                            mesh_fact.then([fact.of(parts)], trail=False), trail=False
+                        )
                         yield from ((found._replace(trail=()), parts) for found in joined)
 
 
@@ -184,7 +211,11 @@ def _axes(mesh: Ref | None) -> Iterator[tuple[Fact, dict[object, Ref]]]:
             grid = call.arg(0, "devices", "axis_shapes", "axis_sizes")
             for fact in outer.then(grid.facts if grid else ()):
                 value = fact.value
-                sizes = value.items[: value.placed] if isinstance(value, Seq) and "make" in maker else ()
+                sizes = (
+                    value.items[: value.placed]
+                    if isinstance(value, Seq) and "make" in maker
+                    else ()
+                )
                 if isinstance(value, Array) and value.kind == "devices":
                     sizes = value.dims
                 if len(sizes) == len(names):
@@ -203,7 +234,7 @@ def _divided_by(use: Ref, count: Count) -> Iterator[Split]:
 
 
 def _truncates(division: Ref) -> bool:
-    """Whether a division drops its remainder, and the code around it does not show that it knows."""
+    """Whether a division drops its remainder, with no sign that this is meant."""
     symbol = cst.ensure_type(division.node, cst.BinaryOperation).operator
     whole = division
     if isinstance(symbol, cst.Divide):
@@ -243,5 +274,7 @@ def _shaped_by(use: Ref, count: Count) -> Iterator[Split]:
             for value in filter(leads, given.values):
                 assert isinstance(value, Seq)
                 last = value.items[-1].constant if value.closed else None
-                is_flat = all(isinstance(v, Array) and v.closed and len(v.dims) == 1 for v in data.values)
+                is_flat = all(
+                    isinstance(v, Array) and v.closed and len(v.dims) == 1 for v in data.values
+                )
                 yield Split(site, data, count, strict=is_flat or not (last and last.value == -1))

@@ -73,7 +73,7 @@ def owners(ref: Ref, name: str, most: int) -> list[Class]:
     defining = index.definitions_near(ref.path, name)
     if len(assigning) + len(defining) > 4 * most:
         return []
-    found = {}
+    found: dict[UnitId, None] = {}
     for unit in (*assigning, *defining):
         entry = index.unit(unit)
         key = entry.key if entry.kind == "class" and unit in assigning else entry.parent

@@ -11,10 +11,42 @@ from functools import cache
 import libcst as cst
 
 _LAYOUT = frozenset(
-    "asynchronous colon comma conversion default_indent default_newline dot encoding end equal"
-    " first_colon footer format_spec has_trailing_newline header indent indicator lbrace lbracket"
-    " leading_lines lines_after_decorators lpar operator posonly_ind rbrace rbracket relative rpar"
-    " second_colon semicolon star start trailing_whitespace type_parameters".split()
+    [
+        "asynchronous",
+        "colon",
+        "comma",
+        "conversion",
+        "default_indent",
+        "default_newline",
+        "dot",
+        "encoding",
+        "end",
+        "equal",
+        "first_colon",
+        "footer",
+        "format_spec",
+        "has_trailing_newline",
+        "header",
+        "indent",
+        "indicator",
+        "lbrace",
+        "lbracket",
+        "leading_lines",
+        "lines_after_decorators",
+        "lpar",
+        "operator",
+        "posonly_ind",
+        "rbrace",
+        "rbracket",
+        "relative",
+        "rpar",
+        "second_colon",
+        "semicolon",
+        "star",
+        "start",
+        "trailing_whitespace",
+        "type_parameters",
+    ]
 )
 _NOT_EXPRESSIONS = {
     cst.Arg: "keyword",

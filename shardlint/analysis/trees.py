@@ -13,8 +13,12 @@ from shardlint.analysis.syntax import children, first_word, string
 from shardlint.findings import Location
 from shardlint.project.index import Index, UnitId
 
-_SCOPES = {cst.FunctionDef: "function", cst.Lambda: "function", cst.ClassDef: "class"}
-_OPERATORS = {cst.Modulo: "%", cst.Equal: "==", cst.NotEqual: "=="}
+_SCOPES: dict[type, str] = {
+    cst.FunctionDef: "function",
+    cst.Lambda: "function",
+    cst.ClassDef: "class",
+}
+_OPERATORS: dict[type, str] = {cst.Modulo: "%", cst.Equal: "==", cst.NotEqual: "=="}
 
 
 class Forest:
@@ -65,6 +69,7 @@ class Tree:
 
     def _index_nodes(self) -> None:
         places, words = self._places, self.words
+        kind: type
         stack: list[tuple[Any, Any, Scope]] = [(self.module, self.module, self.outside)]
         while stack:
             node, parent, scope = stack.pop()

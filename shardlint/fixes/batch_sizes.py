@@ -14,24 +14,37 @@ from shardlint.findings import Edit, Fix
 from shardlint.fixes import edits
 from shardlint.fixes.imports import Namer
 
+_DEVICES = ("n_devices", "num_devices", "devices_here")
 # Each takes effect only until the first device query starts the backend.
 _SET_UP = (
     *("XLA_FLAGS", "JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES", "XLA_PYTHON_CLIENT_PREALLOCATE"),
-    *("XLA_PYTHON_CLIENT_MEM_FRACTION", "jax_num_cpu_devices", "jax_platforms", "jax_platform_name"),
+    *(
+        "XLA_PYTHON_CLIENT_MEM_FRACTION",
+        "jax_num_cpu_devices",
+        "jax_platforms",
+        "jax_platform_name",
+    ),
     *("set_host_device_count", "set_n_cpu_devices", "set_platform", "initialize"),
 )
 
 
 def _count(found: FixedSize, name: Namer) -> str:
-    return name("jax.local_device_count" if found.split.parts.per_host else "jax.device_count") + "()"
+    return (
+        name("jax.local_device_count" if found.split.parts.per_host else "jax.device_count") + "()"
+    )
 
 
 def _uses_jax(found: FixedSize) -> bool:
     source = found.split.parts.source
     is_torch = any(name.startswith("torch") for name in calls.library_calls(source))
     is_named = not isinstance(source.node, cst.Call) or source.name in ("get", "getenv")
-    return not is_torch and not is_named and any(
-        source.session.index.imports_package(source.path, package) for package in ("jax", "flax")
+    return (
+        not is_torch
+        and not is_named
+        and any(
+            source.session.index.imports_package(source.path, package)
+            for package in ("jax", "flax")
+        )
     )
 
 
@@ -42,12 +55,24 @@ def rounded(found: FixedSize) -> Fix | None:
             if change := attempt(found, literal):
                 is_plain = len(found.sites) == 1 and mapped.is_device_count(found.split.parts)
                 is_named = attempt is not _in_place and not _is_repeated(found)
-                safe = found.split.strict and found.split.always and is_plain and is_named and found.size > 1
-                return edits.fix("Round the size up to a multiple of the device count", change, safe=safe)
+                safe = (
+                    found.split.strict
+                    and found.split.always
+                    and is_plain
+                    and is_named
+                    and found.size > 1
+                )
+                return edits.fix(
+                    "Round the size up to a multiple of the device count", change, safe=safe
+                )
     division = found.split.site
-    if isinstance(division.node, cst.BinaryOperation) and isinstance(division.node.operator, cst.FloorDivide):
+    if isinstance(division.node, cst.BinaryOperation) and isinstance(
+        division.node.operator, cst.FloorDivide
+    ):
         name = Namer(division)
-        left, right = (edits.operand(division.at(n)) for n in (division.node.left, division.node.right))
+        left, right = (
+            edits.operand(division.at(n)) for n in (division.node.left, division.node.right)
+        )
         change = edits.replace(division, f"{name('math.ceil')}({left} / {right})")
         return edits.fix("Round each share up", change, name.edits, safe=False)
     return None
@@ -57,7 +82,9 @@ def _is_repeated(found: FixedSize) -> bool:
     """Whether the same number is written elsewhere on the way, and would be left behind."""
     index = found.sites[0].session.index
     units = {*sizes.units_on_the_way(found.fact, found.split.site), found.sites[0].frame.tree.id}
-    return sum(len(re.findall(rf"(?<![\w.]){found.size}(?![\w.])", index.code(u))) for u in units) > 1
+    return (
+        sum(len(re.findall(rf"(?<![\w.]){found.size}(?![\w.])", index.code(u))) for u in units) > 1
+    )
 
 
 def _may_query(at: Ref) -> bool:
@@ -65,12 +92,24 @@ def _may_query(at: Ref) -> bool:
     session, tree = at.session, at.frame.tree
     for word in _SET_UP:
         for unit in session.index.mentions_near(at.path, word):
-            if word == "initialize" and not re.search(r"distributed\.initialize|(?<![\w.])initialize\(", session.index.code(unit)):
+            if word == "initialize" and not re.search(
+                r"distributed\.initialize|(?<![\w.])initialize\(", session.index.code(unit)
+            ):
                 continue
-            is_above = at.frame.scope.kind == "function" and unit.path == at.path and session.index.unit(unit).kind == "module" and word != "initialize"
+            is_above = (
+                at.frame.scope.kind == "function"
+                and unit.path == at.path
+                and session.index.unit(unit).kind == "module"
+                and word != "initialize"
+            )
             if unit == tree.id:
-                nodes = [n for form in (word, "." + word, "'" + word) for n in tree.words.get(form, ())]
-                is_above = all(tree.order(node) < tree.order(at.node) and tree.scope(node) is at.frame.scope for node in nodes)
+                nodes = [
+                    n for form in (word, "." + word, "'" + word) for n in tree.words.get(form, ())
+                ]
+                is_above = all(
+                    tree.order(node) < tree.order(at.node) and tree.scope(node) is at.frame.scope
+                    for node in nodes
+                )
             if not is_above:
                 return False
     return True
@@ -86,14 +125,19 @@ def _formula(found: FixedSize, at: Ref, size: str) -> tuple[str, list[Edit] | No
 def _rebinding(found: FixedSize, at: Ref, variable: str) -> tuple[list[str], list[Edit] | None]:
     """Statements that round a variable in place."""
     name = Namer(at)
-    devices = edits.fresh_name(at, "n_devices")
-    lines = [f"{devices} = {_count(found, name)}", f"{variable} = {name('math.ceil')}({variable} / {devices}) * {devices}"]
+    devices = edits.fresh_name(at, *_DEVICES)
+    lines = [
+        f"{devices} = {_count(found, name)}",
+        f"{variable} = {name('math.ceil')}({variable} / {devices}) * {devices}",
+    ]
     return lines, name.edits if _may_query(at) else None
 
 
 def _at_assignment(found: FixedSize, literal: Ref) -> list[Edit] | None:
     is_assigned = isinstance(literal.parent.node, (cst.Assign, cst.AnnAssign))
-    if not is_assigned or (literal.frame.scope.kind == "class" and isinstance(literal.parent.node, cst.AnnAssign)):
+    if not is_assigned or (
+        literal.frame.scope.kind == "class" and isinstance(literal.parent.node, cst.AnnAssign)
+    ):
         return None
     text, imports = _formula(found, literal, edits.source(literal))
     return edits.joined(edits.replace(literal, text), imports)
@@ -118,15 +162,26 @@ def _at_field(found: FixedSize, literal: Ref) -> list[Edit] | None:
     frame, field = literal.frame, literal.parent.node
     if frame.scope.kind != "class" or not isinstance(field, cst.AnnAssign):
         return None
-    decorators = " ".join(map(syntax.code, cst.ensure_type(frame.scope.node, cst.ClassDef).decorators))
-    if not re.search(r"@(?:dataclasses\.)?dataclass\b", decorators) or "frozen" in decorators:
+    decorators = cst.ensure_type(frame.scope.node, cst.ClassDef).decorators
+    words = {word for decorator in decorators for word in syntax.names_in(decorator)}
+    if (
+        "dataclass" not in words
+        or words & {"struct", "chex"}
+        or "frozen" in "".join(map(syntax.code, decorators))
+    ):
         return None
     variable = syntax.dotted(field.target)
     for fact in classes.member(Class(frame), "__post_init__"):
         existing = getattr(fact.value, "frame", None)
-        if not existing or classes.owner(existing) != Class(frame) or not (statements := edits.body(existing)):
+        if (
+            not existing
+            or classes.owner(existing) != Class(frame)
+            or not (statements := edits.body(existing))
+        ):
             return None
-        lines, imports = _rebinding(found, statements[0], f"{classes.self_name(existing)}.{variable}")
+        lines, imports = _rebinding(
+            found, statements[0], f"{classes.self_name(existing)}.{variable}"
+        )
         return edits.joined(edits.insert_before(statements[0], lines), imports)
     lines, imports = _rebinding(found, literal, f"self.{variable}")
     method = ["def __post_init__(self):", *("\t" + line for line in lines)]
@@ -144,16 +199,31 @@ def _at_option(found: FixedSize, literal: Ref) -> list[Edit] | None:
         if len(reaches) != 1:
             return None
         binding = reaches[0][0]
-        passed = holder.frame.call and next((a for a in holder.frame.call.everything if a.values == holder.values and syntax.dotted(a.node)), None)
+        passed = holder.frame.call and next(
+            (
+                a
+                for a in holder.frame.call.everything
+                if a.values == holder.values and syntax.dotted(a.node)
+            ),
+            None,
+        )
         if binding or not passed:
             break
         holder = passed
     variable = f"{syntax.dotted(holder.node)}.{read.name}"
-    if binding and binding.kind == "assign" and isinstance(holder.at(binding.source).parent.node, cst.Assign):
+    if (
+        binding
+        and binding.kind == "assign"
+        and isinstance(holder.at(binding.source).parent.node, cst.Assign)
+    ):
         place = holder.at(binding.source)
         lines, imports = _rebinding(found, place, variable)
         return edits.joined(edits.insert_after(place, lines), imports)
-    if binding or holder.frame.scope.kind != "function" or not (statements := edits.body(holder.frame)):
+    if (
+        binding
+        or holder.frame.scope.kind != "function"
+        or not (statements := edits.body(holder.frame))
+    ):
         return None
     lines, imports = _rebinding(found, statements[0], variable)
     return edits.joined(edits.insert_before(statements[0], lines), imports)
@@ -161,7 +231,10 @@ def _at_option(found: FixedSize, literal: Ref) -> list[Edit] | None:
 
 def _in_place(found: FixedSize, literal: Ref) -> list[Edit] | None:
     parent = literal.parent.node
-    is_default = isinstance(parent, (cst.Param, cst.AnnAssign)) or (isinstance(parent, cst.Arg) and literal.parent.parent.name.startswith(("add_argument", "DEFINE", "option", "field")))
+    is_default = isinstance(parent, (cst.Param, cst.AnnAssign)) or (
+        isinstance(parent, cst.Arg)
+        and literal.parent.parent.name.startswith(("add_argument", "DEFINE", "option", "field"))
+    )
     if is_default and literal.frame.scope.kind != "function":
         return None  # it would be evaluated on import
     text, imports = _formula(found, literal, edits.source(literal))
@@ -185,16 +258,33 @@ def checked(found: FixedSize, *, safe: bool) -> Fix | None:
     name = Namer(site)
     size = edits.operand(subject)
     if not split.of_size:
-        is_array = site.name in ("reshape", "view", "split") or all(isinstance(v, Array) and not v.tree for v in subject.values)
-        size = f"len({edits.source(subject)})" if is_array and not is_tree else f"len({name('jax.tree.leaves')}({edits.source(subject)})[0])"
+        is_array = site.name in ("reshape", "view", "split") or all(
+            isinstance(v, Array) and not v.tree for v in subject.values
+        )
+        size = (
+            f"len({edits.source(subject)})"
+            if is_array and not is_tree
+            else f"len({name('jax.tree.leaves')}({edits.source(subject)})[0])"
+        )
     if _uses_jax(found):
         count = _count(found, name)
     elif isinstance(site.node, cst.BinaryOperation):
         count = edits.operand(site.at(site.node.right))
     else:
         return None
-    rows, devices = edits.fresh_name(site, "n_rows"), edits.fresh_name(site, "n_devices")
-    message = [f"batch size {{{rows}}} does not divide over {{{devices}}} devices; ", f"make it a multiple of {{{devices}}}"]
-    lines = [f"{rows}, {devices} = {size}, {count}", *edits.raising(site, f"{rows} % {devices}", message)]
+    rows, devices = edits.fresh_name(site, "n_rows"), edits.fresh_name(site, *_DEVICES)
+    message = [
+        f"batch size {{{rows}}} does not divide over {{{devices}}} devices; ",
+        f"make it a multiple of {{{devices}}}",
+    ]
+    lines = [
+        f"{rows}, {devices} = {size}, {count}",
+        *edits.raising(site, f"{rows} % {devices}", message),
+    ]
     summary = "Check the size before the split; this explains the failure and does not repair it"
-    return edits.fix(summary, edits.insert_before(site, lines), name.edits, safe=safe and split.strict and split.always)
+    return edits.fix(
+        summary,
+        edits.insert_before(site, lines),
+        name.edits,
+        safe=safe and split.strict and split.always,
+    )

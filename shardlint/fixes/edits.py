@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import chain, count, pairwise
 
 import libcst as cst
 
@@ -48,7 +49,8 @@ def is_pure(ref: Ref) -> bool:
     """Whether evaluating it once more, or earlier, changes nothing."""
     impure = (cst.NamedExpr, cst.Await, cst.Yield, cst.GeneratorExp)
     return not any(
-        isinstance(node, impure) or (isinstance(node, cst.Call) and syntax.dotted(node.func) != "len")
+        isinstance(node, impure)
+        or (isinstance(node, cst.Call) and syntax.dotted(node.func) != "len")
         for node in syntax.walk(ref.node)
     )
 
@@ -82,8 +84,12 @@ def without(ref: Ref, dropped: Sequence[cst.CSTNode]) -> list[Edit] | None:
         if isinstance(node, cst.Tuple) and len(kept) == 1 and not isinstance(comma, cst.Comma):
             comma = cst.Comma()
         kept[-1] = kept[-1].with_changes(comma=comma)
-    if isinstance(node, cst.Tuple) and isinstance(last := getattr(kept[-1], "comma", None), cst.Comma):
-        kept[-1] = kept[-1].with_changes(comma=last.with_changes(whitespace_after=cst.SimpleWhitespace("")))
+    if isinstance(node, cst.Tuple) and isinstance(
+        last := getattr(kept[-1], "comma", None), cst.Comma
+    ):
+        kept[-1] = kept[-1].with_changes(
+            comma=last.with_changes(whitespace_after=cst.SimpleWhitespace(""))
+        )
     return rewrite(ref, node.with_changes(elements=kept))
 
 
@@ -143,7 +149,7 @@ def _indent_at(ref: Ref, holder: Ref) -> str:
 
 def indent_unit(ref: Ref) -> str:
     lines = _lines(ref)
-    for header, line in zip(lines, lines[1:], strict=False):
+    for header, line in pairwise(lines):
         if header.rstrip().endswith(":") and re.match(r"def |class |if |for |with ", header):
             if line.strip() and (found := _INDENT.match(line)) and found[0]:
                 return found[0]
@@ -211,9 +217,8 @@ def add_method(cls: Frame, lines: Sequence[str]) -> list[Edit] | None:
     return _insert(members[0], last + 1, _indent_at(members[0], members[0]), ["", *lines])
 
 
-def fresh_name(ref: Ref, wanted: str) -> str:
-    """A name that the code around `ref` does not use."""
+def fresh_name(ref: Ref, *wanted: str) -> str:
+    """The first of some names that the code around `ref` does not use."""
     tree, index = ref.frame.tree, ref.session.index
-    while wanted in tree.words or any(index.global_name(ref.path, wanted)):
-        wanted += "_"
-    return wanted
+    names = chain(wanted, (f"{wanted[0]}_{number}" for number in count(2)))
+    return next(n for n in names if n not in tree.words and not any(index.global_name(ref.path, n)))

@@ -41,13 +41,12 @@ class Namer:
             return min(spellings, key=len)
         top = module.partition(".")[0]
         local, statement = _USUAL.get(module, (top, f"import {top}"))
-        if self._is_taken(local) or self.edits is None:
+        if self._is_taken(local) or self.edits is None or not self._body:
             if spellings:
                 return spellings[0]
             self.edits = None
         else:
-            at = Location(self._row_for(top, statement), 1)
-            self.edits.append(Edit(self._at.path, at, at, statement + "\n"))
+            self.edits.append(self._insertion(top, statement))
         return f"{local}.{function}" if module in _USUAL else name
 
     def _scopes(self) -> Iterator[Scope]:
@@ -84,30 +83,39 @@ class Namer:
         kinds = (ast.Import, ast.ImportFrom)
         return [node for node in self._body if isinstance(node, kinds) and node.lineno < self._row]
 
-    def _row_for(self, package: str, statement: str) -> int:
+    def _insertion(self, package: str, statement: str) -> Edit:
         """Beside its package's other imports, else in order among those of its kind."""
         found = [(node, imports_of(node)[0].module.partition(".")[0]) for node in self._imports()]
         is_standard = package in sys.stdlib_module_names
         others = [(node, top) for node, top in found if top != "__future__"]
-        kin = [node for node, top in others if top == package]
-        if kin:
-            is_from = statement.startswith("from")
-            earlier = [node for node in kin if is_from or isinstance(node, ast.Import)]
-            return (earlier[-1].end_lineno or 0) + 1 if earlier else kin[0].lineno
+        if kin := [node for node, top in others if top == package]:
+            earlier = [n for n in kin if statement.startswith("from") or isinstance(n, ast.Import)]
+            return (
+                self._below(earlier[-1], statement) if earlier else self._above(kin[0], statement)
+            )
         peers = [(n, top) for n, top in others if (top in sys.stdlib_module_names) == is_standard]
         for node, top in peers:
             if top > package or isinstance(node, ast.ImportFrom):
-                return node.lineno
-        if is_standard and others and not peers:
-            return others[0][0].lineno
-        if last := peers or found:
-            return (last[-1][0].end_lineno or 0) + 1
+                return self._above(node, statement)
+        if peers:
+            return self._below(peers[-1][0], statement)
+        if is_standard and others:
+            return self._above(others[0][0], statement + "\n")
         has_docstring = ast.get_docstring(ast.Module(self._body, [])) is not None
-        if has_docstring:
-            return (self._body[0].end_lineno or 0) + 1
-        first = self._body[0] if self._body else None
-        decorators = getattr(first, "decorator_list", [])
-        return min((node.lineno for node in (first, *decorators) if node), default=1)
+        if last := found[-1][0] if found else self._body[0] if has_docstring else None:
+            at = Location((last.end_lineno or 0) + 1, 1)
+            return Edit(self._at.path, at, at, f"\n{statement}\n")
+        return self._above(self._body[0], statement + "\n")
+
+    def _above(self, node: ast.stmt, statement: str) -> Edit:
+        at = Location(min(n.lineno for n in (node, *getattr(node, "decorator_list", ()))), 1)
+        return Edit(self._at.path, at, at, statement + "\n")
+
+    def _below(self, node: ast.stmt, statement: str) -> Edit:
+        """At the end of its last line, and so ahead of a new group that starts below."""
+        row = node.end_lineno or node.lineno
+        at = Location(row, len(self._at.session.index.lines(self._at.path)[row - 1]) + 1)
+        return Edit(self._at.path, at, at, "\n" + statement)
 
 
 def _spelling(entry: Import, name: str) -> str:

@@ -37,7 +37,11 @@ def _is_worked_out(frames: list[Frame], entry: Carried) -> bool:
         sources = list(slices.sources(value))
         if any(isinstance(source.node, cst.Call) for source in sources):
             given = {entry.parameter, entry.attribute}
-            if not given & {source.name for source in sources} or value.guards or isinstance(value.node, (cst.IfExp, cst.BooleanOperation)):
+            if (
+                not given & {source.name for source in sources}
+                or value.guards
+                or isinstance(value.node, (cst.IfExp, cst.BooleanOperation))
+            ):
                 return True
     return False
 
@@ -52,7 +56,11 @@ def _unwritten(trip: RoundTrip, entries: list[Carried]) -> list[Edit] | None:
     if isinstance(holder.node, cst.Tuple):
         init = classes.method(Instance(trip.cls), "__init__")
         is_tail = all(element in dropped for element in holder.node.elements[-len(dropped) :])
-        if not (init and is_tail and all(e.parameter and init.scope.parameters[e.parameter].default for e in entries)):
+        if not (
+            init
+            and is_tail
+            and all(e.parameter and init.scope.parameters[e.parameter].default for e in entries)
+        ):
             return None
     elif _is_read_back(trip, entries):
         return None
@@ -62,7 +70,9 @@ def _unwritten(trip: RoundTrip, entries: list[Carried]) -> list[Edit] | None:
 def _is_read_back(trip: RoundTrip, entries: list[Carried]) -> bool:
     """Whether `__setstate__` asks for a key that would be missing."""
     keys = {name for entry in entries for name in (entry.attribute, entry.attribute.lstrip("_"))}
-    nodes = (node for frame in pickling.restoring(trip.cls) for node in syntax.walk(frame.scope.node))
+    nodes = (
+        node for frame in pickling.restoring(trip.cls) for node in syntax.walk(frame.scope.node)
+    )
     return any(isinstance(node, cst.Subscript) and syntax.last_name(node) in keys for node in nodes)
 
 
@@ -82,7 +92,10 @@ def _bulk_argument(frame: Frame) -> tuple[int, int | None, Ref] | None:
         places = [(1, i, item) for i, item in enumerate(items)] + [(2, None, s) for s in state[:1]]
         for part, position, ref in places:
             words = {source.name for source in slices.sources(ref)}
-            is_dictionary = any(isinstance(value, Map) for value in ref.values) or words & {"__dict__", "vars"}
+            is_dictionary = any(isinstance(value, Map) for value in ref.values) or words & {
+                "__dict__",
+                "vars",
+            }
             if is_dictionary and not ref.via:
                 return part, position, ref
     return None
@@ -94,7 +107,11 @@ def _filtered(trip: RoundTrip, entries: list[Carried]) -> list[Edit] | None:
     returns = [node for node in frame.scope.exits if isinstance(node, cst.Return)]
     if len(returns) != 1 or not returns[0].value or _is_read_back(trip, entries):
         return None
-    found = (0, None, frame.ref(returns[0].value)) if frame.scope.name == "__getstate__" else _bulk_argument(frame)
+    found = (
+        (0, None, frame.ref(returns[0].value))
+        if frame.scope.name == "__getstate__"
+        else _bulk_argument(frame)
+    )
     if not found or found[2].frame is not frame:
         return None
     state, keys = found[2], _keys(trip, entries, found[2])
@@ -116,15 +133,36 @@ def _overridden(trip: RoundTrip, entries: list[Carried], harm: Harm | None) -> l
         return None
     extra = "protocol" if name == "__reduce_ex__" else ""
     if found[1] is None:
-        unpacked, dropping = "rebuild, args, state, *rest", [f"state = {_comprehension('state', keys)}"]
+        unpacked, dropping = (
+            "rebuild, args, state, *rest",
+            [f"state = {_comprehension('state', keys)}"],
+        )
     else:
-        unpacked, dropping = "rebuild, args, *rest", [f"for key in {keys}:", f"\targs[{found[1]}].pop(key, None)"]
+        unpacked, dropping = (
+            "rebuild, args, *rest",
+            [f"for key in {keys}:", f"\targs[{found[1]}].pop(key, None)"],
+        )
         if trip.bulk != "reflection":  # the dictionary may be the object's own
-            dropping = ["args = list(args)", f"args[{found[1]}] = {_comprehension(f'args[{found[1]}]', keys)}", "args = tuple(args)"]
+            dropping = [
+                "args = list(args)",
+                f"args[{found[1]}] = {_comprehension(f'args[{found[1]}]', keys)}",
+                "args = tuple(args)",
+            ]
     if condition:
         dropping = [f"if {condition}:", *("\t" + line for line in dropping)]
-    body = [f"{unpacked} = super().{name}({extra})", "# The constructor works the shard out again.", *dropping, f"return ({unpacked})"]
-    return edits.add_method(trip.cls.frame, [f"def {name}({', '.join(filter(None, ['self', extra]))}):", *("\t" + line for line in body)])
+    body = [
+        f"{unpacked} = super().{name}({extra})",
+        "# The constructor works the shard out again.",
+        *dropping,
+        f"return ({unpacked})",
+    ]
+    return edits.add_method(
+        trip.cls.frame,
+        [
+            f"def {name}({', '.join(filter(None, ['self', extra]))}):",
+            *("\t" + line for line in body),
+        ],
+    )
 
 
 def _condition(trip: RoundTrip, harm: Harm | None) -> str | None:
@@ -132,7 +170,9 @@ def _condition(trip: RoundTrip, harm: Harm | None) -> str | None:
     terms = []
     for test, holds in harm.at.guards if harm and harm.kind == "rejected" else ():
         if test.frame.tree.within(harm.at.node, test.parent.node) if harm else False:
-            stored = [name for name in (test.name, "_" + test.name) if classes.storing(trip.cls, name)]
+            stored = [
+                name for name in (test.name, "_" + test.name) if classes.storing(trip.cls, name)
+            ]
             if not stored or not syntax.dotted(test.node):
                 return None
             terms.append(f"{'' if holds else 'not '}self.{stored[0]}")
@@ -148,7 +188,11 @@ def _renewed(trip: RoundTrip) -> list[Edit] | None:
         if entry.parameter or len(found) != 1:
             return None
         frame, target, value = found[0]
-        is_local = any(frame.scope.owns(node.value) for node in syntax.walk(value.node) if isinstance(node, cst.Name))
+        is_local = any(
+            frame.scope.owns(node.value)
+            for node in syntax.walk(value.node)
+            if isinstance(node, cst.Name)
+        )
         is_elsewhere = frame.tree.path != trip.cls.frame.tree.path
         if is_local or is_elsewhere or value.via or target.guards or "\n" in edits.source(value):
             return None
@@ -156,13 +200,24 @@ def _renewed(trip: RoundTrip) -> list[Edit] | None:
     restoring = pickling.restoring(trip.cls)
     if restoring and classes.owner(restoring[0]) == trip.cls:
         statements = edits.body(restoring[0])
-        is_plain = statements and classes.self_name(restoring[0]) == "self" and not restoring[0].scope.exits
+        is_plain = (
+            statements
+            and classes.self_name(restoring[0]) == "self"
+            and not restoring[0].scope.exits
+        )
         return edits.insert_after(statements[-1], lines) if is_plain else None
     has_base = restoring or classes.library_bases(trip.cls)
-    if has_base and not restoring and any("torch.nn" in base for base in classes.library_bases(trip.cls)):
+    if (
+        has_base
+        and not restoring
+        and any("torch.nn" in base for base in classes.library_bases(trip.cls))
+    ):
         return None
     first = "super().__setstate__(state)" if restoring else "self.__dict__.update(state)"
-    return edits.add_method(trip.cls.frame, ["def __setstate__(self, state):", *("\t" + line for line in (first, *lines))])
+    return edits.add_method(
+        trip.cls.frame,
+        ["def __setstate__(self, state):", *("\t" + line for line in (first, *lines))],
+    )
 
 
 def _uncut(trip: RoundTrip, harm: Harm) -> list[Edit] | None:
@@ -182,11 +237,27 @@ def _uncut(trip: RoundTrip, harm: Harm) -> list[Edit] | None:
     returned = packed.parent.parent if packed else None
     if not returned or not isinstance(returned.node, cst.Tuple) or len(returned.node.elements) != 2:
         return None
-    if pickling.restoring(trip.cls) or not all(e.written and e.written.parent.parent is packed for e in trip.shard):
+    if pickling.restoring(trip.cls) or not all(
+        e.written and e.written.parent.parent is packed for e in trip.shard
+    ):
         return None
     assert packed and isinstance(packed.node, cst.Tuple)
-    neutral = {id(e.written.node): "1" if e.attribute.lstrip("_") in pickling.TOTALS else "0" for e in trip.shard if e.written}
-    args = ", ".join(neutral.get(id(e.value)) or edits.source(packed.at(e.value)) for e in packed.node.elements)
-    state = ", ".join(f"{edits.quoted(packed, e.attribute)}: {edits.source(e.written)}" for e in trip.shard if e.written)
+    neutral = {
+        id(e.written.node): "1" if e.attribute.lstrip("_") in pickling.TOTALS else "0"
+        for e in trip.shard
+        if e.written
+    }
+    args = ", ".join(
+        neutral.get(id(e.value)) or edits.source(packed.at(e.value)) for e in packed.node.elements
+    )
+    state = ", ".join(
+        f"{edits.quoted(packed, e.attribute)}: {edits.source(e.written)}"
+        for e in trip.shard
+        if e.written
+    )
     function = edits.source(returned.at(returned.node.elements[0].value))
-    return None if "#" in edits.source(returned) else edits.replace(returned, f"{function}, ({args}), {{{state}}}")
+    return (
+        None
+        if "#" in edits.source(returned)
+        else edits.replace(returned, f"{function}, ({args}), {{{state}}}")
+    )

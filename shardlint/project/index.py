@@ -233,7 +233,9 @@ class Index:
 
     def _files_near(self, path: str, word: str) -> list[str]:
         if word not in self._holders:
-            self._holders[word] = [p for p, outline in self.outlines.items() if word in outline.words]
+            self._holders[word] = [
+                p for p, outline in self.outlines.items() if word in outline.words
+            ]
         if path not in self.outlines or self._holders[word] in ([], [path]):
             return [path] if path in self._holders[word] else []
         near = self._modules.related(path)

@@ -132,7 +132,9 @@ def _parse(text: str) -> ast.Module | Problem:
 
 
 def _join(parts: Sequence[Part], lines: Sequence[str]) -> str:
-    return "".join((stub or "\n".join(lines[first - 1 : last])) + "\n" for first, last, stub in parts)
+    return "".join(
+        (stub or "\n".join(lines[first - 1 : last])) + "\n" for first, last, stub in parts
+    )
 
 
 def _statements(body: Sequence[ast.AST], *, into_definitions: bool) -> Iterator[ast.AST]:
@@ -251,7 +253,9 @@ class _Outliner:
                     parts.append(Part(first, last, stub))
                 row = last + 1
         parts.append(Part(row, span[1], ""))
-        parts = [p for p in parts if p.stub or any(map(str.strip, self.lines[p.first - 1 : p.last]))]
+        parts = [
+            p for p in parts if p.stub or any(map(str.strip, self.lines[p.first - 1 : p.last]))
+        ]
         code = code_only(_join([part for part in parts if not part.stub], self.lines))
         spaced = code.encode(errors="replace").translate(_SEPARATORS).decode()
         words = " ".join(sorted(stored.union(spaced.split())))

@@ -27,7 +27,9 @@ def _lower(node: cst.CSTNode, spans: Mapping[cst.CSTNode, CodeRange]) -> Iterato
         inner = [made for child in node.children for made in _lower(child, spans)]
         if isinstance(node, (cst.FunctionDef, cst.ClassDef)):
             keyword = "class" if isinstance(node, cst.ClassDef) else "def"
-            first_names = [p.name.value for p in getattr(node, "params", cst.Parameters()).params][:1]
+            first_names = [p.name.value for p in getattr(node, "params", cst.Parameters()).params][
+                :1
+            ]
             made = ast.parse(f"{keyword} {node.name.value}({''.join(first_names)}): pass").body[0]
         else:
             made = ast.parse("if 1: pass").body[0]
@@ -46,6 +48,8 @@ def _small(node: cst.BaseSmallStatement) -> ast.stmt:
     if isinstance(node, (cst.Assign, cst.AnnAssign, cst.AugAssign)):
         node = node.with_changes(value=cst.Name("None"))
     try:
-        return ast.parse(re.sub(r"^lazy\s+(?=import|from)", "", cst.Module([]).code_for_node(node))).body[0]
+        return ast.parse(
+            re.sub(r"^lazy\s+(?=import|from)", "", cst.Module([]).code_for_node(node))
+        ).body[0]
     except SyntaxError:
         return ast.Pass()

@@ -25,7 +25,21 @@ from shardlint.analysis.values import (
 )
 
 _MODULES = ("numpy", "jax.numpy", "torch")
-REDUCTIONS = tuple("amax amin argmax argmin count_nonzero max mean median min prod std sum var".split())
+REDUCTIONS = (
+    "amax",
+    "amin",
+    "argmax",
+    "argmin",
+    "count_nonzero",
+    "max",
+    "mean",
+    "median",
+    "min",
+    "prod",
+    "std",
+    "sum",
+    "var",
+)
 CONVERSIONS = (
     *("numpy.array", "numpy.asarray", "numpy.asanyarray", "jax.numpy.array", "jax.numpy.asarray"),
     *("torch.tensor", "torch.as_tensor", "torch.from_numpy"),
@@ -38,8 +52,11 @@ _SHAPE_POSITION = {
     **{f"{m}.broadcast_to": 1 for m in _MODULES},
     **{f"jax.random.{name}": 1 for name in ("bits", "normal", "randint", "uniform")},
     **{f"numpy.random.{name}": 2 for name in ("normal", "randint", "uniform")},
-    **{"numpy.random.random": 0, "numpy.random.choice": 1, "jax.random.choice": 2},
-    **{"numpy.random.standard_normal": 0, "jax.ShapeDtypeStruct": 0},
+    "numpy.random.random": 0,
+    "numpy.random.choice": 1,
+    "jax.random.choice": 2,
+    "numpy.random.standard_normal": 0,
+    "jax.ShapeDtypeStruct": 0,
 }
 _SPREAD_SHAPE = ("numpy.random.rand", "numpy.random.randn", "torch.rand", "torch.randn")
 
@@ -99,11 +116,17 @@ def _counted(call: Call, name: str) -> Iterable[Fact]:
 def _converted(call: Call, name: str) -> Iterator[Fact]:
     site, library = call.site, naming.array_library(name)
     source = call.arg(0, "object", "a", "data")
-    if source is None or call.arg(None, "ndmin", "axis", "dim") or ("stack" in name and call.arg(1)):
+    if (
+        source is None
+        or call.arg(None, "ndmin", "axis", "dim")
+        or ("stack" in name and call.arg(1))
+    ):
         yield _unknown(call, name)
         return
     dtype = call.arg(1, "dtype")
-    keeps_objects = name in CONVERSIONS and library == "numpy" and (not dtype or dtype.name == "object")
+    keeps_objects = (
+        name in CONVERSIONS and library == "numpy" and (not dtype or dtype.name == "object")
+    )
     for fact in source.facts:
         value = fact.value
         wrapped = None
@@ -114,7 +137,9 @@ def _converted(call: Call, name: str) -> Iterator[Fact]:
         elif is_none(value) and library == "numpy":
             wrapped = Scalar(library, "None", site, content="none")
         elif isinstance(value, Seq) and value.kind in ("iterator", "view", "set"):
-            cause = {"iterator": "an iterator", "view": "a dictionary view", "set": "a set"}[value.kind]
+            cause = {"iterator": "an iterator", "view": "a dictionary view", "set": "a set"}[
+                value.kind
+            ]
             wrapped = Scalar(library, cause, site, content="iterable") if keeps_objects else None
         elif isinstance(value, Seq) and value.length:
             is_flat = all(is_number(v) for item in value.items[:2] for v in item.values)
@@ -123,7 +148,11 @@ def _converted(call: Call, name: str) -> Iterator[Fact]:
         elif isinstance(value, Array):
             yield fact.of(replace(value, library=library, tree=False))
             continue
-        yield fact.of(wrapped).noting(site, "this array is 0-d") if wrapped else fact.of(Unknown(site, library))
+        yield (
+            fact.of(wrapped).noting(site, "this array is 0-d")
+            if wrapped
+            else fact.of(Unknown(site, library))
+        )
 
 
 @function(*TEXT_READERS)
@@ -145,7 +174,9 @@ def _reduce(fact: Fact, call: Call, library: str, axis: Ref | None) -> Fact:
     return Fact(Unknown(site, library))
 
 
-@function(*_everywhere(REDUCTIONS), "numpy.linalg.norm", "jax.numpy.linalg.norm", "optax.global_norm")
+@function(
+    *_everywhere(REDUCTIONS), "numpy.linalg.norm", "jax.numpy.linalg.norm", "optax.global_norm"
+)
 def _reduction(call: Call, name: str) -> Iterable[Fact]:
     library = naming.array_library(name) or "jax"
     axis = call.arg(2 if name.endswith("norm") else 1, "axis", "dim", "other")
@@ -188,14 +219,48 @@ def _elementwise(call: Call, name: str) -> Iterator[Fact]:
     others = call.args[1:] if name != "jax.device_put" else ()
     is_plain = all(is_number(value) for arg in others for value in arg.values)
     for fact in call.args[0].facts if call.args and is_plain else [call.site.unknown]:
-        if isinstance(fact.value, (Scalar, Array)) or (name == "jax.device_put" and isinstance(fact.value, (Map, Made))):
+        if isinstance(fact.value, (Scalar, Array)) or (
+            name == "jax.device_put" and isinstance(fact.value, (Map, Made))
+        ):
             yield fact
         else:
             yield fact.of(Scalar(library) if is_number(fact.value) else Unknown(call.site, library))
 
 
-@method(*"astype bool clone contiguous cpu cuda detach double eval float half int long numpy".split())
-@method(*"_numpy abs bfloat16 block_until_ready clip exp log round sigmoid sqrt to train".split())
+@method(
+    *[
+        "astype",
+        "bool",
+        "clone",
+        "contiguous",
+        "cpu",
+        "cuda",
+        "detach",
+        "double",
+        "eval",
+        "float",
+        "half",
+        "int",
+        "long",
+        "numpy",
+    ]
+)
+@method(
+    *[
+        "_numpy",
+        "abs",
+        "bfloat16",
+        "block_until_ready",
+        "clip",
+        "exp",
+        "log",
+        "round",
+        "sigmoid",
+        "sqrt",
+        "to",
+        "train",
+    ]
+)
 def _kept(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
     value = receiver.value
     if isinstance(value, Scalar) and name == "numpy":
@@ -242,7 +307,9 @@ def _inferred(size: Ref, dims: Sequence[Ref], total: Ref) -> Ref:
     for other in dims:
         if other is not size:
             pair = (count, other.constant or Unknown())
-            count = operators.computed(lambda n, k: None if n % k else n // k, pair, size) or Unknown()
+            count = (
+                operators.computed(lambda n, k: None if n % k else n // k, pair, size) or Unknown()
+            )
     return size.holding(count if isinstance(count, (Count, Const)) else Unknown())
 
 

@@ -15,12 +15,10 @@ from shardlint.analysis.values import (
     Count,
     Function,
     Made,
-    Member,
     Rank,
     Scalar,
     Unknown,
     closed_seq,
-    is_none,
 )
 
 COUNTERS = ("jax.device_count", "jax.local_device_count", "torch.cuda.device_count")
@@ -28,7 +26,17 @@ DEVICE_LISTS = ("jax.devices", "jax.local_devices")
 REPLICATORS = ("flax.jax_utils.replicate", "jax.device_put_replicated")
 SHARD = "flax.training.common_utils.shard"
 COLLECTIVES = frozenset(
-    f"jax.lax.{name}" for name in "all_gather all_to_all pmax pmean pmin ppermute psum psum_scatter".split()
+    f"jax.lax.{name}"
+    for name in [
+        "all_gather",
+        "all_to_all",
+        "pmax",
+        "pmean",
+        "pmin",
+        "ppermute",
+        "psum",
+        "psum_scatter",
+    ]
 )
 _KEEPS_A_COUNT = re.compile(
     r"optax\.(?:\w*adam\w*|ada(?:belief|factor|n)|lamb|lion|yogi|novograd|amsgrad|inject_hyperparams"
@@ -55,7 +63,9 @@ def _devices(call: Call, name: str) -> Iterable[Fact]:
 @function("jax.experimental.mesh_utils.create_device_mesh")
 def _device_mesh(call: Call, name: str) -> Iterator[Fact]:
     for fact in arrays.shaped(call.arg(0, "mesh_shape"), "numpy", call.site):
-        yield fact.of(replace(fact.value, kind="devices")) if isinstance(fact.value, Array) else fact
+        yield (
+            fact.of(replace(fact.value, kind="devices")) if isinstance(fact.value, Array) else fact
+        )
 
 
 @function("jax.process_index")
@@ -85,7 +95,9 @@ def _unreplicate(call: Call, name: str) -> Iterator[Fact]:
     for fact in call.args[0].facts if call.args else ():
         value = fact.value
         if isinstance(value, Array) and value.kind == "replicated" and value.origin:
-            original = calls.arguments(value.origin).arg(0) if value.origin.name == "replicate" else None
+            original = (
+                calls.arguments(value.origin).arg(0) if value.origin.name == "replicate" else None
+            )
             yield from fact.then(original.facts) if original else [call.site.unknown]
         else:
             yield Fact(Unknown(call.site, "jax"))
@@ -93,7 +105,8 @@ def _unreplicate(call: Call, name: str) -> Iterator[Fact]:
 
 @method(*(f"{name}()" for name in naming.MAPPERS))
 def _mapped(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
-    assert isinstance(made := receiver.value, Made)
+    made = receiver.value
+    assert isinstance(made, Made)
     if not made.call.arg(0, "fun", "f"):  # a decorator that was given its options
         return [Fact(Made(made.name, replace(call, keywords=made.call.keywords)))]
     if made.name != naming.PMAP or made.call.arg(None, "out_axes", "devices"):
@@ -104,7 +117,8 @@ def _mapped(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
 
 @method(*(f"{name}()" for name in naming.DIFFERENTIATORS))
 def _differentiated(receiver: Fact, call: Call, name: str) -> Iterable[Fact]:
-    assert isinstance(made := receiver.value, Made)
+    made = receiver.value
+    assert isinstance(made, Made)
     site, gradient = call.site, Made(naming.GRADIENT, call)
     pair = (site.holding(gradient), site.part("opaque"))
     if made.name == "jax.value_and_grad":
@@ -146,10 +160,15 @@ def _split_key(call: Call, name: str) -> Iterable[Fact]:
 def _keeps_a_count(optimiser: Made, depth: int = 2) -> bool:
     if _KEEPS_A_COUNT.fullmatch(optimiser.name):
         return True
-    parts = optimiser.call.args if optimiser.name == "optax.chain" else optimiser.call.everything[:1]
+    parts = (
+        optimiser.call.args if optimiser.name == "optax.chain" else optimiser.call.everything[:1]
+    )
     return depth > 0 and any(
         isinstance(value, Function)
-        or (isinstance(value, Made) and ("schedule" in value.name or _keeps_a_count(value, depth - 1)))
+        or (
+            isinstance(value, Made)
+            and ("schedule" in value.name or _keeps_a_count(value, depth - 1))
+        )
         for part in parts
         for value in part.values
     )
@@ -168,11 +187,3 @@ def _updated(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
     value = receiver.value
     is_state = isinstance(value, Made) and value.name == naming.TRAIN_STATE
     return [receiver] if is_state and not call.arg(None, "step") and not call.is_open else None
-
-
-def is_update(callee: object) -> bool:
-    return isinstance(callee, Member) and callee.name in ("update", "apply_gradients")
-
-
-def is_absent(ref: Ref | None) -> bool:
-    return ref is None or all(map(is_none, ref.values))

@@ -8,7 +8,9 @@ from functools import cache
 compiled = cache(re.compile)
 
 # These are known by their models, even in a project that holds their source.
-LIBRARIES = frozenset("absl accelerate flax jax numpy optax orbax tensorflow torch tqdm".split())
+LIBRARIES = frozenset(
+    ["absl", "accelerate", "flax", "jax", "numpy", "optax", "orbax", "tensorflow", "torch", "tqdm"]
+)
 
 _ALIASES = {
     "accelerate.accelerator.Accelerator": "accelerate.Accelerator",
@@ -63,11 +65,25 @@ MAPPERS = frozenset({PMAP, SHARD_MAP, "jax.vmap"})
 DIFFERENTIATORS = frozenset({"jax.grad", "jax.value_and_grad"})
 WRAPPERS = COMPILERS | MAPPERS | DIFFERENTIATORS
 NAMESPACES = frozenset(
-    {"argparse.Namespace", "ml_collections.ConfigDict", "types.SimpleNamespace", "easydict.EasyDict"}
+    {
+        "argparse.Namespace",
+        "ml_collections.ConfigDict",
+        "types.SimpleNamespace",
+        "easydict.EasyDict",
+    }
 )
 _OBJECTS = frozenset(
     {
-        *(*WRAPPERS, *MODEL_WRAPPERS, *NAMESPACES, FSDP, DATA_LOADER, SAMPLER, SEGMENT, TRAIN_STATE),
+        *(
+            *WRAPPERS,
+            *MODEL_WRAPPERS,
+            *NAMESPACES,
+            FSDP,
+            DATA_LOADER,
+            SAMPLER,
+            SEGMENT,
+            TRAIN_STATE,
+        ),
         *("accelerate.Accelerator", "accelerate.PartialState", "operator.itemgetter"),
         *("jax.make_mesh", "jax.sharding.Mesh", "jax.sharding.NamedSharding"),
         *("jax.sharding.PartitionSpec", "jax.sharding.PositionalSharding"),
@@ -78,21 +94,85 @@ _OBJECT_FAMILIES = re.compile(
     r"absl\.flags\.DEFINE_\w+|optax\.(?!apply_updates|\w*(?:loss|entropy|_norm$))\w+"
     r"|orbax\.checkpoint\.\w*(?:Checkpointer|CheckpointManager)"
 )
-_ARRAY_FUNCTIONS = re.compile(r"(?:(numpy)(?:\.random|\.linalg)?|(jax)\.(?:numpy|nn|lax|random)"
-                              r"|(torch)(?:\.nn\.functional)?)\.(?!load$|compile$)[a-z]\w*")
+_ARRAY_FUNCTIONS = re.compile(
+    r"(?:(numpy)(?:\.random|\.linalg)?|(jax)\.(?:numpy|nn|lax|random)"
+    r"|(torch)(?:\.nn\.functional)?)\.(?!load$|compile$)[a-z]\w*"
+)
 
 PLAIN_DECORATORS = frozenset(
-    "abstractmethod cache cached_property classmethod compact contextmanager inference_mode"
-    " lru_cache no_grad override property setter staticmethod wraps".split()
+    [
+        "abstractmethod",
+        "cache",
+        "cached_property",
+        "classmethod",
+        "compact",
+        "contextmanager",
+        "inference_mode",
+        "lru_cache",
+        "no_grad",
+        "override",
+        "property",
+        "setter",
+        "staticmethod",
+        "wraps",
+    ]
 )
 # Too many library objects have these for a project's class to be guessed from one.
 COMMON_ATTRIBUTES = frozenset(
     {
         *(name for kind in (list, dict, str, set) for name in dir(kind)),
-        *"apply args backward close config cpu cuda data dataset detach device dtype eval forward"
-        " grad info init item load log max mean min model module name ndim numpy parameters params"
-        " path read reshape run save shape size squeeze state state_dict step sum to tolist train"
-        " type value view weight write".split(),
+        *[
+            "apply",
+            "args",
+            "backward",
+            "close",
+            "config",
+            "cpu",
+            "cuda",
+            "data",
+            "dataset",
+            "detach",
+            "device",
+            "dtype",
+            "eval",
+            "forward",
+            "grad",
+            "info",
+            "init",
+            "item",
+            "load",
+            "log",
+            "max",
+            "mean",
+            "min",
+            "model",
+            "module",
+            "name",
+            "ndim",
+            "numpy",
+            "parameters",
+            "params",
+            "path",
+            "read",
+            "reshape",
+            "run",
+            "save",
+            "shape",
+            "size",
+            "squeeze",
+            "state",
+            "state_dict",
+            "step",
+            "sum",
+            "to",
+            "tolist",
+            "train",
+            "type",
+            "value",
+            "view",
+            "weight",
+            "write",
+        ],
     }
 )
 

@@ -24,12 +24,21 @@ from shardlint.analysis.values import (
     Unknown,
     closed_seq,
     is_number,
+    library_of,
 )
 
 _NUMERIC: dict[str, Callable[..., Any]] = {
-    **{"int": int, "float": float, "bool": bool, "abs": abs, "round": round, "max": max, "min": min},
-    **{"math.ceil": math.ceil, "math.floor": math.floor},
-    **{"numpy.ceil": math.ceil, "numpy.floor": math.floor},
+    "int": int,
+    "float": float,
+    "bool": bool,
+    "abs": abs,
+    "round": round,
+    "max": max,
+    "min": min,
+    "math.ceil": math.ceil,
+    "math.floor": math.floor,
+    "numpy.ceil": math.ceil,
+    "numpy.floor": math.floor,
 }
 _FIRST_ARGUMENT = {
     **dict.fromkeys(("copy.copy", "copy.deepcopy", "tqdm.tqdm", "itertools.islice"), 0),
@@ -37,7 +46,8 @@ _FIRST_ARGUMENT = {
     **dict.fromkeys(("flax.core.freeze", "flax.core.unfreeze", "flax.core.FrozenDict"), 0),
     **dict.fromkeys(("jax.device_get", "jax.block_until_ready", "jax.lax.stop_gradient"), 0),
     **dict.fromkeys(("tensorflow_datasets.as_numpy", "flax.jax_utils.prefetch_to_device"), 0),
-    **{"typing.cast": 1, "flax.training.checkpoints.restore_checkpoint": 1},
+    "typing.cast": 1,
+    "flax.training.checkpoints.restore_checkpoint": 1,
     "flax.serialization.from_bytes": 0,
 }
 
@@ -60,7 +70,9 @@ def _numeric(call: Call, name: str) -> Iterator[Fact]:
             yield fact.of(outcome)
         elif Clock() in values:
             yield fact.of(Clock())
-        elif name in ("int", "float", "bool", "math.ceil", "math.floor") or all(map(is_number, values)):
+        elif name in ("int", "float", "bool", "math.ceil", "math.floor") or all(
+            map(is_number, values)
+        ):
             yield fact.of(Scalar())
             if name == "int":  # so that its name may still say what it is
                 yield fact.of(Unknown(site))
@@ -75,14 +87,20 @@ def _length(call: Call, name: str) -> Iterable[Fact]:
 
 @function("list", "tuple", "set", "sorted", "iter", "reversed", "filter")
 def _collected(call: Call, name: str) -> Iterable[Fact]:
-    kind: Any = {"sorted": "list"}.get(name, name if name in ("list", "tuple", "set") else "iterator")
+    kind: Any = {"sorted": "list"}.get(
+        name, name if name in ("list", "tuple", "set") else "iterator"
+    )
     if not call.args:
         return [Fact(Seq(kind, (), closed=not call.more_args))]
     source = call.args[-1] if name == "filter" else call.args[0]
     if name in ("list", "tuple"):
-        same = [f for f in source.facts if getattr(f.value, "kind", "") in ("list", "tuple", "devices")]
+        same = [
+            f for f in source.facts if getattr(f.value, "kind", "") in ("list", "tuple", "devices")
+        ]
         if same and len(same) == len(source.facts):
-            return [f.of(replace(f.value, kind=kind)) if isinstance(f.value, Seq) else f for f in same]
+            return [
+                f.of(replace(f.value, kind=kind)) if isinstance(f.value, Seq) else f for f in same
+            ]
     length = source.part("length") if name not in ("filter", "set") else None
     return [Fact(Seq(kind, (source.part("element"),), length=length))]
 
@@ -136,10 +154,11 @@ def _partial(call: Call, name: str) -> Iterable[Fact]:
 def _super(call: Call, name: str) -> Iterator[Fact]:
     frame = call.site.frame
     cls, own = classes.owner(frame), classes.self_name(frame)
-    receivers = [fact.value for fact in parameters.value(frame, own)] if own else []
-    for receiver in receivers or [None]:
-        is_known = cls and isinstance(receiver, Instance)
-        yield Fact(Super(receiver, cls)) if is_known and cls and isinstance(receiver, Instance) else call.site.unknown
+    for fact in parameters.value(frame, own) if own else [call.site.unknown]:
+        if cls and isinstance(fact.value, Instance):
+            yield Fact(Super(fact.value, cls))
+        else:
+            yield call.site.unknown
 
 
 @function("type")
@@ -170,8 +189,8 @@ def _field(call: Call, name: str) -> Iterator[Fact]:
         yield from default.facts
     elif factory := call.arg(None, "default_factory"):
         for value in factory.values:
-            is_class = isinstance(value, Class)
-            yield Fact(Instance(value, Call(factory))) if is_class and isinstance(value, Class) else factory.unknown
+            made = Instance(value, Call(factory)) if isinstance(value, Class) else Unknown(factory)
+            yield Fact(made)
     else:
         yield call.site.unknown
 
@@ -216,11 +235,13 @@ def _get_items(receiver: Fact, call: Call, name: str) -> Iterator[Fact]:
 @method("keys", "values", "items")
 def _view(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
     site, value = call.site, receiver.value
-    if call.everything or not isinstance(value, (Map, Unknown)) or getattr(value, "library", ""):
+    if call.everything or not isinstance(value, (Map, Unknown)) or library_of(value):
         return None
     whole = site.holding(value)
     key, item = whole.part("element"), whole.part("item", ...)
-    part: Ref = {"keys": key, "values": item}.get(name) or site.holding(closed_seq("tuple", (key, item)))
+    part: Ref = {"keys": key, "values": item}.get(name) or site.holding(
+        closed_seq("tuple", (key, item))
+    )
     return [receiver.of(Seq("view", (part,)))]
 
 
@@ -250,7 +271,8 @@ def _copy(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
 @method(*(f"{name}()" for name in naming.COMPILERS))
 def _compiled(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
     """The function inside gives the result, unless this is a decorator that was given options."""
-    assert isinstance(made := receiver.value, Made)
+    made = receiver.value
+    assert isinstance(made, Made)
     if made.call.arg(0, "fun", "f", "model"):
         return []
     return [Fact(Made(made.name, replace(call, keywords=made.call.keywords)))]

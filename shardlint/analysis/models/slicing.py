@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import libcst as cst
 
@@ -18,7 +19,9 @@ def rows(base: Fact, at: Ref, node: cst.Subscript) -> Iterator[Fact]:
     if is_none(value):
         return
     if isinstance(first, cst.Index):
-        picked = [f for f in at.at(first.value).facts if isinstance(f.value, Array) and f.value.dims]
+        picked = [
+            f for f in at.at(first.value).facts if isinstance(f.value, Array) and f.value.dims
+        ]
         for fact in picked:
             assert isinstance(fact.value, Array)
             kind = fact.value.kind if fact.value.kind in ("batch", "ragged") else ""
@@ -28,8 +31,10 @@ def rows(base: Fact, at: Ref, node: cst.Subscript) -> Iterator[Fact]:
     elif not isinstance(first, cst.Slice) or first.step:
         yield base.of(Seq(value.kind, value.items)) if isinstance(value, Seq) else unknown
     elif not (first.lower or first.upper):
-        is_array = isinstance(value, Array) and len(node.slice) > 1
-        yield base.of(Array(library, value.dims[:1], kind=value.kind, origin=value.origin)) if is_array and isinstance(value, Array) else base
+        if isinstance(value, Array):
+            yield base.of(replace(value, dims=value.dims[:1], closed=False))
+        else:
+            yield base if isinstance(value, Seq) else unknown
     elif isinstance(value, Seq):
         size = _size(at, first)
         yield base.of(Seq(value.kind, value.items, length=size))
@@ -54,7 +59,7 @@ def _size(at: Ref, taken: cst.Slice) -> Ref | None:
     """The `n` of `[:n]`, `[i : i + n]` and `[i * n : (i + 1) * n]`."""
     lower, upper = taken.lower, taken.upper
     if lower is None or upper is None:
-        return upper and at.at(upper)
+        return at.at(upper) if upper else None
     if isinstance(upper, cst.BinaryOperation):
         for start, size in ((upper.left, upper.right), (upper.right, upper.left)):
             if isinstance(upper.operator, cst.Add) and _same(start, lower):
@@ -71,6 +76,8 @@ def _runs_to_the_end(start: Ref, size: Ref) -> bool:
     for source in slices.assigned(start.frame, start.node, syntax.dotted(start.node)):
         match source.node:
             case cst.Call(func=cst.Name("range"), args=[_, stop, step]):
-                is_length = isinstance(stop.value, cst.Subscript) or syntax.last_name(stop.value) == "len"
+                is_length = (
+                    isinstance(stop.value, cst.Subscript) or syntax.last_name(stop.value) == "len"
+                )
                 return is_length and _same(step.value, size.node)
     return False

@@ -12,15 +12,74 @@ from shardlint.analysis.values import Count, Made, Rank, Unknown, is_none
 GLOBAL_RANKS = ("torch.distributed.get_rank", "horovod.torch.rank", "deepspeed.comm.get_rank")
 WORLD_SIZES = ("torch.distributed.get_world_size", "horovod.torch.size")
 WRAPPER_MEMBERS = frozenset(
-    """add_module apply bfloat16 broadcast_buffers buffers children compile cpu cuda device
-    device_ids device_type dim double dump_patches eval extra_repr find_unused_parameters float
-    forward gather get_buffer get_extra_state get_parameter get_submodule gradient_as_bucket_view
-    half ipu join join_device join_hook join_process_group load_state_dict logger module modules
-    mtia named_buffers named_children named_modules named_parameters no_sync output_device
-    parallel_apply parameters parameters_to_ignore process_group reducer replicate
-    require_backward_grad_sync require_forward_param_sync requires_grad_ scatter set_extra_state
-    set_submodule share_memory src_device_obj state_dict static_graph to to_empty train training
-    type xpu zero_grad""".split()
+    [
+        "add_module",
+        "apply",
+        "bfloat16",
+        "broadcast_buffers",
+        "buffers",
+        "children",
+        "compile",
+        "cpu",
+        "cuda",
+        "device",
+        "device_ids",
+        "device_type",
+        "dim",
+        "double",
+        "dump_patches",
+        "eval",
+        "extra_repr",
+        "find_unused_parameters",
+        "float",
+        "forward",
+        "gather",
+        "get_buffer",
+        "get_extra_state",
+        "get_parameter",
+        "get_submodule",
+        "gradient_as_bucket_view",
+        "half",
+        "ipu",
+        "join",
+        "join_device",
+        "join_hook",
+        "join_process_group",
+        "load_state_dict",
+        "logger",
+        "module",
+        "modules",
+        "mtia",
+        "named_buffers",
+        "named_children",
+        "named_modules",
+        "named_parameters",
+        "no_sync",
+        "output_device",
+        "parallel_apply",
+        "parameters",
+        "parameters_to_ignore",
+        "process_group",
+        "reducer",
+        "replicate",
+        "require_backward_grad_sync",
+        "require_forward_param_sync",
+        "requires_grad_",
+        "scatter",
+        "set_extra_state",
+        "set_submodule",
+        "share_memory",
+        "src_device_obj",
+        "state_dict",
+        "static_graph",
+        "to",
+        "to_empty",
+        "train",
+        "training",
+        "type",
+        "xpu",
+        "zero_grad",
+    ]
 )
 _DATA_LIBRARIES = ("tensorflow", "tensorflow_datasets", "grain")
 
@@ -43,7 +102,11 @@ def _rank(call: Call, name: str) -> Iterable[Fact]:
 @function(*WORLD_SIZES)
 def _world_size(call: Call, name: str) -> Iterable[Fact]:
     site = call.site
-    return [Fact(Count(site.session.counts, site) if is_whole_world(call, 0) else Unknown(site, "group"))]
+    return [
+        Fact(
+            Count(site.session.counts, site) if is_whole_world(call, 0) else Unknown(site, "group")
+        )
+    ]
 
 
 @function("torch.distributed.is_initialized", "torch.distributed.is_available")
@@ -61,14 +124,35 @@ def _batch(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
         return [site.unknown]  # batches of batches
     repeats = [ref for ref in slices.sources(source) if ref.name == "repeat"]
     is_endless = any(set(ref.guards) <= set(site.guards) for ref in repeats)
-    is_endless |= any(
-        drop.text == test.text for ref in repeats for test, _ in ref.guards for drop in call.everything[1:]
-    ) and not site.guards
+    is_endless |= (
+        any(
+            drop.text == test.text
+            for ref in repeats
+            for test, _ in ref.guards
+            for drop in call.everything[1:]
+        )
+        and not site.guards
+    )
     keywords = (("drop_remainder", site.part("opaque")),) if is_endless else ()
-    return [Fact(Made(naming.BATCHED, Call(site, call.args[:1] if is_endless else call.args, keywords + call.keywords, call.more_args, call.more_keywords)))]
+    return [
+        Fact(
+            Made(
+                naming.BATCHED,
+                Call(
+                    site,
+                    call.args[:1] if is_endless else call.args,
+                    keywords + call.keywords,
+                    call.more_args,
+                    call.more_keywords,
+                ),
+            )
+        )
+    ]
 
 
-@method("as_numpy_iterator", "cache", "prefetch", "repeat", "shuffle", "take", "with_options", "skip")
+@method(
+    "as_numpy_iterator", "cache", "prefetch", "repeat", "shuffle", "take", "with_options", "skip"
+)
 def _same_batches(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
     is_batched = isinstance(receiver.value, Made) and receiver.value.name == naming.BATCHED
     return [receiver] if is_batched else None

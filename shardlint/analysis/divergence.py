@@ -1,0 +1,150 @@
+"""The collectives that a test of the rank keeps some ranks from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import libcst as cst
+
+from shardlint.analysis import collectives, ranks
+from shardlint.analysis.collectives import Collective
+from shardlint.analysis.ranks import Presence
+from shardlint.analysis.refs import Ref, remembered
+
+_BARRIERS = ("barrier", "wait_for_everyone", "sync_global_devices")
+_MOST_PARTNERS = 8
+
+
+class Divergence(NamedTuple):
+    """`place` is a call or an exit that only the ranks in `there` reach."""
+
+    place: Ref
+    there: Presence
+    collective: Collective
+
+
+def _is_inside(place: Ref, test: Ref) -> bool:
+    return place.frame.tree.within(place.node, test.parent.node)
+
+
+def _is_behind(place: Ref, test: Ref) -> bool:
+    return any(guard.test is test for guard in place.guards)
+
+
+def _exits(test: Ref) -> list[Ref]:
+    leaves = map(test.at, test.frame.scope.exits)
+    return [leave for leave in leaves if _is_inside(leave, test)]
+
+
+def _governed(test: Ref) -> Iterator[Ref]:
+    """The calls that depend on a test. After a `raise` none do: the job stops and does not hang."""
+    has_exit = bool(_exits(test))
+    for site in test.frame.calls:
+        if (has_exit or _is_inside(site, test)) and not site.frame.tree.within(
+            site.node, test.node
+        ):
+            yield site
+
+
+@remembered(False)
+def may_matter(test: Ref) -> bool:
+    return any(map(collectives.may_wait, _governed(test)))
+
+
+def _joined(site: Ref, there: Presence) -> tuple[Collective, ...]:
+    """The collectives of a call, for the first rank that makes it."""
+    rank = next((rank for rank, found in enumerate(there) if found is not False), None)
+    return () if rank is None else collectives.reached(site, rank)
+
+
+def guarded(test: Ref) -> Iterator[Divergence]:
+    """Calls that only some ranks make."""
+    for site in _governed(test):
+        if not (collectives.may_wait(site) and _is_behind(site, test)):
+            continue
+        own = ranks.presence(guard for guard in site.guards if guard.test is test)
+        for collective in _joined(site, own) if ranks.splits_ranks(own) else ():
+            there = ranks.presence(site.guards)
+            if ranks.splits_ranks(there) and not _is_matched(site, collective.name, there):
+                yield Divergence(site, there, collective)
+                break
+
+
+def _is_matched(site: Ref, name: str, there: Presence) -> bool:
+    """Whether the ranks that miss this call make the same collective in its place."""
+    missing = ranks.absent(there)
+    # "Main goes first" may open in one function and close in another.
+    elsewhere = _namesakes(site) if name in _BARRIERS or name != site.name else []
+    for other in (*site.frame.calls, *elsewhere):
+        if other.node is site.node or not other.guards:
+            continue
+        if any(found.name == name for found in collectives.reached(other, missing[0])):
+            theirs = ranks.presence(other.guards)
+            is_opposite = any((test, not holds) in site.guards for test, holds in other.guards)
+            is_there = any(theirs[rank] is not False for rank in missing)
+            if is_there and (False in theirs or is_opposite):
+                return True
+    return False
+
+
+def _namesakes(site: Ref) -> list[Ref]:
+    """Calls of the same name in the file's other functions."""
+    session = site.session
+    units = session.index.mentions(site.path, site.name)[:_MOST_PARTNERS]
+    words = (site.name, "." + site.name)
+    holders = (m.parent for unit in units for word in words for m in session.mentions(unit, word))
+    others = (ref for ref in holders if ref.frame.scope is not site.frame.scope)
+    return [ref for ref in others if isinstance(ref.node, cst.Call)]
+
+
+def skipped(test: Ref) -> Iterator[Divergence]:
+    """Exits by which some ranks leave the others to a collective."""
+    for leave in _exits(test):
+        there = ranks.presence(leave.guards) if _is_behind(leave, test) else ()
+        if not ranks.splits_ranks(there) or _is_mutual(leave, test, there):
+            continue
+        staying = ranks.absent(there)[0]
+        made_first = {c.name for site in _on_the_way_out(leave, test) for c in _joined(site, there)}
+        awaited = (
+            collective
+            for site in _passed_over(leave, test)
+            for collective in collectives.reached(site, staying)
+            if collective.name not in made_first and _is_sure(site, collective, leave, staying)
+        )
+        if collective := next(awaited, None):
+            yield Divergence(leave, there, collective)
+
+
+def _is_mutual(leave: Ref, test: Ref, there: Presence) -> bool:
+    """Whether the other ranks leave in the same way, on the other side of the test."""
+    twins = (o for o in _exits(test) if o is not leave and type(o.node) is type(leave.node))
+    return any(ranks.presence(twin.guards)[ranks.absent(there)[0]] is not False for twin in twins)
+
+
+def _on_the_way_out(leave: Ref, test: Ref) -> Iterator[Ref]:
+    for site in leave.frame.calls:
+        if _is_inside(site, test) and _is_behind(site, test) and {*site.guards} <= {*leave.guards}:
+            yield site
+
+
+def _passed_over(leave: Ref, test: Ref) -> Iterator[Ref]:
+    """The calls that the ranks which stay go on to make, apart from those that `guarded` sees."""
+    order, loops = leave.frame.tree.order, leave.loops
+    for site in leave.frame.calls:
+        is_later = order(site.node) > order(leave.node)
+        if isinstance(leave.node, cst.Return):
+            is_missed = is_later or any(loop in site.loops for loop in loops)
+        else:
+            is_in_loop = bool(loops) and loops[0] in site.loops
+            is_missed = is_in_loop and (is_later or isinstance(leave.node, cst.Break))
+        if is_missed and not (is_later and _is_behind(site, test)):
+            yield site
+
+
+def _is_sure(site: Ref, collective: Collective, leave: Ref, rank: int) -> bool:
+    """Whether the call is made whatever else is set. Each way of training has a backward pass."""
+    if False in ranks.presence(site.guards):
+        return False
+    own = (guard for guard in site.guards if guard not in leave.guards)
+    return collective.name == "backward" or all(collectives.passes(guard, rank) for guard in own)

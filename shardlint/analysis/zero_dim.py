@@ -1,0 +1,127 @@
+"""Whether a value that may be 0-d is so in a run that can really happen."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import libcst as cst
+
+from shardlint.analysis import calls, follow, guards, slices, syntax
+from shardlint.analysis.models import arrays
+from shardlint.analysis.refs import Fact, Ref
+from shardlint.analysis.values import Array, Scalar
+
+_CONSUMER = (
+    r"(?:\bin |\*|\b(?:len|zip|list|tuple|sum|enumerate|sorted|iter|extend|map|set)"
+    r"\((?:[^()\n]*,)?\s*)"
+)
+_REDUCED = rf"\.(?:{'|'.join(arrays.REDUCTIONS)})\((?:[^,()\n]|\([^()\n]*\))*\)(?:\.\w+\(\))*[):]*$"
+_CONVERTED = r"\b(?:array|asarray|asanyarray|tensor|as_tensor)\((?![\[\n])"
+_PRODUCER = re.compile(rf"{_REDUCED}|({_CONVERTED})", re.MULTILINE)
+_BARE_SQUEEZE = re.compile(r"squeeze\((?:\)|[^,()\d-]+\))")
+_EVERYDAY = {"squeeze", *arrays.REDUCTIONS, *(n.rpartition(".")[2] for n in arrays.CONVERSIONS)}
+_SHARES_OUT = re.compile(r"(?:all_)?gather(?:_for_metrics)?|\w*allgather|(?:array|tensor)_split")
+_PER_EXAMPLE = ("`zip`", "`extend`", "`accumulate`")
+
+
+def worth_parsing(code: str, words: Sequence[str]) -> bool:
+    """Whether an everyday operation's result is iterated here, or leaves the function."""
+    if not _EVERYDAY.issuperset(words) or ("squeeze" in words and _BARE_SQUEEZE.search(code)):
+        return True
+    for made in _PRODUCER.finditer(code):
+        before = code[code.rfind("\n", 0, made.start()) + 1 : made.start()].strip()
+        if re.search(_CONSUMER + r"[\w.]*$", before) or re.match(r"for |[\w.]+, [\w., ]+=", before):
+            return True
+        start = r"(?:return |([\w.]+)(?::[^=]+)? = )"
+        if target := re.match(start + r"[\w.]*$" * bool(made[1]), before):
+            later = rf"(?:{_CONSUMER}|return |, \w+ = ){target[1]}\b(?![\[(]|\.(?!tolist))"
+            if not target[1] or "." in target[1] or re.search(later, code):
+                return True
+    return False
+
+
+def can_happen(fact: Fact, use: Ref, consumer: str) -> bool:
+    value = fact.value
+    assert isinstance(value, Scalar) and value.origin
+    origin = value.origin
+    attempts = (node for node in use.frame.tree.ancestors(use.node) if isinstance(node, cst.Try))
+    if any("TypeError" in syntax.names_in(node) for node in attempts):
+        return False
+    if not guards.feasible(fact, use, origin):
+        return False
+    if value.certain:
+        return not fact.loose and not _is_optional_reduction(fact, origin, use)
+    tests = (guard.test.node for guard in (*fact.guards, *use.guards, *origin.guards))
+    if any({"len", "shape", "size", "ndim"} & syntax.names_in(test) for test in tests):
+        return False
+    if origin.name == "squeeze":
+        return _squeezes_a_batch(origin, consumer)
+    return origin.name not in ("loadtxt", "genfromtxt") or not _is_table(origin)
+
+
+def _is_optional_reduction(fact: Fact, origin: Ref, use: Ref) -> bool:
+    """A loss with a `reduction` setting is a scalar only for the callers that ask for one."""
+    if origin.name not in arrays.REDUCTIONS or origin.frame.scope is use.frame.scope:
+        return False
+    branches = [guard for guard in origin.guards if isinstance(guard.test.parent.node, cst.If)]
+    return guards.all_hold(branches, guards.World(picks=fact.picks)) is not True
+
+
+def _is_table(read: Ref) -> bool:
+    """Whether the code treats what it reads as having columns."""
+    for use in follow.uses(read, follow.made_by(read)):
+        node = use.parent.node
+        has_columns = isinstance(node, cst.Subscript) and len(node.slice) > 1
+        if (
+            has_columns
+            or use.parent.name in ("T", "shape")
+            or (isinstance(node, cst.For) and isinstance(node.target, cst.Tuple))
+        ):
+            return True
+    return False
+
+
+def _squeezes_a_batch(squeeze: Ref, consumer: str) -> bool:
+    """With a batch size of 1, dropping that axis is the very purpose."""
+    operand = arrays.operand(squeeze)
+    for source in slices.sources(operand) if operand else ():
+        is_looped = source.via[:1] == (("element",),)
+        is_passed = (
+            isinstance(source.node, cst.Name) and source.name in source.frame.scope.parameters
+        )
+        if is_looped or is_passed or isinstance(source.node, cst.Subscript):
+            batches = [
+                v for v in source.values if isinstance(v, Array) and v.kind in ("batch", "ragged")
+            ]
+            if batches:
+                return any(map(_may_end_in_one, batches))
+        if _is_a_share(source) or (
+            consumer in _PER_EXAMPLE and _is_called_a_batch(source, is_looped, is_passed)
+        ):
+            return True
+    return False
+
+
+def _may_end_in_one(batch: Array) -> bool:
+    sizes = [getattr(value, "value", None) for value in batch.dims[0].values]
+    return batch.kind == "ragged" and sizes[:1] != [1]
+
+
+def _is_called_a_batch(source: Ref, is_looped: bool, is_passed: bool) -> bool:
+    if not is_looped:
+        return is_passed and source.name == "batch"
+    target = getattr(source.parent.node, "target", source.node)
+    names = syntax.names_in(source.node) | syntax.names_in(target)
+    return any(re.search("(?i)loader|batch", name) for name in names)
+
+
+def _is_a_share(source: Ref) -> bool:
+    """Whether an expression gathers from the ranks, or takes one rank's part."""
+    match source.node:
+        case cst.Call(args=args) if _SHARES_OUT.fullmatch(source.name):
+            by_index = source.name == "gather" and len(args) > 1
+            return not by_index and "torch.gather" not in calls.library_calls(source)
+        case cst.Subscript(slice=[cst.SubscriptElement(cst.Slice(lower=lower, step=step)), *_]):
+            return bool(lower and step) and not isinstance(step, (cst.Integer, cst.UnaryOperation))
+    return False
