@@ -13,7 +13,9 @@ from shardlint.rule import Report, Rule
 
 _INDEXED = re.compile(
     r"""set_device\(|cuda:(?!\d)|cuda["'], *\w|device_ids"""
-    r"""|\.(?:to|cuda)\((?:device=)?[\w.]*(?:rank|RANK|gpu|_id)|\bdevices\("""
+    r"""|\.(?:to|cuda)\((?:device=)?[\w.]*(?:rank|RANK|gpu|_id)[,)]"""
+    r"""|\bdevices\([^)]*\)(?:\[0\]| *$)""",
+    re.MULTILINE,
 )
 _ONE_HOST = re.compile(
     r"\bspawn\(|start_processes\(|\bProcess\(|localhost|127\.0\.0\.1"
@@ -57,6 +59,7 @@ class GlobalRankAsDevice(Rule):
         if origin.name not in ("to", "cuda") and "jax.devices" in calls.library_calls(origin):
             yield from _first_global_device(origin)
             return
+        origin.session.ration(1500)
         for index in _cuda_indexes(origin):
             found = [fact for fact in index.facts if isinstance(fact.value, Rank)]
             is_global = all(
@@ -108,7 +111,7 @@ def _cuda_indexes(origin: Ref) -> list[Ref]:
     call = calls.arguments(site)
     if isinstance(node, cst.Attribute):
         given = call.arg(0, "device")
-        return [given] if given and re.search("(?i)rank|gpu|_id", given.text) else []
+        return [given] if given and re.search("(?i)(?:rank|gpu|_id)$", given.text) else []
     if naming.DDP in calls.library_calls(site):
         listed = syntax.keyword(site.node, "device_ids")
         return (

@@ -45,7 +45,7 @@ class IndivisibleBatchSize(Rule):
     fixable = True
 
     def worth_parsing(self, code: str, words: Sequence[str]) -> bool:
-        return splits.worth_parsing(code, words)
+        return splits.worth_parsing(code, words, divisions=True)
 
     def check(self, origin: Ref) -> Iterator[Report]:
         stated = origin.session.options.device_counts

@@ -19,9 +19,7 @@ _VARIABLES = sorted(naming.GLOBAL_RANK_VARIABLES | naming.LOCAL_RANK_VARIABLES)
 CLOCKS = ("time.time", "time.monotonic", "time.perf_counter", "datetime.datetime.now")
 _CLOCK_WORDS = frozenset(name.rpartition(".")[2] for name in CLOCKS)
 _SPAWN_WORDS = frozenset(name.rpartition(".")[2] for name in callbacks.SPAWNERS)
-_TIMED = re.compile(
-    r"(?:(?:time|monotonic|perf_counter|now)\b|elapsed).* [<>]| [<>]=? .*\b(?:time|monotonic|now)\("
-)
+_TIMED = re.compile(r" [<>]=? ")
 _COMPARED = re.compile(r"""[\"'\])(]* *(?:[=!]=|[<>]|in\b|not\b)""")
 _TESTED = re.compile(r"\b(?:if|elif|while|and|or|not|return)\b")
 _RENAMED = re.compile(
@@ -41,16 +39,24 @@ def worth_parsing(code: str, words: Sequence[str]) -> bool:
     """Whether a rank or a time is tested here, or goes on under a name that does not say so."""
     if not _SPAWN_WORDS.isdisjoint(words):
         return True
-    if not _CLOCK_WORDS.isdisjoint(words) and _TIMED.search(code):
+    if any(
+        _TIMED.search(before + after) or (" - " in after and _is_compared(before, code))
+        for word in _CLOCK_WORDS.intersection(words)
+        for before, after in syntax.contexts(code, word)
+    ):
         return True
-    for word in words:
-        if word not in _CLOCK_WORDS:
-            for found in naming.compiled(rf"\b{word}\b").finditer(code):
-                before = code[code.rfind("\n", 0, found.start()) + 1 : found.start()]
-                is_compared = _COMPARED.match(code, found.end())
-                if is_compared or _TESTED.search(before) or _RENAMED.fullmatch(before):
-                    return True
-    return False
+    return any(
+        _COMPARED.match(after) or _TESTED.search(before) or _RENAMED.fullmatch(before)
+        for word in words
+        if word not in _CLOCK_WORDS
+        for before, after in syntax.contexts(code, word)
+    )
+
+
+def _is_compared(before: str, code: str) -> bool:
+    """Whether the variable that a line assigns is compared with something."""
+    variable = before.partition(" = ")[0].strip()
+    return " = " in before and any(f"{variable} {sign}" in code for sign in "<>")
 
 
 def _differs(value: Value) -> bool:
@@ -86,7 +92,7 @@ def _uses(origin: Ref) -> Iterator[Ref]:
             if not _RANK_NAMES.fullmatch(parameter.name.value)
             for node in frame.tree.reads(parameter.name.value)
         ]
-    origin.session.ration(2000 if is_named or origin.name not in _CLOCK_WORDS else 400)
+    origin.session.ration(1200 if is_named or origin.name not in _CLOCK_WORDS else 400)
     for start in starts:
         whole = _expression_around(start)
         holder = whole.parent.node

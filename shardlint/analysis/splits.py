@@ -43,6 +43,12 @@ _NOT_A_BATCH = re.compile(
 )
 _BATCH = re.compile(r"(?i)batch|(?<![a-z])bsz?(?![a-z])")
 
+_SHAPING = re.compile(
+    r"(?:reshape|view|split)\(|(?:= \(|return )[\w.]*$"
+    rf"|^\s*(?![\w.]*\b{evidence.SIZE_NAMES} )[\w.]+ = [\w.]*$"
+)
+_DIVIDING = re.compile(r"/=? *[\w.]*$")
+
 
 class Split(NamedTuple):
     """`subject` is the data, or with `of_size` its size. A `strict` split raises on a remainder.
@@ -59,25 +65,22 @@ class Split(NamedTuple):
     always: bool = True
 
 
-def worth_parsing(code: str, words: Sequence[str]) -> bool:
-    if any(word in ("jit", "pjit") for word in words) and re.search("in_shardings|in_axis_r", code):
-        return True
-    others = [w for w in words if w not in ("jit", "pjit")]
-    if any(not _SIZE_NAMES.fullmatch(word) for word in others):
-        return (
-            "shard" not in others
-            or len(others) > 1
-            or bool(re.search(r"\bshard\b(?!\s*[=.\[])", code))
-        )
-    named = "|".join(others)
-    dividing = (
-        rf"/=? *[\w.]*\b(?:{named})\b|(?:reshape|view|split)\([^\n]*\b(?:{named})\b"
-        rf"|= \([\w.]*(?:{named}),"
-    )
-    aliased = (
-        rf"\b(?!\w*(?:{named})\b)\w+ *= *[\w.]*\b(?:{named})\b(?:\(\))?$|return .*\b(?:{named})\b"
-    )
-    return bool(others) and bool(re.search(dividing, code) or re.search(aliased, code, re.M))
+def worth_parsing(code: str, words: Sequence[str], *, divisions: bool = False) -> bool:
+    for word in words:
+        if word in ("jit", "pjit"):
+            is_worth = "in_shardings" in code
+        elif _SIZE_NAMES.fullmatch(word):
+            is_worth = any(
+                _SHAPING.search(before) or (divisions and _DIVIDING.search(before))
+                for before, _ in syntax.contexts(code, word)
+            )
+        else:
+            is_worth = word != "shard" or any(
+                a[:1] in "(,)" for _, a in syntax.contexts(code, word)
+            )
+        if is_worth:
+            return True
+    return False
 
 
 def from_origin(origin: Ref, *, divisions: bool = False) -> Iterator[Split]:
@@ -99,13 +102,16 @@ def from_origin(origin: Ref, *, divisions: bool = False) -> Iterator[Split]:
             for fact, parts in _of_spec(call.arg(1, "global_mesh"), call.arg(2, "pspecs")):
                 yield Split(origin, call.args[0], replace(parts, per_host=True), fact=fact)
     start = variable_read(origin)
+    if _SIZE_NAMES.fullmatch(origin.name):
+        origin.session.ration(600)
     if any(map(_counts_devices, start.values)):
         for use in follow.uses(start, _counts_devices, skip=_SIZE_NAMES):
             for value in filter(mapped.is_device_count, use.values):
                 assert isinstance(value, Count)
-                yield from (
-                    s for s in _divided_by(use, value) if divisions or s.strict or not s.of_size
-                )
+                for split in _divided_by(use, value):
+                    if divisions or not split.of_size:
+                        origin.session.refill()
+                        yield split
 
 
 def _may_divide(count: Ref, divisions: bool) -> bool:

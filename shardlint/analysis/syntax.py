@@ -66,6 +66,7 @@ _NOT_EXPRESSIONS = {
     cst.Nonlocal: "names",
 }
 _WORD = re.compile(r"[\w-]+")
+_WORD_CHARACTER = re.compile(r"\w")
 _BLANK = cst.Module([])
 COMPREHENSIONS = (cst.ListComp, cst.SetComp, cst.DictComp, cst.GeneratorExp)
 
@@ -165,6 +166,17 @@ def first_word(node: cst.SimpleString | cst.FormattedString) -> str:
         text = getattr(node.parts[0], "value", "") if node.parts else ""
     found = _WORD.match(text)
     return found[0] if found else ""
+
+
+def contexts(text: str, word: str) -> Iterator[tuple[str, str]]:
+    """What stands before and after each occurrence of a word, on its line of unparsed code."""
+    end = 0
+    while (start := text.find(word, end)) >= 0:
+        end = start + len(word)
+        before = text[text.rfind("\n", 0, start) + 1 : start]
+        after = text[end : end + 80].partition("\n")[0]
+        if not _WORD_CHARACTER.search(before[-1:] + after[:1]):
+            yield before, after
 
 
 def keyword(call: cst.Call, name: str) -> cst.Arg | None:

@@ -13,13 +13,20 @@ from shardlint.analysis.refs import Fact, Ref
 from shardlint.analysis.values import Array, Scalar
 
 _CONSUMER = (
-    r"(?:\bin |\*|\b(?:len|zip|list|tuple|sum|enumerate|sorted|iter|extend|map|set)"
+    r"(?:\bin |[(\[ ]\*|\b(?:len|zip|list|tuple|sum|enumerate|sorted|iter|extend|map|set)"
     r"\((?:[^()\n]*,)?\s*)"
 )
-_REDUCED = rf"\.(?:{'|'.join(arrays.REDUCTIONS)})\((?:[^,()\n]|\([^()\n]*\))*\)(?:\.\w+\(\))*[):]*$"
-_CONVERTED = r"\b(?:array|asarray|asanyarray|tensor|as_tensor)\((?![\[\n])"
-_PRODUCER = re.compile(rf"{_REDUCED}|({_CONVERTED})", re.MULTILINE)
-_BARE_SQUEEZE = re.compile(r"squeeze\((?:\)|[^,()\d-]+\))")
+_ONE_ARGUMENT = r"\((?:[^,()\n=]|\([^()\n]*\))*(?<![(-]\d)(?<!\(-\d)\)"
+_PRODUCER = re.compile(
+    rf"\.(?:(?P<squeezed>squeeze)|{'|'.join(arrays.REDUCTIONS)}){_ONE_ARGUMENT}"
+    r"(?=(?:\.\w+\(\))*(?:[,):][^\n]*)? *$)"
+    r"|\b(?:(?P<array>array|asarray|asanyarray)|(?P<tensor>tensor|as_tensor))\((?![\[\n])",
+    re.MULTILINE,
+)
+_ITERATED = re.compile(rf"{_CONSUMER}[\w.]*$|^for |^[\w.]+, [\w., ]+=|\.extend\(")
+_CONSUMED = re.compile(rf"(?:{_CONSUMER}|, \w+ = |\bzip\([^)]*)$")
+_WHOLE_VALUE = re.compile(r"(?![\w\[(]|\.(?!tolist|cpu))")
+_NAMED = re.compile(r"return |([\w.]+)(?::[^=]+)? = ")
 _EVERYDAY = {"squeeze", *arrays.REDUCTIONS, *(n.rpartition(".")[2] for n in arrays.CONVERSIONS)}
 _SHARES_OUT = re.compile(r"(?:all_)?gather(?:_for_metrics)?|\w*allgather|(?:array|tensor)_split")
 _PER_EXAMPLE = ("`zip`", "`extend`", "`accumulate`")
@@ -27,16 +34,33 @@ _PER_EXAMPLE = ("`zip`", "`extend`", "`accumulate`")
 
 def worth_parsing(code: str, words: Sequence[str]) -> bool:
     """Whether an everyday operation's result is iterated here, or leaves the function."""
-    if not _EVERYDAY.issuperset(words) or ("squeeze" in words and _BARE_SQUEEZE.search(code)):
+    if not _EVERYDAY.issuperset(words):
         return True
+    is_method = code[:1].isspace()
     for made in _PRODUCER.finditer(code):
         before = code[code.rfind("\n", 0, made.start()) + 1 : made.start()].strip()
-        if re.search(_CONSUMER + r"[\w.]*$", before) or re.match(r"for |[\w.]+, [\w., ]+=", before):
+        if _ITERATED.search(before) or (made["squeezed"] and before.endswith(("(", ","))):
             return True
-        start = r"(?:return |([\w.]+)(?::[^=]+)? = )"
-        if target := re.match(start + r"[\w.]*$" * bool(made[1]), before):
-            later = rf"(?:{_CONSUMER}|return |, \w+ = ){target[1]}\b(?![\[(]|\.(?!tolist))"
-            if not target[1] or "." in target[1] or re.search(later, code):
+        target = _NAMED.match(before)
+        is_whole = target and re.fullmatch(r"[\w.]*", before[target.end() :])
+        if not target or ((made["array"] or made["tensor"]) and not is_whole):
+            continue
+        # What a layer reduces and returns is a loss, and there are thousands of them.
+        may_leave = made["array"] or made["squeezed"] or not (is_method or made["tensor"])
+        if may_leave and (not target[1] or "." in target[1]):
+            return True
+        if target[1] and _is_used(code, target[1], made.end(), bool(may_leave)):
+            return True
+    return False
+
+
+def _is_used(code: str, name: str, start: int, may_leave: bool) -> bool:
+    """Whether a variable is iterated further down, or listed, or returned if that counts."""
+    while (start := code.find(name, start + 1)) > 0:
+        before = code[max(start - 120, 0) : start]
+        if _WHOLE_VALUE.match(code, start + len(name)):
+            is_listed = code.startswith((".tolist", ".cpu"), start + len(name))
+            if is_listed or _CONSUMED.search(before) or (may_leave and before.endswith("return ")):
                 return True
     return False
 
