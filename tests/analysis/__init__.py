@@ -1,0 +1,1 @@
+"""Tests of the analysis, on projects held in memory."""

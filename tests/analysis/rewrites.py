@@ -1,0 +1,208 @@
+"""Rewrites of a project that leave its behaviour as it was."""
+
+import ast
+import builtins
+import re
+import symtable
+
+from shardlint.analysis import evidence, pickling
+
+# Names that the rules take as evidence of what a value is.
+_EVIDENCE = re.compile(
+    "|".join(
+        [
+            f"^_?(?:{'|'.join([*pickling.INDEXES, *pickling.TOTALS])})$",
+            f"^(?:{evidence.RANK_NAMES}|{evidence.SIZE_NAMES})$",
+            r"(?i:batch|loader|(?<![a-z])(?:val|valid\w*|eval\w*|test)(?![a-z]))",
+        ]
+    )
+)
+# Names by which Python or a library reaches into the program.
+_PROTOCOL = re.compile(r"__\w+__|forward|setup")
+# Members of library objects that the fixtures also define for themselves.
+_LIBRARY_MEMBERS = {
+    *("apply", "buf", "close", "dataset", "device", "dtype", "init", "mean", "module", "name"),
+    *("params", "sampler", "save", "shape", "size", "start", "step", "unlink"),
+}
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_NAME_FIELDS = {
+    ast.Name: "id",
+    ast.Attribute: "attr",
+    ast.arg: "arg",
+    ast.keyword: "arg",
+    ast.alias: "name",
+    ast.ExceptHandler: "name",
+    **dict.fromkeys(_DEFINITIONS, "name"),
+}
+_BUILT_IN = {*dir(builtins), *(n for kind in (str, list, dict, set) for n in dir(kind))}
+
+
+def _parsed(sources):
+    return {path: ast.parse(text) for path, text in sources.items()}
+
+
+def _printed(trees):
+    return {path: ast.unparse(tree) + "\n" for path, tree in trees.items()}
+
+
+def _fresh_name(random):
+    return "".join(random.choices("jkqwxz", k=8))
+
+
+def _name(node):
+    return getattr(node, _NAME_FIELDS.get(type(node), ""), None)
+
+
+def _bound_name(alias):
+    return alias.asname or alias.name.partition(".")[0]
+
+
+def _defined(nodes):
+    return {
+        _name(node)
+        for node in nodes
+        if isinstance(node, (*_DEFINITIONS, ast.arg, ast.ExceptHandler))
+        or isinstance(getattr(node, "ctx", None), ast.Store)
+    } - {None}
+
+
+def renamed(sources, random):
+    """Renames what the program defines, unless a string or a library may mean the same name."""
+    trees = _parsed(sources)
+    nodes = [node for tree in trees.values() for node in ast.walk(tree)]
+    own_modules = {part for path in sources for part in path.removesuffix(".py").split("/")}
+    defined = _defined(nodes)
+    callables = {node.name for node in nodes if isinstance(node, _DEFINITIONS)}
+    classes = [node for node in nodes if isinstance(node, ast.ClassDef)]
+    members = _defined(inner for node in classes for part in node.body for inner in _member(part))
+    members |= _defined(node for node in nodes if isinstance(node, ast.Attribute))
+    kept = _BUILT_IN | own_modules | {"self"}
+    for path, tree in trees.items():
+        if path.startswith("tiny_"):  # stands in for a library
+            kept |= _defined(ast.walk(tree))
+    imported = set()
+    for node in nodes:
+        if isinstance(node, ast.Import) or (
+            isinstance(node, ast.ImportFrom)
+            and not node.level
+            and node.module.partition(".")[0] not in own_modules
+        ):
+            imported |= {_bound_name(alias) for alias in node.names}
+            kept |= {*imported, *(alias.name for alias in node.names)}
+    for node in nodes:
+        match node:
+            case ast.Constant(str(text)) if re.fullmatch(r"[\w-]+", text):
+                bare = text.replace("-", "_").lstrip("_")
+                kept |= {text, bare, "_" + bare}
+            case ast.Call(func, _, keywords) if _name(func) not in callables - kept:
+                kept |= {keyword.arg for keyword in keywords}
+            case ast.Attribute(owner, name) if _root(owner) not in {"self", "cls", *own_modules}:
+                if name not in members or name in _LIBRARY_MEMBERS or _root(owner) in imported:
+                    kept.add(name)
+            case ast.Attribute(ast.Attribute(), name) if name in _LIBRARY_MEMBERS:
+                kept.add(name)
+            case ast.Attribute(_, name) if name not in members | callables:
+                kept.add(name)
+    stems = {}
+    new = {}
+    for name in sorted(defined - kept):
+        if not _EVIDENCE.search(name) and not _PROTOCOL.fullmatch(name):
+            bare = name.lstrip("_")  # reflection pairs `_size` with `size`
+            stem = stems.setdefault(bare, _fresh_name(random))
+            if bare == name or bare not in kept:
+                new[name] = name.removesuffix(bare) + stem
+    for node in nodes:
+        if _name(node) in new:
+            setattr(node, _NAME_FIELDS[type(node)], new[_name(node)])
+        elif isinstance(node, (ast.Global, ast.Nonlocal)):
+            node.names = [new.get(name, name) for name in node.names]
+    return _printed(trees)
+
+
+def _member(statement):
+    return [statement] if isinstance(statement, _DEFINITIONS) else ast.walk(statement)
+
+
+def _root(node):
+    while isinstance(node, ast.Attribute):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def aliased(sources, random):
+    """Aliases all imports but re-exports, and turns `import a.b` into `from a import b as x`."""
+    trees = _parsed(sources)
+    for path, tree in trees.items():
+        if not path.endswith("__init__.py") and "__all__" not in sources[path]:
+            _Aliaser(tree, random).visit(tree)
+    return _printed(trees)
+
+
+class _Aliaser(ast.NodeTransformer):
+    def __init__(self, tree, random):
+        nodes = list(ast.walk(tree))
+        taken = _defined(node for node in nodes if not isinstance(node, ast.Attribute))
+        aliases = [node for node in nodes if isinstance(node, ast.alias)]
+        spellings = {alias.asname or alias.name for alias in aliases} - taken - {"*", "annotations"}
+        self._new = {spelling: _fresh_name(random) for spelling in sorted(spellings)}
+
+    def visit_Import(self, node):
+        statements = []
+        for alias in node.names:
+            package, _, module = alias.name.rpartition(".")
+            new = self._new.get(alias.asname or alias.name)
+            if new and package:
+                statements.append(ast.ImportFrom(package, [ast.alias(module, new)], 0))
+                if not alias.asname and _bound_name(alias) not in self._new:
+                    statements.append(ast.Import([ast.alias(_bound_name(alias))]))
+            else:
+                statements.append(ast.Import([ast.alias(alias.name, new or alias.asname)]))
+        return statements
+
+    def visit_alias(self, node):
+        return ast.alias(node.name, self._new.get(node.asname or node.name, node.asname))
+
+    def visit_Attribute(self, node):
+        new = self._new.get(ast.unparse(node))
+        return ast.Name(new, node.ctx) if new else self.generic_visit(node)
+
+    def visit_Name(self, node):
+        return ast.Name(self._new.get(node.id, node.id), node.ctx)
+
+
+def moved(sources, random):
+    """Moves a top-level function or class to a new file, and imports it back.
+
+    What it needs of its old file is imported from there.
+    """
+    trees = _parsed(sources)
+    movable = [
+        (path, node)
+        for path, tree in trees.items()
+        for node in tree.body
+        if isinstance(node, _DEFINITIONS)
+        and "/" not in path
+        and not any(isinstance(inner, ast.Global) for inner in ast.walk(node))
+    ]
+    if not movable:
+        return sources
+    path, node = random.choice(movable)
+    body, module = trees[path].body, _fresh_name(random)
+    imports = [statement for statement in body if _is_import(statement)]
+    siblings = _defined(inner for part in body if part is not node for inner in _member(part))
+    needed = sorted(siblings & _globals(symtable.symtable(ast.unparse(node), path, "exec")))
+    if needed:
+        imports.append(ast.ImportFrom(path.removesuffix(".py"), list(map(ast.alias, needed)), 0))
+    trees[f"{module}.py"] = ast.Module([*imports, node], [])
+    body[body.index(node)] = ast.ImportFrom(module, [ast.alias(node.name)], 0)
+    return _printed(trees)
+
+
+def _is_import(statement):
+    first = statement.body[0] if isinstance(statement, ast.Try) else statement
+    return isinstance(first, (ast.Import, ast.ImportFrom))
+
+
+def _globals(table):
+    own = {name.get_name() for name in table.get_symbols() if name.is_global()}
+    return own.union(*map(_globals, table.get_children()))

@@ -1,0 +1,1010 @@
+"""Bugs and near misses in other styles than the fixtures'. These programs are never run.
+
+A name starts with the rule's code. A bug gives that one finding, and a near miss gives none.
+"""
+
+import pytest
+
+from .projects import codes, project
+
+BUGS = {
+    "SHL101 type(self) rebuilt from an already strided list": """
+        class Files:
+            def __init__(self, paths, rank, world_size):
+                self.rank, self.world_size = rank, world_size
+                self.paths = paths[rank::world_size]
+            def __reduce__(self):
+                return type(self), (self.paths, self.rank, self.world_size)
+    """,
+    "SHL101 constructor raises on a preset shard count": """
+        class Reader:
+            def __init__(self, path, num_shards=1):
+                if num_shards != 1:
+                    raise ValueError("call shard() instead")
+                self.path = path
+                self._num_shards = num_shards
+            def shard(self):
+                self._num_shards = dist.get_world_size()
+            def __reduce__(self):
+                return self.__class__, (self.path, self._num_shards)
+    """,
+    "SHL101 setstate runs the slicing constructor again": """
+        class Rows:
+            def __init__(self, rows, shard_id, num_shards):
+                self.shard_id = shard_id
+                self.num_shards = num_shards
+                self.rows = rows[shard_id::num_shards]
+            def __getstate__(self):
+                return dict(rows=self.rows, shard_id=self.shard_id, num_shards=self.num_shards)
+            def __setstate__(self, state):
+                self.__init__(**state)
+    """,
+    "SHL101 classmethod restorer splits again": """
+        class Table:
+            def __init__(self, rows, shard_index, num_shards):
+                self.shard_index = shard_index
+                self.num_shards = num_shards
+                self.rows = np.array_split(rows, num_shards)[shard_index]
+            @classmethod
+            def restore(cls, rows, index, count):
+                return cls(rows, index, count)
+            def __reduce__(self):
+                return self.restore, (self.rows, self.shard_index, self.num_shards)
+    """,
+    "SHL101 broadcast with the sender's rank": """
+        from cursor import Cursor
+        box = [Cursor(load()) if dist.get_rank() == 0 else None]
+        dist.broadcast_object_list(box, src=0)
+        train(box[0].mine())
+        # cursor.py
+        class Cursor:
+            def __init__(self, items):
+                self.items = items
+                self._rank = dist.get_rank()
+                self._world_size = dist.get_world_size()
+            def mine(self):
+                return self.items[self._rank :: self._world_size]
+            def __getstate__(self):
+                return {k: v for k, v in vars(self).items() if k != "handle"}
+    """,
+    "SHL102 underscore state as the third element": """
+        class Feed:
+            def __init__(self, path):
+                self.path = path
+                self._rank = dist.get_rank()
+                self._world_size = dist.get_world_size()
+            def __reduce__(self):
+                return Feed, (self.path,), {"_rank": self._rank, "_world_size": self._world_size}
+    """,
+    "SHL201 getter kept in a name": """
+        import operator
+        def offsets(lengths, ids):
+            pick = operator.itemgetter(*ids)
+            return [0, *itertools.accumulate(np.asarray(pick(lengths)))]
+    """,
+    "SHL201 array of a map in a property": """
+        class Index:
+            def __init__(self, documents):
+                self._sizes = np.array(map(len, documents))
+            @property
+            def sizes(self):
+                return self._sizes
+            def __len__(self):
+                return len(self.sizes)
+    """,
+    "SHL201 array of dictionary keys enumerated": """
+        owners = {"a": 0, "b": 1}
+        names = np.array(owners.keys())
+        for i, name in enumerate(names):
+            print(i, name)
+    """,
+    "SHL201 unpacked full reduction": """
+        def centre(points):
+            x, y = jnp.mean(points)
+            return x, y
+    """,
+    "SHL201 squeezed predictions extend a list": """
+        def predict(model, data):
+            out = []
+            for x, _ in DataLoader(data, batch_size=32):
+                out.extend(model(x).squeeze().cpu().tolist())
+            return out
+    """,
+    "SHL201 genfromtxt in a comprehension": """
+        def shards(path):
+            return [f"part-{i}" for i in np.genfromtxt(path, dtype=int)]
+    """,
+    "SHL201 array of a set comprehension": """
+        def hosts(devices):
+            ids = np.array({d.process_index for d in devices})
+            return len(ids)
+    """,
+    "SHL202 accumulate over an array of a parameter": """
+        def starts(sizes):
+            return list(itertools.accumulate(np.array(sizes)))
+    """,
+    "SHL301 loop counter": """
+        step = jax.pmap(lambda x, t: x * t)
+        def run(batches):
+            for i, batch in enumerate(batches):
+                step(batch, i)
+    """,
+    "SHL301 table of steps": """
+        def build(f, g):
+            return {"train": jax.pmap(f), "eval": jax.pmap(g, in_axes=(0, None))}
+        steps = build(train, evaluate)
+        steps["eval"](batch, 0.5)
+        steps["train"](batch, 0.5)
+    """,
+    "SHL301 cached property": """
+        class Agent:
+            discount = 0.99
+            @functools.cached_property
+            def update(self):
+                return jax.pmap(self._update, "i")
+            def _update(self, batch, discount):
+                return batch * discount
+            def learn(self, batch):
+                return self.update(batch, self.discount)
+    """,
+    "SHL301 the wrong position is static": """
+        @functools.partial(jax.pmap, static_broadcasted_argnums=(1,))
+        def step(x, train, scale):
+            return x * scale
+        step(batch, True, jnp.float32(2))
+    """,
+    "SHL301 spread from a tuple": """
+        step = jax.pmap(lambda x, y: x + y)
+        arguments = (batch, 3)
+        step(*arguments)
+    """,
+    "SHL301 entry stored into the batch": """
+        step = jax.pmap(lambda batch: batch["x"] * batch["weight"])
+        def run(x):
+            batch = {"x": x}
+            batch["weight"] = 0.5
+            return step(batch)
+    """,
+    "SHL301 folded typed key": """
+        sample = jax.pmap(lambda x, key: x + jax.random.normal(key))
+        key = jax.random.fold_in(jax.random.key(0), 1)
+        sample(batch, key)
+    """,
+    "SHL301 shard_map as a decorator": """
+        mesh = jax.make_mesh((jax.device_count(),), ("d",))
+        @functools.partial(jax.shard_map, mesh=mesh, in_specs=P("d"), out_specs=P("d"))
+        def scale(x, factor):
+            return x * factor
+        scale(batch, 2.0)
+    """,
+    "SHL301 empty shape": """
+        step = jax.pmap(lambda x, total: total + x.sum())
+        step(batch, jnp.zeros(()))
+    """,
+    "SHL401 upper-case class constant": """
+        class Settings:
+            BATCH = 30
+        def place():
+            mesh = Mesh(np.array(jax.devices()), ("data",))
+            x = jnp.ones((Settings.BATCH, 8))
+            return jax.device_put(x, NamedSharding(mesh, P("data")))
+    """,
+    "SHL401 dictionary of settings": """
+        SETTINGS = {"batch_size": 50, "width": 7}
+        def per_rank(settings):
+            return settings["batch_size"] // dist.get_world_size()
+        loader = DataLoader(data, batch_size=per_rank(SETTINGS))
+    """,
+    "SHL401 absl flag": """
+        from absl import flags
+        FLAGS = flags.FLAGS
+        flags.DEFINE_integer("batch_size", 100, "")
+        def main(_):
+            x = np.zeros((FLAGS.batch_size, 3))
+            return x.reshape((jax.local_device_count(), -1) + x.shape[1:])
+    """,
+    "SHL401 tree map over a dictionary": """
+        def split(tree):
+            n = jax.local_device_count()
+            return jax.tree.map(lambda a: a.reshape(n, -1, *a.shape[1:]), tree)
+        split({"x": np.zeros((10, 3))})
+    """,
+    "SHL401 np.split over the devices": """
+        def pieces(batch_size=12):
+            return np.split(np.random.randn(batch_size, 4), len(jax.devices()))
+        pieces()
+    """,
+    "SHL403 thirty-two rows": """
+        from flax.training import common_utils
+        batch_size = 32
+        common_utils.shard(np.ones((batch_size, 2)))
+    """,
+    "SHL501 frombuffer with a count": """
+        def total(name, n):
+            try:
+                shm = SharedMemory(name, True, n * 4)
+            except OSError:
+                shm = SharedMemory(name, False, n * 4)
+            result = np.frombuffer(shm.buf, np.float32, count=n).sum()
+            shm.unlink()
+            return result
+    """,
+    "SHL501 subclass views what its base opened": """
+        from base import Block
+        class Grid(Block):
+            def total(self, rows):
+                return np.ndarray((rows, 4), dtype="f4", buffer=self.shm.buf).sum()
+        # base.py
+        class Block:
+            def __init__(self, name, size):
+                try:
+                    self.shm = SharedMemory(name=name, create=True, size=size)
+                except FileExistsError:
+                    self.shm = SharedMemory(name=name)
+            def free(self):
+                self.shm.unlink()
+    """,
+    "SHL502 list of segments only closed": """
+        def run(n):
+            blocks = [SharedMemory(create=True, size=64) for _ in range(n)]
+            for block in blocks:
+                block.close()
+    """,
+    "SHL502 closing does not unlink": """
+        from contextlib import closing
+        def run(payload):
+            with closing(SharedMemory(create=True, size=len(payload))) as shm:
+                shm.buf[:] = payload
+    """,
+    "SHL502 atexit only closes": """
+        import atexit
+        shm = SharedMemory("board", True, 1024)
+        atexit.register(shm.close)
+    """,
+    "SHL502 only a file is unlinked": """
+        class Store:
+            def __init__(self, lock_path):
+                self.lock_path = lock_path
+                self.shm = SharedMemory(create=True, size=64)
+            def __del__(self):
+                self.shm.close()
+                os.unlink(self.lock_path)
+    """,
+    "SHL302 bound method counted with self": """
+        class Model:
+            def __init__(self):
+                self.run = jax.pmap(self.apply, in_axes=(None, None, 0))
+            def apply(self, params, x):
+                return params * x
+    """,
+    "SHL303 eight keys beside a replicated state": """
+        step = jax.pmap(lambda state, key: state)
+        step(jax_utils.replicate(state), jax.random.split(jax.random.PRNGKey(0), 8))
+    """,
+    "SHL304 attribute replicated in two methods": """
+        class Learner:
+            def __init__(self, params):
+                self.params = jax_utils.replicate(params)
+            def evaluate(self, step, batch):
+                return step(jax_utils.replicate(self.params), batch)
+    """,
+    "SHL305 only the loss is averaged": """
+        tx = optax.sgd(0.1)
+        @functools.partial(jax.pmap, axis_name="i")
+        def step(params, state, batch):
+            loss, grads = jax.value_and_grad(objective)(params, batch)
+            updates, state = tx.update(grads, state)
+            return optax.apply_updates(params, updates), state, jax.lax.pmean(loss, "i")
+        step(jax_utils.replicate(params), state, batch)
+    """,
+    "SHL402 loader straight into shard": """
+        from flax.training.common_utils import shard
+        for x, y in DataLoader(data, batch_size=8 * jax.device_count()):
+            step(shard(x.numpy()))
+    """,
+    "SHL503 view of a temporary handle": """
+        def read(name):
+            return np.ndarray((4,), buffer=SharedMemory(name).buf)
+        print(read("board")[0])
+    """,
+    "SHL601 short-circuit test of the environment": """
+        def log(step, loss):
+            if step % 10 == 0 and int(os.environ["RANK"]) == 0:
+                dist.all_reduce(loss)
+    """,
+    "SHL601 others return early": """
+        def save(model):
+            if dist.get_rank():
+                return
+            torch.save(model.state_dict(), "model.pt")
+            dist.barrier()
+    """,
+    "SHL603 torch.device with an index": """
+        def place(model):
+            return model.to(torch.device("cuda", dist.get_rank()))
+    """,
+    "SHL604 method of a DataParallel model": """
+        class Net(torch.nn.Module):
+            def encode(self, x):
+                return x
+        net = Net()
+        if torch.cuda.device_count() > 1:
+            net = torch.nn.DataParallel(net)
+        net.encode(batch)
+    """,
+    "SHL701 while loop": """
+        def fit(data, epochs):
+            loader = DataLoader(data, sampler=DistributedSampler(data))
+            epoch = 0
+            while epoch < epochs:
+                for batch in loader:
+                    step(batch)
+                epoch += 1
+    """,
+    "SHL703 lines of a file": """
+        class Lines(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                with open("corpus.txt") as file:
+                    yield from file
+        loader = DataLoader(Lines(), num_workers=4)
+    """,
+    "SHL101 partial hands the count to a strict subclass": """
+        from base import Source
+        class Remote(Source):
+            def __init__(self, url, num_shards=None):
+                assert num_shards is None, "the server shards"
+                super().__init__(url, dist.get_world_size())
+        # base.py
+        class Source:
+            def __init__(self, url, num_shards):
+                self.url = url
+                self._num_shards = num_shards
+            def __reduce__(self):
+                build = functools.partial(type(self), num_shards=self._num_shards)
+                return build, (self.url,)
+    """,
+    "SHL201 accumulate with a function and an initial value": """
+        from itertools import accumulate as running
+        from operator import add, itemgetter
+        class Split:
+            def __init__(self, lengths, ids):
+                self.lengths = np.array(itemgetter(*ids)(lengths), dtype=np.int64)
+            def starts(self):
+                return list(running(self.lengths, add, initial=0))
+    """,
+    "SHL201 gathered values squeezed": """
+        def collect(accelerator, losses):
+            gathered = accelerator.gather(losses).squeeze()
+            return [loss.item() for loss in gathered]
+    """,
+    "SHL201 missing entry wrapped": """
+        def lengths(meta):
+            if "lengths" not in meta:
+                return None
+            return meta["lengths"]
+        def starts(meta):
+            return list(itertools.accumulate(np.asarray(lengths(meta))))
+    """,
+    "SHL301 length of a list": """
+        step = jax.pmap(lambda x, n: x / n)
+        def run(batch, examples):
+            return step(batch, len(examples))
+    """,
+    "SHL301 pmap of jit under a wrapper": """
+        def parallel(f):
+            return jax.pmap(jax.jit(f), axis_name="i")
+        @parallel
+        def step(x, training):
+            return x
+        step(batch, False)
+    """,
+    "SHL301 dataclass setting through a base class": """
+        from base import Runner
+        @dataclass
+        class Settings:
+            clip: float = 1.0
+        class Mine(Runner):
+            def run(self, batch, settings: Settings):
+                return self.step(batch, settings.clip)
+        # base.py
+        class Runner:
+            def __init__(self, f):
+                self.step = jax.pmap(f)
+    """,
+    "SHL401 ConfigDict in another module": """
+        from flax.training.common_utils import shard
+        from defaults import get_config
+        def train(config):
+            for batch in DataLoader(data, batch_size=config.batch_size, drop_last=True):
+                step(shard(batch))
+        train(get_config())
+        # defaults.py
+        import ml_collections
+        def get_config():
+            config = ml_collections.ConfigDict()
+            config.batch_size = 50
+            return config
+    """,
+    "SHL401 rows drawn at random": """
+        BATCH = 10
+        sharding = NamedSharding(Mesh(jax.devices(), "x"), P("x"))
+        def sample(data, rng):
+            ids = rng.integers(0, len(data), size=BATCH)
+            return jax.device_put(data[ids], sharding)
+    """,
+    "SHL401 mesh from mesh_utils": """
+        from jax.experimental import mesh_utils
+        mesh = Mesh(mesh_utils.create_device_mesh((jax.device_count(), 1)), ("data", "model"))
+        x = jax.random.normal(jax.random.key(0), (6, 128))
+        jax.device_put(x, NamedSharding(mesh, P("data", None)))
+    """,
+    "SHL401 world size from the environment": """
+        BATCH_SIZE = 20
+        world_size = int(os.environ.get("WORLD_SIZE", 1))
+        loader = DataLoader(data, batch_size=BATCH_SIZE // world_size)
+    """,
+    "SHL501 torch view reshaped": """
+        def total(name, rows):
+            try:
+                shm = SharedMemory(name, create=True, size=rows * 16)
+            except FileExistsError:
+                shm = SharedMemory(name)
+            result = torch.frombuffer(shm.buf, dtype=torch.float32).view(rows, 4).sum()
+            shm.unlink()
+            return result
+    """,
+    "SHL502 made by a factory and closed by its caller": """
+        from blocks import allocate
+        block = allocate(64)
+        try:
+            block.buf[0] = 1
+        finally:
+            block.close()
+        # blocks.py
+        def allocate(size):
+            return SharedMemory(create=True, size=size)
+    """,
+    "SHL502 workers attach and close": """
+        import multiprocessing
+        def work(name):
+            shm = SharedMemory(name)
+            shm.buf[0] = 1
+            shm.close()
+        def main():
+            shm = SharedMemory(create=True, size=64)
+            with multiprocessing.Pool(2) as pool:
+                pool.map(work, [shm.name] * 2)
+            shm.close()
+    """,
+}
+
+NEAR_MISSES = {
+    "SHL101 the whole list is pickled": """
+        class Files:
+            def __init__(self, paths, rank, world_size):
+                self.rank, self.world_size, self.everything = rank, world_size, paths
+                self.paths = paths[rank::world_size]
+            def __reduce__(self):
+                return type(self), (self.everything, self.rank, self.world_size)
+    """,
+    "SHL101 slice taken when iterating": """
+        class Rows:
+            def __init__(self, rows, shard_id, num_shards):
+                assert 0 <= shard_id < num_shards
+                self.rows, self.shard_id, self.num_shards = rows, shard_id, num_shards
+            def __iter__(self):
+                return iter(self.rows[self.shard_id :: self.num_shards])
+            def __reduce__(self):
+                return Rows, (self.rows, self.shard_id, self.num_shards)
+    """,
+    "SHL101 setstate bypasses the constructor": """
+        class Rows:
+            def __init__(self, rows, shard_id, num_shards):
+                self.shard_id = shard_id
+                self.num_shards = num_shards
+                self.rows = rows[shard_id::num_shards]
+            def __getstate__(self):
+                return self.__dict__.copy()
+            def __setstate__(self, state):
+                self.__dict__.update(state)
+    """,
+    "SHL101 constructor rejects only nonsense": """
+        class Reader:
+            def __init__(self, path, num_shards=1):
+                if num_shards < 1:
+                    raise ValueError(num_shards)
+                self.path = path
+                self.num_shards = num_shards
+            def __reduce__(self):
+                return self.__class__, (self.path, self.num_shards)
+    """,
+    "SHL101 broadcast and recomputed": """
+        class Cursor:
+            def __init__(self, items):
+                self.items = items
+                self._locate()
+            def _locate(self):
+                self._rank = dist.get_rank()
+                self._world_size = dist.get_world_size()
+            def __getstate__(self):
+                return dict(vars(self))
+            def __setstate__(self, state):
+                vars(self).update(state)
+                self._locate()
+        box = [Cursor(load()) if dist.get_rank() == 0 else None]
+        dist.broadcast_object_list(box, src=0)
+    """,
+    "SHL102 rank of a factorisation": """
+        class LowRank:
+            def __init__(self, matrix, rank):
+                self._rank = rank
+                self._basis = matrix[:, :rank]
+            def __reduce__(self):
+                return LowRank, (self._basis, self._rank)
+    """,
+    "SHL201 single index handled first": """
+        import operator
+        def offsets(lengths, ids):
+            if len(ids) == 1:
+                return [lengths[ids[0]]]
+            return list(itertools.accumulate(np.array(operator.itemgetter(*ids)(lengths))))
+    """,
+    "SHL201 reduction over one axis": """
+        def centre(points):
+            x, y = jnp.mean(points, 0)
+            low, high = points.min(axis=0)
+            return x, y, low, high
+    """,
+    "SHL201 flattened after the squeeze": """
+        def predict(model, data):
+            out = []
+            for x, _ in DataLoader(data, batch_size=32):
+                out.extend(model(x).squeeze().view(-1).tolist())
+            return out
+    """,
+    "SHL201 repaired behind an ndim test": """
+        def shards(path):
+            ids = np.loadtxt(path, dtype=int)
+            if ids.ndim == 0:
+                ids = ids[None]
+            return [f"part-{i}" for i in ids]
+    """,
+    "SHL201 None replaced by a list": """
+        def starts(sizes=None):
+            sizes = sizes or [1]
+            return [size for size in np.array(sizes)]
+        starts()
+    """,
+    "SHL201 sorted set": """
+        def hosts(devices):
+            return len(np.array(sorted({d.process_index for d in devices})))
+    """,
+    "SHL201 a stranger's max": """
+        class Box:
+            def max(self):
+                return 1, 2
+        x, y = Box().max()
+    """,
+    "SHL201 number wrapped by an isinstance test": """
+        def starts(sizes=4):
+            if isinstance(sizes, int):
+                sizes = [sizes]
+            return list(zip(np.array(sizes), "ab"))
+        starts()
+    """,
+    "SHL301 a stranger called pmap": """
+        from toolz.sandbox import pmap
+        pmap(print)(batch, 3)
+    """,
+    "SHL301 axes in a constant": """
+        AXES = (0,) + (None,) * 2
+        jax.pmap(lambda x, a, b: x * a + b, in_axes=AXES)(batch, 1.0, 2.0)
+    """,
+    "SHL301 axes in spread options": """
+        options = dict(axis_name="i", in_axes=(0, None))
+        jax.pmap(lambda x, a: x * a, **options)(batch, 1.0)
+    """,
+    "SHL301 scalar only on the jit path": """
+        def run(f, batch, parallel):
+            step = jax.pmap(f) if parallel else jax.jit(f)
+            rate = 0.1
+            if parallel:
+                rate = jax_utils.replicate(rate)
+            return step(batch, rate)
+    """,
+    "SHL301 nested axes": """
+        step = jax.pmap(lambda batch: batch["x"], in_axes=({"x": 0, "weight": None},))
+        step({"x": x, "weight": 0.5})
+    """,
+    "SHL301 scalar entry popped": """
+        step = jax.pmap(lambda batch: batch["x"])
+        def run(x):
+            batch = {"x": x, "epoch": 3}
+            batch.pop("epoch")
+            return step(batch)
+    """,
+    "SHL301 number times an array": """
+        step = jax.pmap(lambda x, rate: x * rate)
+        step(batch, 0.1 * jnp.ones(jax.local_device_count()))
+    """,
+    "SHL301 stacked by a tree map": """
+        n = jax.local_device_count()
+        state = optax.adam(0.1).init(params)
+        state = jax.tree.map(lambda leaf: jnp.stack([leaf] * n), state)
+        jax.pmap(lambda state, x: x)(state, batch)
+    """,
+    "SHL301 static field of a struct": """
+        from flax import struct
+        @struct.dataclass
+        class State:
+            params: dict
+            depth: int = struct.field(pytree_node=False)
+        jax.pmap(lambda state: state.params)(State(jax_utils.replicate(params), 3))
+    """,
+    "SHL401 checked in post_init": """
+        @dataclass
+        class Settings:
+            batch_size: int = 30
+            def __post_init__(self):
+                if self.batch_size % jax.device_count():
+                    raise ValueError("uneven")
+        def split(settings):
+            return np.zeros((settings.batch_size, 3)).reshape(jax.device_count(), -1, 3)
+        split(Settings())
+    """,
+    "SHL401 rounded up with ceil": """
+        import math
+        n = jax.device_count()
+        batch_size = math.ceil(30 / n) * n
+        np.zeros((batch_size, 3)).reshape(n, -1, 3)
+    """,
+    "SHL401 rounded up by negation": """
+        batch_size = 30
+        per_rank = -(-batch_size // dist.get_world_size())
+        loader = DataLoader(data, batch_size=per_rank)
+    """,
+    "SHL401 scaled in place": """
+        batch_size = 3
+        batch_size *= jax.local_device_count()
+        np.zeros((batch_size, 3)).reshape(jax.local_device_count(), -1, 3)
+    """,
+    "SHL401 second axis is sharded": """
+        mesh = Mesh(np.array(jax.devices()), ("model",))
+        x = jnp.ones((3, 16 * jax.device_count()))
+        jax.device_put(x, NamedSharding(mesh, P(None, "model")))
+    """,
+    "SHL401 data axis of size one": """
+        mesh = jax.make_mesh((1, jax.device_count()), ("data", "model"))
+        jax.device_put(jnp.ones((3, 16)), NamedSharding(mesh, P("data")))
+    """,
+    "SHL401 remainder goes to the first ranks": """
+        batch_size = 30
+        n = dist.get_world_size()
+        mine = batch_size // n + (dist.get_rank() < batch_size % n)
+        loader = DataLoader(data, batch_size=mine)
+    """,
+    "SHL401 checked by multiplying back": """
+        batch_size = 30
+        per_rank = batch_size // dist.get_world_size()
+        assert per_rank * dist.get_world_size() == batch_size
+        loader = DataLoader(data, batch_size=per_rank)
+    """,
+    "SHL401 mesh sized by gcd": """
+        import math
+        batch_size = 6
+        mesh = Mesh(jax.devices()[: math.gcd(batch_size, jax.device_count())], ("data",))
+        jax.device_put(jnp.ones((batch_size, 4)), NamedSharding(mesh, P("data")))
+    """,
+    "SHL501 length checked by a helper": """
+        def require(segment, size):
+            if len(segment.buf) < size:
+                raise RuntimeError("stale")
+        def total(name, n):
+            try:
+                shm = SharedMemory(name, create=True, size=n * 8)
+            except FileExistsError:
+                shm = SharedMemory(name)
+            require(shm, n * 8)
+            result = np.ndarray((n,), buffer=shm.buf).sum()
+            shm.unlink()
+            return result
+    """,
+    "SHL501 stale segment replaced": """
+        def total(name, n):
+            try:
+                shm = SharedMemory(name, create=True, size=n * 8)
+            except FileExistsError:
+                shm = SharedMemory(name)
+                shm.unlink()
+                shm = SharedMemory(name, create=True, size=n * 8)
+            result = np.ndarray((n,), buffer=shm.buf).sum()
+            shm.unlink()
+            return result
+    """,
+    "SHL501 shape taken from the segment": """
+        def total(name):
+            try:
+                shm = SharedMemory(name, create=True, size=800)
+            except FileExistsError:
+                shm = SharedMemory(name)
+            result = np.ndarray((shm.size // 8,), buffer=shm.buf).sum()
+            shm.unlink()
+            return result
+    """,
+    "SHL501 frombuffer without a count": """
+        def total(name):
+            try:
+                shm = SharedMemory(name, create=True, size=800)
+            except FileExistsError:
+                shm = SharedMemory(name)
+            result = np.frombuffer(shm.buf, np.uint8).sum()
+            shm.unlink()
+            return result
+    """,
+    "SHL502 exit stack": """
+        import contextlib
+        with contextlib.ExitStack() as stack:
+            shm = SharedMemory(create=True, size=64)
+            stack.callback(shm.unlink)
+    """,
+    "SHL502 registry emptied elsewhere": """
+        SEGMENTS = {}
+        def allocate(key):
+            SEGMENTS[key] = SharedMemory(create=True, size=64)
+        def release():
+            while SEGMENTS:
+                _, segment = SEGMENTS.popitem()
+                segment.unlink()
+    """,
+    "SHL502 weakref finalizer": """
+        import weakref
+        def free(segment):
+            segment.close()
+            segment.unlink()
+        class Store:
+            def __init__(self):
+                self.shm = SharedMemory(create=True, size=64)
+                weakref.finalize(self, free, self.shm)
+    """,
+    "SHL502 generator context manager": """
+        from contextlib import contextmanager
+        @contextmanager
+        def scratch(size):
+            shm = SharedMemory(create=True, size=size)
+            try:
+                yield shm
+            finally:
+                shm.unlink()
+    """,
+    "SHL502 handed to a library": """
+        import pools
+        pools.adopt(SharedMemory(create=True, size=64))
+    """,
+    "SHL302 bound method": """
+        class Model:
+            def __init__(self):
+                self.run = jax.pmap(self.apply, in_axes=(None, 0))
+            def apply(self, params, x):
+                return params * x
+    """,
+    "SHL303 starred target": """
+        first, *others = jax.random.split(key, jax.device_count())
+    """,
+    "SHL304 first copy taken by a tree map": """
+        params = jax_utils.replicate(load())
+        params = jax.tree.map(lambda leaf: leaf[0], params)
+        params = jax_utils.replicate(params)
+    """,
+    "SHL305 gradients summed by a partial": """
+        @functools.partial(jax.pmap, axis_name="i")
+        def step(params, batch):
+            grads = jax.grad(objective)(params, batch)
+            grads = jax.tree.map(functools.partial(jax.lax.psum, axis_name="i"), grads)
+            return jax.tree.map(lambda p, g: p - 0.1 * g, params, grads)
+        step(jax_utils.replicate(params), batch)
+    """,
+    "SHL402 short batch skipped": """
+        from flax.training.common_utils import shard
+        size = 8 * jax.device_count()
+        for x, y in DataLoader(data, batch_size=size):
+            if len(x) < size:
+                continue
+            step(shard(x.numpy()))
+    """,
+    "SHL503 copied before the handle closes": """
+        def read(name):
+            shm = SharedMemory(name)
+            values = np.ndarray((4,), buffer=shm.buf).copy()
+            shm.close()
+            return values
+    """,
+    "SHL601 both sides broadcast": """
+        def share(tensor):
+            if dist.get_rank() == 0:
+                dist.broadcast(tensor, 0)
+                return tensor
+            received = torch.empty_like(tensor)
+            dist.broadcast(received, 0)
+            return received
+    """,
+    "SHL602 the same test spelled another way": """
+        def train(steps):
+            if jax.process_index() == 0:
+                bar = make_bar(steps)
+            for _ in range(steps):
+                if jax.process_index() > 0:
+                    continue
+                bar.update(1)
+    """,
+    "SHL603 rank modulo the device count": """
+        index = dist.get_rank()
+        index %= torch.cuda.device_count()
+        torch.cuda.set_device(index)
+    """,
+    "SHL604 getattr unwraps": """
+        class Net(torch.nn.Module):
+            def encode(self, x):
+                return x
+        net = DDP(Net())
+        getattr(net, "module", net).encode(batch)
+    """,
+    "SHL701 set through the loader": """
+        def fit(data, epochs):
+            loader = DataLoader(data, sampler=DistributedSampler(data))
+            for epoch in range(epochs):
+                if hasattr(loader.sampler, "set_epoch"):
+                    loader.sampler.set_epoch(epoch)
+                for batch in loader:
+                    step(batch)
+    """,
+    "SHL702 shuffle is the negation": """
+        def make(data, distributed):
+            sampler = DistributedSampler(data) if distributed else None
+            return DataLoader(data, shuffle=not distributed, sampler=sampler)
+    """,
+    "SHL703 a single worker": """
+        class Lines(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                yield from open("corpus.txt")
+        loader = DataLoader(Lines(), num_workers=1)
+    """,
+    "SHL101 the copy is told that it is whole": """
+        class Base:
+            def __init__(self, items, rank=0, world_size=1):
+                self.rank = rank
+                self.world_size = world_size
+                self.items = items[rank::world_size]
+            def __reduce__(self):
+                return Base, (self.items, 0, 1)
+    """,
+    "SHL101 restorer bypasses the constructor": """
+        def rebuild(cls, items, rank, world_size):
+            copy = cls.__new__(cls)
+            copy.items, copy.rank, copy.world_size = items, rank, world_size
+            return copy
+        class Part:
+            def __init__(self, items, rank, world_size):
+                self.rank = rank
+                self.world_size = world_size
+                self.items = items[rank::world_size]
+            def __reduce__(self):
+                return rebuild, (Part, self.items, self.rank, self.world_size)
+    """,
+    "SHL201 sum of a data frame": """
+        import pandas as pd
+        def totals(path):
+            for total in pd.read_csv(path).sum():
+                print(total)
+    """,
+    "SHL201 sum of groups": """
+        def totals(frame):
+            return len(frame.groupby("host").sum())
+    """,
+    "SHL201 torch.max with a dimension": """
+        def predict(logits):
+            _, labels = torch.max(logits, 1)
+            return labels
+    """,
+    "SHL201 loadtxt of columns unpacked": """
+        def read(path):
+            x, y = np.loadtxt(path, usecols=(0, 1), unpack=True)
+            return x, y
+    """,
+    "SHL201 iterable guard": """
+        def shards(path):
+            ids = np.loadtxt(path)
+            return list(ids) if np.iterable(ids) else [ids]
+    """,
+    "SHL301 options replicated by a comprehension": """
+        step = jax.pmap(lambda x, options: x * options["rate"])
+        options = {"rate": 0.1, "decay": 0.9}
+        options = {k: jnp.full(jax.local_device_count(), v) for k, v in options.items()}
+        step(batch, options)
+    """,
+    "SHL301 sentinel replaced": """
+        step = jax.pmap(lambda x, limit: x[:limit])
+        def run(batch, limit=-1):
+            if limit == -1:
+                limit = jnp.ones(jax.local_device_count())
+            return step(batch, limit)
+        run(batch)
+    """,
+    "SHL401 sentinel replaced": """
+        def make(batch_size=1):
+            if batch_size < jax.device_count():
+                batch_size = jax.device_count()
+            return np.zeros((batch_size, 3)).reshape(jax.device_count(), -1, 3)
+        make()
+    """,
+    "SHL401 padded with np.pad": """
+        n = jax.device_count()
+        x = np.zeros((6, 3))
+        x = np.pad(x, ((0, -len(x) % n), (0, 0)))
+        x.reshape(n, -1, 3)
+    """,
+    "SHL401 one example tiled": """
+        x = jnp.tile(jnp.ones((1, 3)), (jax.device_count(), 1))
+        jax.device_put(x, NamedSharding(Mesh(jax.devices(), "x"), P("x")))
+    """,
+    "SHL401 only on one device": """
+        n = jax.device_count()
+        batch_size = 1 if n == 1 else 2 * n
+        np.zeros((batch_size, 3)).reshape(n, -1, 3)
+    """,
+    "SHL501 size asserted in a constructor": """
+        class Board:
+            def __init__(self, name, n):
+                try:
+                    self.shm = SharedMemory(name, create=True, size=n * 8)
+                except FileExistsError:
+                    self.shm = SharedMemory(name)
+                    assert self.shm.size >= n * 8
+                self.values = np.ndarray((n,), buffer=self.shm.buf)
+            def free(self):
+                self.shm.unlink()
+    """,
+    "SHL501 worker waits for its parent": """
+        import time
+        def total(name, n):
+            while True:
+                try:
+                    shm = SharedMemory(name)
+                    break
+                except FileNotFoundError:
+                    time.sleep(0.1)
+            return np.ndarray((n,), buffer=shm.buf).sum()
+    """,
+    "SHL502 unlinked by name elsewhere": """
+        NAME = "board"
+        def start():
+            SharedMemory(NAME, create=True, size=64).close()
+        def stop():
+            SharedMemory(NAME).unlink()
+    """,
+    "SHL502 unlinked by a loop over bound methods": """
+        def run():
+            shm = SharedMemory(create=True, size=64)
+            for release in (shm.close, shm.unlink):
+                release()
+    """,
+    "SHL502 a subclass unlinks": """
+        from base import Block
+        class Owned(Block):
+            def __exit__(self, *error):
+                self.shm.unlink()
+        # base.py
+        class Block:
+            def __init__(self):
+                self.shm = SharedMemory(create=True, size=64)
+    """,
+}
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_bug_is_found(name):
+    assert codes(project(BUGS[name])) == name.split()[:1]
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_near_miss_is_silent(name):
+    assert codes(project(NEAR_MISSES[name])) == []
