@@ -140,10 +140,10 @@ def pmapped_parameters(module: Module, call: ast.Call) -> list[ast.arg]:
         return function.args.args if isinstance(function, ast.FunctionDef) else []
     if callee(call) != "pmap" or not call.args:
         return []
-    target, bound = call.args[0], 0
+    target = call.args[0]
+    name, bound = ast.unparse(target), 0
     if isinstance(target, ast.Call) and callee(target) == "partial" and target.args:
-        target, bound = target.args[0], len(target.args) - 1
-    name = ast.unparse(target)
+        name, bound = ast.unparse(target.args[0]), len(target.args) - 1
     for node in module.nodes:
         if isinstance(node, ast.FunctionDef) and name in (node.name, f"self.{node.name}"):
             return node.args.args[bound + name.startswith("self.") :]

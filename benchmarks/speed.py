@@ -123,7 +123,7 @@ def edit(tree: Path, chance: random.Random) -> str:
 
 def speed(tree: Path, runs: int, seed: int) -> dict[str, str]:
     """Every round runs each command once, so that all of them meet the same load."""
-    chance = random.Random(seed)
+    chance, lines = random.Random(seed), count_lines(tree)
     rounds = [
         (
             run(tree, "-c", FLAKE8),
@@ -146,7 +146,7 @@ def speed(tree: Path, runs: int, seed: int) -> dict[str, str]:
     }
     peak = max(each.peak for _, _, *own in rounds for each in own)
     cells = {name: f"{seconds / flake8:.3f} ({seconds:.2f} s)" for name, seconds in times.items()}
-    return {"lines": f"{count_lines(tree):,}", **cells, "peak memory a process": f"{peak:.0f} MB"}
+    return {"lines": f"{lines:,}", **cells, "peak memory a process": f"{peak:.0f} MB"}
 
 
 def count_lines(tree: Path) -> int:
