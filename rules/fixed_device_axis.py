@@ -43,10 +43,8 @@ class FixedDeviceAxis(Rule):
     origins = (naming.PMAP, *_SPLITS)
 
     def worth_parsing(self, code: str, words: Sequence[str]) -> bool:
-        is_counted = re.search(r"split\([^\n]*,(?! *\d+\))", code) and re.search(
-            r"(?:random|np|numpy)\.\w*split|[^.]\bsplit\(", code
-        )
-        return bool(is_counted) or not set(words) <= {"split", "array_split"}
+        is_counted = re.search(r"""split\([^\n"']*,(?! *-?\d+\)| *dim=)""", code)
+        return bool(is_counted) or "pmap" in words
 
     def check(self, origin: Ref) -> Iterator[Report]:
         for name, call in calls.library_calls(origin).items():

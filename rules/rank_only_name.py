@@ -24,6 +24,7 @@ from shardlint.analysis.scopes import Binding
 from shardlint.analysis.values import Const, Made, Value
 from shardlint.rule import Report, Rule
 
+_SETTING = ("assign", "define", "import")
 _RANK_LIKE = re.compile(r"(?i)rank|main|master|primary|chief|locals|globals")
 
 
@@ -65,7 +66,7 @@ class RankOnlyName(Rule):
 def _set_behind(test: Ref) -> Iterator[tuple[str, Binding]]:
     frame, branch = test.frame, test.parent.node
     for name, bindings in frame.scope.bindings.items():
-        setting = (b for b in bindings if b.kind in ("assign", "define", "import"))
+        setting = (b for b in bindings if b.kind in _SETTING)
         if inside := next((b for b in setting if frame.tree.within(b.target, branch)), None):
             yield name, inside
 
@@ -115,7 +116,7 @@ def _exposed(test: Ref, name: str) -> Iterator[tuple[Ref, list[Ref]]]:
         reaches = flow.reaching(scope, read.node, name) if read.frame is frame else []
         if any(other and frame.tree.within(other.target, test.parent.node) for other, _ in reaches):
             if any(other is None for other, _ in reaches):
-                yield read, [frame.ref(other.target) for other, _ in reaches if other]
+                yield read, [frame.ref(b.target) for b, _ in reaches if b and b.kind in _SETTING]
 
 
 def _unbound(test: Ref, name: str, binding: Binding) -> Iterator[Report]:

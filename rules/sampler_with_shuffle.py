@@ -42,7 +42,7 @@ class SamplerWithShuffle(Rule):
     fixable = True
 
     def worth_parsing(self, code: str, words: Sequence[str]) -> bool:
-        return "**" in code or ("shuffle" in code and "ampler" in code)
+        return "**" in code or "ampler" in code
 
     def check(self, origin: Ref) -> Iterator[Report]:
         call = calls.library_calls(origin).get(naming.DATA_LOADER)

@@ -14,6 +14,8 @@ from shardlint.fixes import edits
 from shardlint.fixes.imports import Namer
 from shardlint.rule import Report, Rule
 
+_PRINTERS = ("debug", "format", "info", "log", "print", "warning")
+
 
 class StaleSharedMemory(Rule):
     """A segment that may be left from an earlier run is viewed with no check of its size.
@@ -84,18 +86,14 @@ class StaleSharedMemory(Rule):
 
 
 def _is_measured(use: Ref) -> bool:
+    """Whether the segment's size is read here, and not just to be shown."""
     site = calls.passed_to(use)
-    measure = (
-        site
-        if site and site.name == "len"
-        else use.parent
-        if use.parent.name in ("size", "nbytes")
-        else None
-    )
-    printers = (cst.FormattedString,)
-    return measure is not None and not any(
-        isinstance(n, printers) for n in use.frame.tree.ancestors(measure.node)
-    )
+    measure = site if site and site.name == "len" else use.parent
+    if measure.name not in ("len", "size", "nbytes"):
+        return False
+    holder = calls.passed_to(measure)
+    is_formatted = isinstance(measure.parent.node, cst.FormattedStringExpression)
+    return not is_formatted and not (holder and holder.name in _PRINTERS)
 
 
 def _guards_other_view(check: Ref, view: View, uses: list[Ref]) -> bool:

@@ -49,7 +49,8 @@ def of(base: Ref, name: str, asker: Ref) -> list[Fact]:
     for fact in base.facts:
         modelled = objects.attribute(fact, name, asker)
         if modelled is None:
-            found += fact.then(_member(fact.value, name, asker), trail=False)
+            members = stores.latest(fact, list(_member(fact.value, name, asker)))
+            found += fact.then(members, trail=False)
         else:
             found += modelled
     return found

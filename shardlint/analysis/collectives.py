@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from shardlint.analysis import calls, guards, slices, syntax
+from shardlint.analysis import calls, classes, guards, slices, syntax
 from shardlint.analysis.models import naming, torch
 from shardlint.analysis.refs import Guard, Ref, Step, remembered
 from shardlint.analysis.values import Made, Unknown
@@ -63,14 +63,11 @@ _DISTINCTIVE = frozenset({"gather_for_metrics", "pad_across_processes", "wait_fo
 _WORDS = frozenset(
     {*_TORCH, *_DISTINCTIVE, "CheckpointManager", *(n.rpartition(".")[2] for n in _OTHERS)}
 )
+_CHECKPOINTERS = [f"{kind}Checkpointer" for kind in ("", "Async", "PyTree", "Standard")]
 # These are collectives only in a program that mentions one of some other words.
 _NEEDS_CONTEXT = {
-    "save": (
-        *tuple(f"{kind}Checkpointer" for kind in ("", "Async", "PyTree", "Standard")),
-        "CheckpointManager",
-        "dcp",
-    ),
-    "state_dict": ("FSDP", "FullyShardedDataParallel"),
+    "save": (*_CHECKPOINTERS, "CheckpointManager", "dcp"),
+    "state_dict": ("FullyShardedDataParallel",),
 }
 _DEEPEST = 4
 
@@ -107,18 +104,17 @@ def _direct(site: Ref) -> str:
 
 
 def _is_ddp_step(site: Ref) -> bool:
-    tree = site.frame.tree
-    contexts = (n for n in tree.ancestors(site.node) if isinstance(n, cst.With))
+    """Whether a backward pass is of a loss that a DDP or FSDP wrapper computed."""
+    contexts = (n for n in site.frame.tree.ancestors(site.node) if isinstance(n, cst.With))
     if any("no_sync" in syntax.names_in(item) for node in contexts for item in node.items):
         return False
     for source in slices.sources(site, stop=lambda ref: isinstance(ref.node, cst.Lambda)):
-        if isinstance(source.node, cst.Call) and not source.via and syntax.dotted(source.node.func):
-            if isinstance(source.node.func, cst.Name) or syntax.dotted(source.node.func).startswith(
-                "self."
-            ):
-                values = source.at(source.node.func).values
-                if any(isinstance(v, Made) and v.name in (naming.DDP, naming.FSDP) for v in values):
-                    return True
+        func = source.node.func if isinstance(source.node, cst.Call) and not source.via else None
+        holder, _, name = syntax.dotted(func).rpartition(".")
+        if func and name and holder in ("", classes.self_name(source.frame)):
+            made = (value.name for value in source.at(func).values if isinstance(value, Made))
+            if not {naming.DDP, naming.FSDP}.isdisjoint(made):
+                return True
     return False
 
 
@@ -141,23 +137,17 @@ def _may_reach(index: Index, path: str, name: str, depth: int) -> bool:
                 if member in ("__init__", "__post_init__")
             ]
             unit = unit._replace(key=keys[0]) if keys else unit
-        callees = (callee for callee in index.called(*unit) if callee != name or callee in _WORDS)
+        callees = (callee for callee in index.called(unit) if callee != name or callee in _WORDS)
         if any(index.derived(_may_reach, unit.path, callee, depth - 1) for callee in callees):
             return True
     return False
-
-
-def _true_name(site: Ref) -> str:
-    """The callee's name where it is defined, if an import renames it."""
-    imports = site.session.index.global_name(site.path, site.name).imports
-    return imports[0].member if imports and imports[0].member else site.name
 
 
 def may_wait(site: Ref, depth: int = _DEEPEST) -> bool:
     """False if names alone show that a call reaches no collective."""
     func = cst.ensure_type(site.node, cst.Call).func
     is_variable = isinstance(func, cst.Name) and site.frame.scope.sees_local(func.value)
-    return is_variable or site.session.index.derived(_may_reach, site.path, _true_name(site), depth)
+    return is_variable or site.session.index.derived(_may_reach, site.path, site.name, depth)
 
 
 @remembered(())

@@ -9,7 +9,7 @@ import libcst as cst
 
 from shardlint.analysis import calls, syntax
 from shardlint.analysis.refs import Call, Fact, Ref
-from shardlint.analysis.values import Made, Scalar
+from shardlint.analysis.values import Const, Made, Scalar
 from shardlint.project.index import UnitId
 
 OPTION = Scalar(cause="a number from the command line")
@@ -26,7 +26,27 @@ def options_near(ref: Ref, name: str) -> list[Fact]:
     found = [call for call in _declarations(ref, ["add_argument"], name) if _dest(call) == name]
     if len(found) > 1 and found[0].site.path != ref.path:
         return []
-    return [fact for call in found for fact in option_value(call, name)]
+    facts = [fact for call in found for fact in option_value(call, name)]
+    if found and (newer := _set_default(found[0].site, name)):
+        others = [fact for fact in facts if not isinstance(fact.value, Const)]
+        return [*(fact.noting(newer, f"the default of `{name}`") for fact in newer.facts), *others]
+    return facts
+
+
+def _set_default(option: Ref, name: str) -> Ref | None:
+    session = option.session
+    units = session.index.mentions(option.path, "set_defaults")
+    mentions = (mention for unit in units for mention in session.mentions(unit, ".set_defaults"))
+    sites = filter(None, map(calls.called_at, mentions))
+    return next(filter(None, (calls.arguments(site).arg(None, name) for site in sites)), None)
+
+
+def declared_names(namespace: Made) -> list[str]:
+    """The options that the file which parses them declares."""
+    site = namespace.call.site
+    units = site.session.index.mentions(site.path, "add_argument")
+    mentions = (m for unit in units for m in site.session.mentions(unit, ".add_argument"))
+    return [_dest(calls.arguments(call)) for call in map(calls.called_at, mentions) if call]
 
 
 def flags(ref: Ref, name: str) -> Iterator[Fact]:

@@ -220,6 +220,8 @@ def length(fact: Fact, at: Ref) -> Iterable[Fact]:
 
 
 def enter(fact: Fact, at: Ref) -> Iterable[Fact]:
+    if isinstance(fact.value, Instance) and (frame := classes.method(fact.value, "__enter__")):
+        return fact.then(calls.returned(frame), trail=False)
     is_generator = isinstance(fact.value, Seq) and fact.value.kind == "iterator"
     return element(fact, at) if is_generator else [fact]
 

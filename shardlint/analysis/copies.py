@@ -184,7 +184,7 @@ def _resliced(trip: RoundTrip) -> Iterator[Harm]:
                 key[len(own) :] for key in frame.scope.bindings if key.startswith(own)
             ]:
                 sent = [entry for entry in trip.others if entry.attribute == attribute]
-                for _, target, value in pickling.assignments([frame], attribute):
+                for _, _, value in pickling.assignments([frame], attribute):
                     offsets = [
                         (value, e) for e in entries if by_constructor and _is_offset(value, e)
                     ]
@@ -200,7 +200,7 @@ def _resliced(trip: RoundTrip) -> Iterator[Harm]:
                             )
                         if is_again and all(
                             isinstance(g.test.parent.node, cst.Assert) or _is_about(g.test, entries)
-                            for g in target.guards
+                            for g in cut.guards
                         ):
                             yield Harm("resliced", entry, value)
 
@@ -245,6 +245,8 @@ def _cuts(value: Ref, entries: list[Carried]) -> Iterator[tuple[Ref, Carried]]:
             and node.func.attr.value == "shard"
         ):
             data, by = node.func.value, list(node.args)
+        elif isinstance(node, cst.CompFor):
+            data, by = node.iter, [test for test in node.ifs if "%" in syntax.code(test)]
         for part in by:
             words = {
                 syntax.last_name(source.node)
@@ -297,10 +299,10 @@ def _departures(made: Ref, trip: RoundTrip) -> Iterator[Ref]:
 
 
 def _changes_rank(site: Ref) -> bool:
-    """Whether the file sets a rank variable of the environment to more than one value."""
+    """Whether the program sets a rank variable of the environment to more than one value."""
     values: list[object] = []
     for variable in sorted(naming.GLOBAL_RANK_VARIABLES | naming.LOCAL_RANK_VARIABLES):
-        for unit in site.session.index.mentions(site.path, variable):
+        for unit in site.session.index.mentions_near(site.path, variable)[:12]:
             tree = site.session.tree(unit)
             for node in syntax.walk(tree.module):
                 match node:

@@ -6,6 +6,7 @@ import libcst as cst
 
 from shardlint.analysis import calls
 from shardlint.analysis.refs import Ref
+from shardlint.analysis.values import Seq
 
 ACCUMULATORS = ("itertools.accumulate", "numpy.add.accumulate", "numpy.multiply.accumulate")
 _OVER_FIRST = frozenset(
@@ -40,6 +41,9 @@ def consumer(use: Ref) -> str:
             return "unpacking"
         case cst.Assign(targets=[cst.AssignTarget(target=cst.Tuple() | cst.List()), *_]):
             return "unpacking"
+        case cst.AugAssign(operator=cst.AddAssign()) if node.value is use.node:
+            is_list = any(isinstance(value, Seq) for value in use.at(node.target).values)
+            return "`extend`" if is_list else ""
     if not (site := calls.passed_to(use)) or getattr(node, "keyword", None):
         return ""
     args = calls.arguments(site).args

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import libcst as cst
 
-from shardlint.analysis import flow, syntax
+from shardlint.analysis import flow, operators, syntax
 from shardlint.analysis.models import naming
 from shardlint.analysis.refs import Fact
 from shardlint.analysis.values import (
@@ -61,11 +61,24 @@ def _narrow(value: Value, key: str, test: cst.BaseExpression, holds: bool) -> Va
         return value if type(value) is Unknown or is_none(value) == (tested[1] == holds) else None
     if (matches := _is_instance(value, key, test)) is not None:
         return value if matches == holds else None
+    if isinstance(value, Const) and (outcome := _compared(value, key, test)) is not None:
+        return value if outcome == holds else None
     is_wrapper = isinstance(value, Made) and value.name in naming.MODEL_WRAPPERS
     if is_none(value) or is_wrapper or isinstance(value, Scalar):
         if _inspects(test, key, at_all=is_none(value)):
             return Unknown()
     return value
+
+
+def _compared(value: Const, key: str, test: cst.BaseExpression) -> bool | None:
+    """The outcome of a comparison with a literal number."""
+    if not (type(test) is cst.Comparison and len(test.comparisons) == 1):
+        return None
+    symbol, other = test.comparisons[0].operator, syntax.code(test.comparisons[0].comparator)
+    is_numeric = isinstance(value.value, (int, float)) and other.removeprefix("-").isdecimal()
+    if not is_numeric or syntax.dotted(test.left) != key or isinstance(symbol, (cst.In, cst.NotIn)):
+        return None
+    return bool(operators.COMPARISONS[type(symbol)](value.value, int(other)))
 
 
 def _is_instance(value: Value, key: str, test: cst.BaseExpression) -> bool | None:

@@ -46,7 +46,7 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "BitOr": operator.or_,
 }
 _SIGNS: dict[type, Callable[[Any], Any]] = {cst.Minus: operator.neg, cst.Plus: operator.pos}
-_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     **dict.fromkeys((cst.Equal, cst.Is), operator.eq),
     **dict.fromkeys((cst.NotEqual, cst.IsNot), operator.ne),
     cst.LessThan: operator.lt,
@@ -191,7 +191,7 @@ def comparison(at: Ref, node: cst.Comparison) -> Iterator[Fact]:
         yield at.unknown
         return
     symbol, right = node.comparisons[0].operator, at.at(node.comparisons[0].comparator)
-    function = _COMPARISONS[type(symbol)]
+    function = COMPARISONS[type(symbol)]
     if _is_opaque(at.at(node.left), right):
         yield Fact(Unknown(at, library_of(next(iter(at.at(node.left).values), Unknown()))))
         return

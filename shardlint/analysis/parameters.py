@@ -22,8 +22,6 @@ def value(frame: Frame, name: str) -> Sequence[Fact]:
             return [Fact(receiver)]
     if frame.call:
         return list(_passed(frame, frame.call, name))
-    if scope.parameters[name].star in ("*", "**"):
-        return [here.unknown]
     known = callers.of(frame)
     facts = [
         fact._replace(picks=(*fact.picks, (scope, caller.call)))

@@ -309,7 +309,11 @@ class Ref:
 
     @property
     def name(self) -> str:
-        return syntax.last_name(self.node)
+        """Its last name, or what that is an import's alias for."""
+        node = self.node.func if type(self.node) is cst.Call else self.node
+        if type(node) is cst.Name:
+            return self.session.index.aliases(self.path).get(node.value, node.value)
+        return syntax.last_name(node)
 
     @property
     def parent(self) -> Ref:
@@ -339,6 +343,7 @@ class Ref:
         return self.frame.ref(self.node, (("value", value),))
 
     def span(self) -> tuple[str, Location, Location]:
+        self.session.index.lines(self.path)  # a cached result must not outlive these rows
         node = self.node
         if isinstance(node, (cst.FunctionDef, cst.ClassDef)):
             node = node.name

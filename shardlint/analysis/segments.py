@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from shardlint.analysis import callers, calls, follow, syntax
+from shardlint.analysis import callers, calls, flow, follow, syntax
 from shardlint.analysis.models import naming
 from shardlint.analysis.refs import Call, Ref
 from shardlint.analysis.values import Made, Member, Value
@@ -93,14 +93,17 @@ def may_be_stale(attach: Ref, depth: int = 1) -> bool:
 
 
 def _follows_failed_create(attach: Ref) -> bool:
-    """`try: return create()`, `except FileExistsError: pass`, and then the attach."""
+    """Whether an earlier create's FileExistsError is swallowed, and the attach comes after it."""
     tree = attach.frame.tree
-    for leave in attach.frame.scope.exits:
-        for outer in tree.ancestors(leave):
-            if isinstance(outer, cst.Try) and tree.order(outer) < tree.order(attach.node):
-                is_caught = any(_catches(handler, "FileExistsError") for handler in outer.handlers)
-                if is_caught and any(_creations(attach, outer.body)):
+    for create in _creations(attach, attach.frame.scope.node):
+        is_earlier = tree.order(create.node) < tree.order(attach.node)
+        for outer in tree.ancestors(create.node) if is_earlier else ():
+            if isinstance(outer, cst.Try) and tree.within(create.node, outer.body):
+                swallowing = (h for h in outer.handlers if flow.passes(attach.frame.scope, h.body))
+                if any(_catches(h, "FileExistsError") and not h.body.body[1:] for h in swallowing):
                     return True
+            elif isinstance(outer, cst.With) and "suppress" in syntax.names_in(outer.items[0]):
+                return True
     return False
 
 

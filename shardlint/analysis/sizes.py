@@ -175,7 +175,7 @@ def remainder_tests(fact: Fact, split: Split, sites: tuple[Ref, ...] = ()) -> It
 
 
 def _callees(index: Index, unit: UnitId) -> Iterator[UnitId]:
-    for name in index.called(*unit):
+    for name in index.called(unit):
         if len(defined := index.definitions_near(unit.path, name)) <= 2:
             yield from defined
 

@@ -22,11 +22,14 @@ _PLACEMENTS = {
     "jax.sharding.reshard": ((0, "xs"), (1, "out_shardings")),
     "jax.make_array_from_process_local_data": ((1, "local_data"), (0, "sharding")),
 }
+_CREATORS = tuple(
+    f"jax.numpy.{name}" for name in ("array", "asarray", "empty", "full", "ones", "zeros")
+)
 _FROM_CALLBACK = "jax.make_array_from_callback"
 _TO_GLOBAL = "jax.experimental.multihost_utils.host_local_array_to_global_array"
 _SIZE_NAMES = re.compile(evidence.SIZE_NAMES)
 ORIGINS = (
-    *(*_PLACEMENTS, _FROM_CALLBACK, _TO_GLOBAL, jax.SHARD, naming.SHARD_MAP, "jax.jit"),
+    *(*_PLACEMENTS, *_CREATORS, _FROM_CALLBACK, _TO_GLOBAL, jax.SHARD, naming.SHARD_MAP, "jax.jit"),
     *(
         *jax.COUNTERS,
         *jax.DEVICE_LISTS,
@@ -69,6 +72,8 @@ def worth_parsing(code: str, words: Sequence[str], *, divisions: bool = False) -
     for word in words:
         if word in ("jit", "pjit"):
             is_worth = "in_shardings" in code
+        elif f"jax.numpy.{word}" in _CREATORS:
+            is_worth = "harding" in code and ("device=" in code or "out_sharding=" in code)
         elif _SIZE_NAMES.fullmatch(word):
             is_worth = any(
                 _SHAPING.search(before) or (divisions and _DIVIDING.search(before))
@@ -91,6 +96,9 @@ def from_origin(origin: Ref, *, divisions: bool = False) -> Iterator[Split]:
     for name, call in found.items():
         if name in _PLACEMENTS:
             yield from _placed(name, call)
+        elif name in _CREATORS:
+            for fact, parts in _of_sharding(call.arg(None, "device", "out_sharding")):
+                yield Split(origin, origin, parts, fact=fact)
         elif name == jax.SHARD and call.args:
             yield Split(origin, call.args[0], Count(origin.session.counts, origin, True))
         elif name in (naming.SHARD_MAP, "jax.jit"):
@@ -101,6 +109,8 @@ def from_origin(origin: Ref, *, divisions: bool = False) -> Iterator[Split]:
         elif name == _TO_GLOBAL and call.args:
             for fact, parts in _of_spec(call.arg(1, "global_mesh"), call.arg(2, "pspecs")):
                 yield Split(origin, call.args[0], replace(parts, per_host=True), fact=fact)
+        if name in (*_PLACEMENTS, *_CREATORS, "jax.jit", jax.SHARD):
+            return
     start = variable_read(origin)
     if _SIZE_NAMES.fullmatch(origin.name):
         origin.session.ration(600)

@@ -58,6 +58,18 @@ def overlaid(facts: Sequence[Fact], holder: Value, name: str, asker: Ref) -> lis
     return [*facts, *added]
 
 
+def latest(holder: Fact, facts: list[Fact]) -> list[Fact]:
+    """If a function on an object's way here always assigns the attribute, only that counts."""
+    if len(facts) > 1 and isinstance(holder.value, (Made, Instance)):
+        targets = [(fact, fact.trail[-1].at) for fact in facts if fact.trail]
+        stored = [(fact, at) for fact, at in targets if id(at.node) in at.frame.tree.targets]
+        for step in reversed(holder.trail):
+            here = [(fact, at) for fact, at in stored if at.frame.scope is step.at.frame.scope]
+            if any(not at.guards for _, at in here):
+                return [fact for fact, _ in here]
+    return facts
+
+
 def _may_be(receiver: Value, holder: Value) -> bool:
     if isinstance(receiver, Instance) and isinstance(holder, Instance):
         return receiver.cls in classes.mro(holder.cls) or holder.cls in classes.mro(receiver.cls)

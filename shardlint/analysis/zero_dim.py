@@ -23,8 +23,8 @@ _PRODUCER = re.compile(
     r"|\b(?:(?P<array>array|asarray|asanyarray)|(?P<tensor>tensor|as_tensor))\((?![\[\n])",
     re.MULTILINE,
 )
-_ITERATED = re.compile(rf"{_CONSUMER}[\w.]*$|^for |^[\w.]+, [\w., ]+=|\.extend\(")
-_CONSUMED = re.compile(rf"(?:{_CONSUMER}|, \w+ = |\bzip\([^)]*)$")
+_ITERATED = re.compile(rf"{_CONSUMER}[\w.]*$|^for |^[\w.]+, [\w., ]+=|\.extend\(| \+= ")
+_CONSUMED = re.compile(rf"(?:{_CONSUMER}|, \w+ = | \+= |\bzip\([^)]*)$")
 _WHOLE_VALUE = re.compile(r"(?![\w\[(]|\.(?!tolist|cpu))")
 _NAMED = re.compile(r"return |([\w.]+)(?::[^=]+)? = ")
 _EVERYDAY = {"squeeze", *arrays.REDUCTIONS, *(n.rpartition(".")[2] for n in arrays.CONVERSIONS)}
@@ -39,6 +39,8 @@ def worth_parsing(code: str, words: Sequence[str]) -> bool:
     is_method = code[:1].isspace()
     for made in _PRODUCER.finditer(code):
         before = code[code.rfind("\n", 0, made.start()) + 1 : made.start()].strip()
+        if " += " in before and not made["squeezed"]:
+            continue
         if _ITERATED.search(before) or (made["squeezed"] and before.endswith(("(", ","))):
             return True
         target = _NAMED.match(before)

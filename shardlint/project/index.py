@@ -12,7 +12,16 @@ from posixpath import dirname
 from typing import Any, NamedTuple, TypeVar, cast
 
 from shardlint.project.modules import Modules
-from shardlint.project.outline import MODULE, Import, Outline, Unit, bound_name, code_only, digest
+from shardlint.project.outline import (
+    MODULE,
+    Import,
+    Outline,
+    Unit,
+    aliases_in,
+    bound_name,
+    code_only,
+    digest,
+)
 
 Query = tuple[Any, ...]
 _CALLED = re.compile(r"\b(\w+)\(")
@@ -100,17 +109,19 @@ class Index:
         return self.unit(unit).text(self._split(unit.path))
 
     def code(self, unit: UnitId) -> str:
-        """The unit's text without comments and docstrings, to search before parsing."""
+        """The unit's text without comments, docstrings and aliases, to search before parsing."""
         self._unit_digest(*unit)
+        aliases = self.aliases(unit.path)
         if unit not in self._code:
-            self._code[unit] = code_only(self.text(unit))
+            code, words = code_only(self.text(unit)), self.unit(unit).words
+            for alias in (alias for alias in aliases if f" {alias} " in words):
+                code = re.sub(rf"(?<![\w.]){alias}\b", aliases[alias], code)
+            self._code[unit] = code
         return self._code[unit]
 
-    @_recorded
-    def called(self, path: str, key: str) -> tuple[str, ...]:
+    def called(self, unit: UnitId) -> list[str]:
         """The names that stand before a parenthesis in a unit."""
-        is_there = key in self._outline(path).units
-        return tuple(sorted(set(_CALLED.findall(self.code(UnitId(path, key)))))) if is_there else ()
+        return sorted(set(_CALLED.findall(self.code(unit))))
 
     def derived(self, compute: Callable[..., _Answer], *args: Hashable) -> _Answer:
         """`compute(index, *args)`, worked out once, and with the questions it asked recorded."""
@@ -156,9 +167,9 @@ class Index:
         )
 
     @_recorded
-    def imports(self, path: str) -> tuple[Import, ...]:
-        """The module-level imports of a file."""
-        return tuple(self._outline(path).imports)
+    def aliases(self, path: str) -> dict[str, str]:
+        outline = self._outline(path)
+        return aliases_in([*outline.imports, *outline.inner_imports])
 
     @_recorded
     def star_imports(self, path: str) -> tuple[Import, ...]:

@@ -183,6 +183,16 @@ def bound_name(entry: Import) -> str:
     return entry.local or entry.module.partition(".")[0]
 
 
+def aliases_in(imports: Sequence[Import]) -> dict[str, str]:
+    """The name behind each `from module import name as alias`."""
+    return {e.local: e.member for e in imports if e.member and e.local != e.member}
+
+
+def _with_true_names(unit: Unit, aliases: dict[str, str]) -> Unit:
+    meant = [name for alias, name in aliases.items() if f" {alias} " in unit.words]
+    return unit._replace(words=unit.words + "".join(name + " " for name in meant))
+
+
 class _Outliner:
     def __init__(self, text: str) -> None:
         self.lines = text.split("\n")
@@ -205,7 +215,9 @@ class _Outliner:
             and self._only_declares(node, assigned)
         }
         self._add(MODULE, "", "module", "", (1, len(self.lines)), own, idle)
-        return Outline(self.units, imports, self.inner_imports, sorted(assigned))
+        renamed = aliases_in([*imports, *self.inner_imports])
+        units = [_with_true_names(unit, renamed) for unit in self.units] if renamed else self.units
+        return Outline(units, imports, self.inner_imports, sorted(assigned))
 
     @staticmethod
     def _only_declares(node: ast.stmt, assigned: set[str]) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from shardlint.analysis import calls, classes, containers, operators, parameters
+from shardlint.analysis import calls, classes, configs, containers, operators, parameters
 from shardlint.analysis.models import function, method, naming, objects
 from shardlint.analysis.refs import Call, Fact, Ref
 from shardlint.analysis.values import (
@@ -145,6 +145,28 @@ def _dictionary(call: Call, name: str) -> Iterable[Fact]:
     return [Fact(containers.merged(start, Map(call.keywords, closed=not call.is_open)))]
 
 
+@function("vars")
+def _variables(call: Call, name: str) -> Iterator[Fact]:
+    for fact in call.args[0].facts if call.args else [call.site.unknown]:
+        if isinstance(made := fact.value, Made) and made.name == "argparse.Namespace":
+            keys = configs.declared_names(made)
+            entries = tuple((key, call.args[0].part("attribute", key)) for key in keys)
+            yield fact.of(Map(entries, closed=False))
+        else:
+            yield call.site.unknown
+
+
+@function("dataclasses.replace")
+def _replaced(call: Call, name: str) -> Iterator[Fact]:
+    for fact in call.args[0].facts if call.args and not call.is_open else [call.site.unknown]:
+        if isinstance(old := fact.value, Instance):
+            kept = {key: call.args[0].part("attribute", key) for key in classes.fields(old.cls)}
+            fields = tuple({**kept, **dict(call.keywords)}.items())
+            yield fact.of(Instance(old.cls, Call(call.site, (), fields)))
+        else:
+            yield fact.of(Unknown(call.site))
+
+
 @function("functools.partial")
 def _partial(call: Call, name: str) -> Iterable[Fact]:
     return [Fact(Partial(call.args[0], calls.without_first(call)))] if call.args else []
@@ -229,7 +251,10 @@ def _get_items(receiver: Fact, call: Call, name: str) -> Iterator[Fact]:
     if made.more_args and not made.args:
         alone = Scalar(cause="what `itemgetter` gives for a single index", certain=False)
         yield Fact(alone, guards=call.site.guards).noting(call.site, "one index gives a bare item")
-    yield call.site.unknown
+    if len(made.args) > 1:
+        yield Fact(Seq("tuple", (call.site.part("opaque"),)))
+    else:
+        yield call.site.unknown
 
 
 @method("keys", "values", "items")

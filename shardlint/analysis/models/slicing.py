@@ -36,8 +36,7 @@ def rows(base: Fact, at: Ref, node: cst.Subscript) -> Iterator[Fact]:
         else:
             yield base if isinstance(value, Seq) else unknown
     elif isinstance(value, Seq):
-        size = _size(at, first)
-        yield base.of(Seq(value.kind, value.items, length=size))
+        yield base.of(_part_of(value, at, first))
     elif isinstance(value, Const) or (size := _size(at, first)) is None:
         yield unknown
     elif isinstance(value, Array) and value.kind == "devices":
@@ -49,6 +48,17 @@ def rows(base: Fact, at: Ref, node: cst.Subscript) -> Iterator[Fact]:
         if _runs_to_the_end(at.at(first.lower), size):
             short = Fact(Array(library, (size,), kind="ragged", origin=at))
             yield short.noting(at, "the last slice is shorter")
+
+
+def _part_of(whole: Seq, at: Ref, taken: cst.Slice) -> Seq:
+    ends = [at.at(end).constant if end else Const(None) for end in (taken.lower, taken.upper)]
+    bounds = [end.value for end in ends if end and isinstance(end.value, int | None)]
+    if len(bounds) == 2 and whole.closed:
+        items = whole.items[slice(*bounds)]
+        return Seq(whole.kind, items, len(items), True, at.holding(Const(len(items), (at,))))
+    if len(bounds) == 2 and bounds[0] and bounds[0] > 0:
+        return Seq(whole.kind, whole.items[min(bounds[0], whole.placed) :])
+    return Seq(whole.kind, whole.items, length=_size(at, taken))
 
 
 def _same(first: cst.CSTNode, second: cst.CSTNode) -> bool:
