@@ -79,7 +79,9 @@ class AccumulateUnknownRank(Rule):
 
 
 def _is_unshown(given: Ref) -> bool:
-    for value in given.values:
+    for value, _, tests, *_ in given.facts:
+        if any({"isinstance", "len"} & syntax.names_in(guard.test.node) for guard in tests):
+            continue
         if isinstance(value, Unknown) and not value.library and value.at:
             node = value.at.node
             annotation = node.annotation if isinstance(node, cst.Param) else None

@@ -4,15 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from shardlint.analysis import callers, calls, classes, follow, guards, pickling, segments, syntax
+from shardlint.analysis import classes, departures, follow, pickling, segments, syntax
 from shardlint.analysis.refs import Ref, Step
 from shardlint.analysis.segments import View
-from shardlint.analysis.values import Class, Function, Instance, Made, Member, Value
+from shardlint.analysis.values import Class, Instance, Member
 from shardlint.rule import Report, Rule
-
-_PICKLERS = frozenset(
-    ["Process", "apply", "apply_async", "dumps", "imap", "map", "spawn", "starmap", "submit"]
-)
 
 
 class DanglingSharedView(Rule):
@@ -49,132 +45,46 @@ class DanglingSharedView(Rule):
     def check(self, origin: Ref) -> Iterator[Report]:
         view = segments.view_at(origin)
         owners = [v.owner for v in view.buffer.values if isinstance(v, Member)] if view else []
-        if view and (segment := next(filter(segments.is_segment, owners), None)):
-            yield from _pickled(view)
-            if view.function == "numpy.ndarray":  # `frombuffer` keeps the memory mapped
-                yield from _outlived(view, segment)
+        if not view or not (segment := next(filter(segments.is_segment, owners), None)):
+            return
+        for use in follow.uses(origin, follow.made_by(origin), inside=True):
+            yield from _pickled(use)
+            # `frombuffer` keeps the memory mapped.
+            if view.function == "numpy.ndarray" and use.frame is origin.frame:
+                yield from _outlived(view, use, segment.call.site)
 
 
-def _outlived(view: View, segment: Made) -> Iterator[Report]:
-    site, frame = view.site, view.site.frame
-    if not isinstance(view.buffer.node, cst.Attribute) or frame.scope.kind != "function":
+def _outlived(view: View, use: Ref, opened: Ref) -> Iterator[Report]:
+    if close := segments.closed_before(view, use):
+        message = f"`{use.text}` is used after `close()`, which unmaps its memory; copy it first"
+        yield Report(view.site, message, [Step(close, "closed here"), Step(use, "used here")])
         return
-    handle = view.buffer.node.value
-    name = syntax.dotted(handle)
-    reads = [frame.anywhere(node) for node in frame.tree.reads(name)]
-    closes = [
-        read.parent
-        for read in reads
-        if read.parent.name == "close" and calls.called_at(read.parent) and read.frame is frame
-    ]
-    is_local = isinstance(handle, cst.Call) or (
-        isinstance(handle, cst.Name)
-        and frame.scope.owns(name)
-        and name not in frame.scope.parameters
-    )
-    is_made_here = segment.call.site.frame is frame or (
-        segment.call.site.frame.call and isinstance(segment.call.site.parent.node, cst.Return)
-    )
-    is_kept = any(
-        not isinstance(r.parent.node, (cst.Attribute, cst.Comparison))
-        or r.frame is not frame
-        or (r.parent.name in ("close", "unlink") and not calls.called_at(r.parent))
-        for r in reads
-    )
-    is_kept |= any(
-        len(getattr(frame.tree.parent(b.source), "targets", "1")) > 1
-        for b in frame.scope.bindings.get(name, ())
-    )
-    order = frame.tree.order
-    for use in follow.uses(site, follow.made_by(site), inside=True):
-        if use.frame is not frame:
-            continue
-        holder = use.parent.node
-        leaves = isinstance(holder, cst.Return) or (
-            isinstance(holder, cst.Assign) and isinstance(holder.targets[0].target, cst.Attribute)
-        )
-        closed = [
-            c
-            for c in closes
-            if order(site.node) < order(c.node) < order(use.node)
-            and guards.feasible(site.unknown, c, use)
-            and set(c.guards) <= set(use.guards)
-        ]
-        if closed and not isinstance(holder, cst.Del):
-            message = (
-                f"`{use.text}` is used after `{name}` is closed, which unmaps its memory;"
-                " copy it first"
-            )
-            yield Report(site, message, [Step(closed[0], "closed here"), Step(use, "used here")])
-        elif leaves and is_local and is_made_here and not is_kept:
-            message = (
-                "this view outlives its handle, which unmaps the memory when it is dropped;"
-                " keep the handle with it"
-            )
-            yield Report(
-                site,
-                message,
-                [
-                    Step(segment.call.site, "the handle is local"),
-                    Step(use, "the view leaves the function"),
-                ],
-            )
-
-
-def _pickled(view: View) -> Iterator[Report]:
-    for use in follow.uses(view.site, follow.made_by(view.site)):
-        if isinstance(use.parent.node, (cst.Assign, cst.AnnAssign)):
-            yield from _stored(use)
-
-
-def _stored(site: Ref) -> Iterator[Report]:
-    frame = site.frame
-    cls, holder = classes.owner(frame), site.parent.node
-    target = (
-        holder.targets[0].target
-        if isinstance(holder, cst.Assign)
-        else getattr(holder, "target", None)
-    )
-    if (
-        not cls
-        or not isinstance(target, cst.Attribute)
-        or syntax.dotted(target.value) != classes.self_name(frame)
-    ):
-        return
-    made = {other.scope for other in classes.construction(Instance(cls))}
-    if any(setter.scope not in made for setter in classes.storing(cls, target.attr.value)):
-        return
-    if any(classes.member(cls, hook) for hook in (*pickling.HOOKS, "__setstate__")):
-        return
-    is_dataset = any(
-        base.startswith("torch.utils.data.") and base.endswith("Dataset")
-        for base in classes.library_bases(cls)
-    )
-    trail = (
-        [Step(site, "a loader pickles its dataset into each spawned worker")]
-        if is_dataset
-        else list(_departures(cls))[:1]
-    )
-    if trail:
+    leaves = isinstance(use.parent.node, cst.Return) or isinstance(use.assigned_to, cst.Attribute)
+    if leaves and segments.is_handle_dropped(view, opened):
         message = (
-            f"`{syntax.dotted(target)}` becomes a private copy when `{classes.name_of(cls)}`"
-            " is pickled into a worker; make the view in a property"
+            "this view outlives the handle that keeps its memory mapped; keep the two together"
         )
-        yield Report(site, message, trail)
+        trail = [Step(opened, "the handle is local"), Step(use, "the view leaves the function")]
+        yield Report(view.site, message, trail)
 
 
-def _departures(cls: Class) -> Iterator[Step]:
-    def holds(value: Value) -> bool:
-        value = value.receiver or value if isinstance(value, Function) else value
-        return isinstance(value, Instance) and value.cls == cls
+def _pickled(use: Ref) -> Iterator[Report]:
+    holder, _, name = syntax.dotted(use.assigned_to).rpartition(".")
+    cls = classes.owner(use.frame) if holder else None
+    if not cls or holder != classes.self_name(use.frame) or _is_made_again(cls, name):
+        return
+    if any(base.endswith("Dataset") and "torch" in base for base in classes.library_bases(cls)):
+        trail = [Step(use, "a loader pickles its dataset into each spawned worker")]
+    else:
+        sites = filter(departures.pickles_for_worker, departures.of(cls))
+        trail = [Step(site, "pickled here") for site in sites][:1]
+    if trail:
+        message = f"`{holder}.{name}` becomes a private copy in a worker; make it in a property"
+        yield Report(use, message, trail)
 
-    for call in callers.constructions(cls.frame):
-        for use in follow.uses(call.site, holds, inside=True):
-            site = calls.passed_to(use)
-            if site and site.name in _PICKLERS and "map" not in calls.library_calls(site):
-                code = "\n".join(site.session.index.lines(site.path))
-                is_forked = (
-                    site.name == "Process" and "spawn" not in code and "forkserver" not in code
-                )
-                if not is_forked and not (site.name != "Process" and "ThreadPool" in code):
-                    yield Step(site, "pickled here")
+
+def _is_made_again(cls: Class, attribute: str) -> bool:
+    """Whether a pickling hook, or a method that a worker may call, can renew the attribute."""
+    at_first = {frame.scope for frame in classes.construction(Instance(cls))}
+    is_set_later = any(setter.scope not in at_first for setter in classes.storing(cls, attribute))
+    return is_set_later or any(classes.member(cls, h) for h in (*pickling.HOOKS, "__setstate__"))

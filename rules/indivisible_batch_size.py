@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from shardlint.analysis import sizes, splits
+from shardlint.analysis import remainders, sizes, splits
 from shardlint.analysis.refs import Ref
 from shardlint.fixes import batch_sizes
 from shardlint.rule import Report, Rule
@@ -53,8 +53,8 @@ class IndivisibleBatchSize(Rule):
             failing = [n for n in found.fails_on if n in (stated or sizes.USUAL_COUNTS)]
             if not failing:
                 continue
-            tests = sizes.remainder_tests(found.fact, found.split, found.sites)
-            if any(not (stated and sizes.only_raises(test)) for test in tests):
+            tests = remainders.tests(found.fact, found.split, found.sites)
+            if any(not (stated and remainders.only_raises(test)) for test in tests):
                 continue
             outcome = "fails" if found.split.strict else "leaves a remainder"
             message = (

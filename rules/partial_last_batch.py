@@ -1,15 +1,12 @@
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from shardlint.analysis import calls, guards, sizes, splits, syntax
+from shardlint.analysis import calls, remainders, splits
 from shardlint.analysis.models import objects
-from shardlint.analysis.refs import Fact, Ref, Step
-from shardlint.analysis.splits import Split
-from shardlint.analysis.values import Array, Const, Count
+from shardlint.analysis.refs import Ref, Step
 from shardlint.findings import Fix
 from shardlint.fixes import edits
 from shardlint.rule import Report, Rule
@@ -50,74 +47,12 @@ class PartialLastBatch(Rule):
 
     def check(self, origin: Ref) -> Iterator[Report]:
         for split in splits.from_origin(origin):
-            for fact in () if split.of_size else split.fact.then(sizes.batches(split.subject)):
-                batch = fact.value
-                if isinstance(batch, Array) and batch.kind == "ragged" and batch.origin:
-                    if (
-                        guards.feasible(fact, split.site)
-                        and not _is_handled(fact, split)
-                        and not _comes_out_even(batch)
-                    ):
-                        message = (
-                            "the last batch may be short and is split across all devices;"
-                            " drop or pad the remainder"
-                        )
-                        trail = [*fact.trail, Step(split.site, "split over the devices")]
-                        yield Report(batch.origin, message, trail, _drop(batch.origin))
-
-
-def _is_handled(fact: Fact, split: Split) -> bool:
-    index, made_in = split.site.session.index, fact.trail[0].at.frame.tree.id
-    if any(
-        re.search(r"(?i)(?<![a-z])pad(?!ded_(?:batch|shapes)|ding\w*\s*=|_token)", index.code(u))
-        for u in sizes.units_on_the_way(fact, split.site)
-        if u != made_in or u == split.site.frame.tree.id
-    ):
-        return True
-    tests = (guard.test.node for guard in (*fact.guards, *guards.context(split.site)))
-    if any({"len", "shape", "size"} & syntax.names_in(test) for test in tests):
-        return True
-    loader = getattr(fact.value, "origin", None)
-    collate = (
-        isinstance(loader.node, cst.Call) and calls.arguments(loader).arg(None, "collate_fn")
-        if loader
-        else None
-    )
-    if collate and "pad" in collate.text.lower():
-        return True
-    return any(
-        not sizes.only_raises(test) or "len" in syntax.names_in(test.node)
-        for test in sizes.remainder_tests(fact, split)
-    )
-
-
-def _comes_out_even(batch: Array) -> bool:
-    """Whether the data's length is known, and its remainder divides on every device count."""
-    assert batch.origin
-    size = batch.dims[0].values[0]
-    if isinstance(size, Const) and size.value == 1:
-        return True
-    node = batch.origin.node
-    data = (
-        calls.arguments(batch.origin).arg(0, "dataset")
-        if batch.origin.name == "DataLoader"
-        else None
-    )
-    data = batch.origin.at(node.value) if isinstance(node, cst.Subscript) else data
-    total = data.part("length").values[0] if data and len(data.part("length").values) == 1 else None
-    if not isinstance(total, (Const, Count)) or not isinstance(size, (Const, Count)):
-        return False
-    counts = batch.origin.session.counts
-
-    def on(value: Const | Count, devices: int) -> int:
-        return int(
-            (value.value if isinstance(value, Const) else value.samples[counts.index(devices)]) or 1
-        )
-
-    wanted = batch.origin.session.options.device_counts or sizes.USUAL_COUNTS
-    return all(
-        on(total, n) % on(size, n) % n == 0 or on(total, n) % on(size, n) == 0 for n in wanted
-    )
+            for fact, loader in remainders.short_batches(split):
+                message = (
+                    "the last batch may be short and is split over the devices; drop or pad it"
+                )
+                trail = [*fact.trail, Step(split.site, "split over the devices")]
+                yield Report(loader, message, trail, _drop(loader))
 
 
 def _drop(loader: Ref) -> Fix | None:

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from shardlint.analysis import calls, guards
+from shardlint.analysis import calls, guards, syntax
 from shardlint.analysis.models import jax
-from shardlint.analysis.refs import Ref, Step
+from shardlint.analysis.refs import Fact, Ref, Step
 from shardlint.analysis.values import Array
 from shardlint.rule import Report, Rule
 
@@ -35,22 +35,22 @@ class ReplicatedTwice(Rule):
     origins = jax.REPLICATORS
 
     def check(self, origin: Ref) -> Iterator[Report]:
-        for call in calls.library_calls(origin).values():
-            given = call.arg(0, "tree", "x")
-            for fact in given.part("leaf").facts if given else ():
-                value = fact.value
-                if not (
-                    given and isinstance(value, Array) and value.kind in ("replicated", "mapped")
-                ):
-                    continue
-                # A guard inside a loop is how code replicates on the first round only.
-                is_once = origin.loops and any(
-                    origin.frame.tree.within(g.test.node, origin.loops[-1]) for g in origin.guards
-                )
-                if not (fact.loose or is_once) and guards.feasible(fact, origin):
-                    message = (
-                        f"`{given.text}` has a device axis already and gets a second;"
-                        " replicate it once"
-                    )
+        calls_made = calls.library_calls(origin).values()
+        for given in filter(None, (call.arg(0, "tree", "x") for call in calls_made)):
+            for fact in given.part("leaf").facts:
+                if _has_device_axis(fact, given, origin) and guards.feasible(fact, origin):
+                    message = f"`{given.text}` has a device axis already; replicate it only once"
                     yield Report(origin, message, [*fact.trail, Step(origin, "replicated again")])
                     break
+
+
+def _has_device_axis(fact: Fact, given: Ref, origin: Ref) -> bool:
+    value = fact.value
+    if fact.loose or not isinstance(value, Array) or value.kind not in ("replicated", "mapped"):
+        return False
+    if not origin.loops:
+        return True
+    # In a loop, a test picks out the first round, and a subscript picks out another item.
+    tests = (guard.test.node for guard in origin.guards)
+    is_tested = any(origin.frame.tree.within(test, origin.loops[-1]) for test in tests)
+    return not is_tested and (value.origin is not origin or bool(syntax.dotted(given.node)))

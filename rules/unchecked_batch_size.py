@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from shardlint.analysis import sizes, splits
+from shardlint.analysis import remainders, sizes, splits
 from shardlint.analysis.refs import Ref
 from shardlint.fixes import batch_sizes
 from shardlint.rule import Report, Rule
@@ -46,7 +46,7 @@ class UncheckedBatchSize(Rule):
         for found in () if origin.session.options.device_counts else sizes.fixed_sizes(origin):
             is_usual = all(found.size % n == 0 for n in sizes.USUAL_COUNTS)
             if is_usual and found.split.strict:
-                if not any(sizes.remainder_tests(found.fact, found.split, found.sites)):
+                if not any(remainders.tests(found.fact, found.split, found.sites)):
                     message = (
                         f"batch size {found.size} is split across all devices unchecked and"
                         " fails on"

@@ -39,17 +39,21 @@ class UnsyncedGradients(Rule):
 
     def check(self, origin: Ref) -> Iterator[Report]:
         for made in mapped.made_at(origin):
-            frames = gradients.frames_under(made)
-            sites = [site for frame in frames for site in frame.calls]
-            updates = [(site, found) for site in sites if (found := gradients.applied_at(site))]
-            if not updates or any(gradients.is_synchronised(site, sites) for site, _ in updates):
-                continue
-            if not any(gradients.differs_by_device(use) for use in mapped.uses(origin).calls):
-                site, gradient = updates[0]
-                trail = [Step(origin, "each device runs the function on its own data")]
-                trail += [Step(gradient, "the gradients of one device"), Step(site, "applied here")]
-                message = (
-                    "each device applies its own gradients, so the replicas drift apart;"
-                    " average them with jax.lax.pmean"
-                )
-                yield Report(site, message, trail)
+            sites = [site for frame in gradients.frames_under(made) for site in frame.calls]
+            updates: dict[Ref, list[Ref]] = {}
+            for site in sites:
+                if gradient := gradients.applied_at(site):
+                    updates.setdefault(gradient, []).append(site)
+            for gradient, steps in updates.items():
+                if any(gradients.is_synchronised(step, sites) for step in steps):
+                    continue
+                if not any(map(gradients.differs_by_device, mapped.uses(origin).calls)):
+                    trail = [
+                        Step(origin, "each device runs the function on its own data"),
+                        Step(gradient, "the gradients of one device"),
+                        Step(steps[0], "applied here"),
+                    ]
+                    message = (
+                        "each device applies its own gradients; average them with jax.lax.pmean"
+                    )
+                    yield Report(steps[0], message, trail)

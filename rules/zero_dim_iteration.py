@@ -64,7 +64,7 @@ class ZeroDimIteration(Rule):
         if set(iteration.ACCUMULATORS) & set(calls.library_calls(site) if site is origin else ()):
             for use in calls.arguments(site).args[:1]:
                 yield from _reports(use, "`accumulate`", None)
-        elif site is origin or len(site.node.args) < 2:
+        elif site is origin or not calls.arguments(site).arg(1, "axis", "dim"):
             site.session.ration(1500)
             is_zero_dim = any(_is_from(value, site) for value in site.values)
             for use in (

@@ -22,6 +22,7 @@ from shardlint.analysis.refs import Fact, Frame, Ref
 from shardlint.analysis.values import (
     Class,
     Const,
+    Count,
     Function,
     Instance,
     Lib,
@@ -121,7 +122,7 @@ def _of_instance(instance: Instance, name: str, asker: Ref) -> list[Fact]:
     running = asker.frame.scope
     made = classes.construction(instance) if setters else ()
     facts: list[Fact] = []
-    for frame in made:
+    for frame in sorted(made, key=lambda helper: not _overwrites(helper, name)):
         if frame.scope is not running and any(frame.scope is s.scope for s in setters):
             stored, always = _left_by(frame, name)
             facts += stored
@@ -134,10 +135,32 @@ def _of_instance(instance: Instance, name: str, asker: Ref) -> list[Fact]:
             is_later = setter.scope.name not in classes.CONSTRUCTORS and setter.scope is not running
             if is_later and all(setter.scope is not frame.scope for frame in made):
                 stored, _ = _left_by(classes.bound_frame(setter, None, instance), name)
-                facts = [*facts, *(fact._replace(loose=True) for fact in stored)]
+                kept = () if _is_rewrite(setter, name, stored) else facts
+                facts = [*kept, *(fact._replace(loose=True) for fact in stored)]
     return (
         stores.overlaid(facts, instance, name, asker) if facts else [asker.unknown] * bool(setters)
     )
+
+
+def _overwrites(helper: Frame, name: str) -> bool:
+    """Whether a method is called after its caller's last assignment to the attribute."""
+    site = helper.call.site if helper.call else None
+    if not site or site.frame.receiver != helper.receiver:
+        return False
+    earlier = site.frame.scope.bindings.get(f"{classes.self_name(site.frame)}.{name}", ())
+    order = site.frame.tree.order
+    return bool(earlier) and all(order(binding.target) < order(site.node) for binding in earlier)
+
+
+def _is_rewrite(setter: Frame, name: str, stored: list[Fact]) -> bool:
+    """Whether a method prepares the first value for use, by replicating or rounding it."""
+    bindings = setter.scope.bindings[f"{classes.self_name(setter)}.{name}"]
+    reads_it = any(b.kind == "assign" and name in syntax.names_in(b.source) for b in bindings)
+    values = (fact.value for fact in stored)
+    is_prepared = any(
+        isinstance(v, Count) or getattr(v, "kind", "") == "replicated" for v in values
+    )
+    return reads_it and is_prepared
 
 
 def _left_by(method: Frame, name: str) -> tuple[list[Fact], bool]:

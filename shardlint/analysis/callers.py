@@ -90,7 +90,7 @@ def _construction_sites(cls: Class, depth: int = 3) -> Iterator[Ref]:
     for use in islice(_class_uses(cls), _MOST):
         if site := calls.called_at(use):
             yield site
-        elif depth and (heir := _subclass_at(use)):
+        elif depth and (heir := subclass_at(use)):
             if "__init__" not in heir.frame.scope.bindings:
                 yield from _construction_sites(heir, depth - 1)
             for fact in classes.member(heir, "__init__"):
@@ -106,7 +106,8 @@ def _class_uses(cls: Class) -> Iterator[Ref]:
     return follow.uses(cls.frame.closure.ref(cls.frame.scope.node), is_it)
 
 
-def _subclass_at(use: Ref) -> Class | None:
+def subclass_at(use: Ref) -> Class | None:
+    """The class of which `use` is a base."""
     statement = use.parent.parent
     if isinstance(statement.node, cst.ClassDef) and isinstance(use.parent.node, cst.Arg):
         return next((v for v in names.definition(statement).values if isinstance(v, Class)), None)

@@ -233,8 +233,13 @@ def decorated(decorator: Ref) -> Sequence[Fact]:
     words = syntax.names_in(decorator.node)
     if words & naming.PLAIN_DECORATORS:
         return function.facts
-    made = [fact for fact in result(decorator) if isinstance(fact.value, Made)]
-    return [f for f in made if library_name(f.value)[:-2] in naming.WRAPPERS] or function.facts
+    return [fact for fact in result(decorator) if _changes_calls(fact.value)] or function.facts
+
+
+def _changes_calls(wrapper: Value) -> bool:
+    if isinstance(wrapper, Function):  # as opposed to one that hands on `*args`
+        return not any(p.star in ("*", "**") for p in wrapper.frame.scope.parameters.values())
+    return isinstance(wrapper, Made) and wrapper.name in naming.WRAPPERS
 
 
 @remembered((Fact(Unknown()),))

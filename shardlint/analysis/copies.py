@@ -8,10 +8,9 @@ from typing import Literal, NamedTuple
 import libcst as cst
 
 from shardlint.analysis import (
-    callers,
     calls,
     classes,
-    follow,
+    departures,
     guards,
     narrowing,
     pickling,
@@ -21,28 +20,13 @@ from shardlint.analysis import (
 from shardlint.analysis.models import callbacks, naming
 from shardlint.analysis.pickling import Carried, RoundTrip
 from shardlint.analysis.refs import Call, Frame, Guard, Ref
-from shardlint.analysis.values import Const, Function, Instance, Rank, Value
+from shardlint.analysis.values import Const, Instance, Rank
 
 _TO_OTHER_RANKS = frozenset(
     {
         *callbacks.SPAWNERS,
         *(f"torch.distributed.{n}_object_list" for n in ("broadcast", "scatter", "send")),
     }
-)
-_PICKLERS = frozenset(
-    [
-        "Process",
-        "apply",
-        "apply_async",
-        "deepcopy",
-        "dump",
-        "dumps",
-        "map",
-        "put",
-        "save",
-        "send",
-        "submit",
-    ]
 )
 
 
@@ -232,7 +216,7 @@ def _replaced(trip: RoundTrip, attribute: str) -> bool:
 
 def _cuts(value: Ref, entries: list[Carried]) -> Iterator[tuple[Ref, Carried]]:
     """The `data` of `data[index::total]`, `data.shard(...)` and `split(data, total)[index]`."""
-    for node in syntax.walk(value.node):
+    for node in [source.node for source in slices.sources(value) if source.frame is value.frame]:
         data: cst.BaseExpression | None = None
         by: list[cst.CSTNode] = []
         if isinstance(node, cst.Subscript) and (
@@ -278,24 +262,17 @@ def _moved(trip: RoundTrip) -> Iterator[Harm]:
             and not is_renewed(trip, entry)
             and pickling.from_launcher(trip.cls, entry.attribute)
         ):
-            for call in callers.constructions(trip.cls.frame):
-                yield from (Harm("moved", entry, site) for site in _departures(call.site, trip))
+            sites = filter(_goes_to_other_ranks, departures.of(trip.cls))
+            yield from (Harm("moved", entry, site) for site in sites)
 
 
-def _departures(made: Ref, trip: RoundTrip) -> Iterator[Ref]:
-    def holds(value: Value) -> bool:
-        value = value.receiver or value if isinstance(value, Function) else value
-        return isinstance(value, Instance) and value.cls == trip.cls
-
-    for use in follow.uses(made, holds, inside=True):
-        if site := calls.passed_to(use):
-            is_saved_once = site.name in ("dump", "save") and any(
-                guards.truth(test, guards.World(rank=1)) is (not holds_)
-                for test, holds_ in site.guards
-            )
-            is_sent = _TO_OTHER_RANKS & set(calls.library_calls(site))
-            if is_sent or is_saved_once or (site.name in _PICKLERS and _changes_rank(site)):
-                yield site
+def _goes_to_other_ranks(site: Ref) -> bool:
+    if not _TO_OTHER_RANKS.isdisjoint(calls.library_calls(site)):
+        return True
+    is_saved_once = guards.all_hold(site.guards, guards.World(rank=1)) is False
+    if site.name in ("dump", "save") and is_saved_once:
+        return True
+    return site.name in departures.TO_BYTES | departures.TO_WORKERS and _changes_rank(site)
 
 
 def _changes_rank(site: Ref) -> bool:

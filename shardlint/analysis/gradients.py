@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 import libcst as cst
 
 from shardlint.analysis import calls, mapped, slices, syntax
 from shardlint.analysis.models import jax, naming
 from shardlint.analysis.refs import Call, Frame, Ref
-from shardlint.analysis.values import Array, Made, Member, Unknown
+from shardlint.analysis.values import Made, Member, Unknown
 
 _UPDATES = re.compile(r"apply_gradients?|apply_updates|(?:\w*_)?update(?:_fn)?")
 _SYNCHRONISES = re.compile(r"(?i)p(?:mean|sum|max|min)|all_?(?:gather|reduce)|sync|cross_replica")
@@ -51,19 +52,26 @@ def _is_worth_entering(site: Ref) -> bool:
 
 def _gradient_in(value: Ref) -> Ref | None:
     """The differentiating call whose gradients a value is computed from."""
-    for source in slices.sources(value, stop=lambda ref: _gradient_of(ref) is not None):
-        if found := _gradient_of(source):
-            return found
-    return None
+    sources = slices.sources(value, stop=lambda ref: _gradient_of(ref) is not None)
+    return next(filter(None, map(_gradient_of, sources)), None)
 
 
 def _gradient_of(ref: Ref) -> Ref | None:
-    if isinstance(ref.node, (cst.Name, cst.Call, cst.Subscript)):
-        if not isinstance(ref.node, cst.Name) or ref.frame.scope.owns(ref.node.value):
-            for value in ref.values:
-                if isinstance(value, Made) and value.name == naming.GRADIENT:
-                    return value.call.site
+    is_local = isinstance(ref.node, cst.Name) and ref.frame.scope.owns(ref.node.value)
+    for value in ref.values if is_local or isinstance(ref.node, (cst.Call, cst.Subscript)) else ():
+        if isinstance(value, Made) and value.name == naming.GRADIENT:
+            return value.call.site
     return None
+
+
+def _differentiates(site: Ref) -> bool:
+    return any(name[:-2] in naming.DIFFERENTIATORS for name in calls.library_calls(site))
+
+
+def _subtractions(node: cst.CSTNode) -> Iterator[cst.BinaryOperation]:
+    for inner in syntax.walk(node):
+        if isinstance(inner, cst.BinaryOperation) and isinstance(inner.operator, cst.Subtract):
+            yield inner
 
 
 def applied_at(site: Ref) -> Ref | None:
@@ -71,113 +79,105 @@ def applied_at(site: Ref) -> Ref | None:
     if isinstance(site.parent.node, cst.Expr):
         return None  # JAX updates nothing in place
     call = calls.arguments(site)
-    is_descent = (
-        "jax.tree.map" in calls.library_calls(site)
-        and len(call.args) > 2
-        and any(
-            isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Subtract)
-            for node in syntax.walk(call.args[0].node)
-        )
+    if "jax.tree.map" in calls.library_calls(site):
+        is_descent = len(call.args) > 2 and any(_subtractions(call.args[0].node))
+        given = call.args[1:] if is_descent else ()
+    elif _UPDATES.fullmatch(site.name) and not calls.entered(site):
+        given = call.everything
+    else:
+        return site if _differentiates(site) and _is_descended(site) else None
+    return next(filter(None, map(_gradient_in, given)), None)
+
+
+def _is_descended(site: Ref) -> bool:
+    """Whether `weights - rate * gradients` is returned, for the gradients of this call."""
+    weights, frame = calls.arguments(site).arg(0), site.frame
+    return any(
+        weights
+        and syntax.dotted(node.left) == weights.text
+        and isinstance(frame.tree.parent(node), (cst.Return, cst.Element))
+        and _gradient_in(frame.anywhere(node.right)) is site
+        for node in _subtractions(frame.scope.node)
     )
-    if not is_descent and (not _UPDATES.fullmatch(site.name) or calls.entered(site)):
-        return _plain_descent(site)
-    return next(filter(None, map(_gradient_in, call.everything[is_descent:])), None)
-
-
-def _plain_descent(site: Ref) -> Ref | None:
-    """For a differentiating call: itself, if `weights - rate * gradients` is computed from it."""
-    if not any(name[:-2] in naming.DIFFERENTIATORS for name in calls.library_calls(site)):
-        return None
-    differentiated = calls.arguments(site).arg(0)
-    for node in syntax.walk(site.frame.scope.node):
-        if isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Subtract):
-            if differentiated and syntax.dotted(node.left) == differentiated.text:
-                returned = isinstance(site.frame.tree.parent(node), (cst.Return, cst.Element))
-                if returned and _gradient_in(site.frame.anywhere(node.right)) is site:
-                    return site
-    return None
 
 
 def is_synchronised(update: Ref, sites: list[Ref]) -> bool:
     """Whether a collective comes before an update or after it, or may hide on its way."""
     call = calls.arguments(update)
-    if call.arg(None, "axis_name") or any(
-        _has_custom_steps(t.callee.value) for t in calls.targets(update)
-    ):
+    if call.arg(None, "axis_name") or any(map(_has_custom_steps, calls.targets(update))):
         return True
-    inputs = {source for arg in call.everything for source in slices.sources(arg, into_calls=True)}
+    inputs = _inputs(update)
     for site in sites:
         given = calls.arguments(site).everything
         if _is_collective(site):
-            is_before = any(source.node is site.node for source in inputs) and any(
-                map(_gradient_in, given)
-            )
-            is_after = any(
-                s.node is update.node for arg in given for s in slices.sources(arg, into_calls=True)
-            )
-            is_alone = not any(map(_gradient_in, call.everything)) and any(map(_gradient_in, given))
-            if is_before or is_after or is_alone or _is_differentiated(site.frame):
+            is_on_the_way = site.node in inputs or _differentiates(update)
+            is_before = is_on_the_way and any(map(_gradient_in, given))
+            if is_before or update.node in _inputs(site) or _is_the_loss(site):
                 return True
-        elif site is not update and site in inputs and any(map(_gradient_of, given)):
-            if all(
-                isinstance(t.callee.value, Unknown) for t in calls.targets(site)
-            ) and not _UPDATES.fullmatch(site.name):
+        elif site.node in inputs and any(map(_gradient_of, given)):
+            is_unseen = all(isinstance(t.callee.value, Unknown) for t in calls.targets(site))
+            if is_unseen and not _UPDATES.fullmatch(site.name):
                 return True
     return False
+
+
+def _inputs(site: Ref) -> set[cst.CSTNode]:
+    given = calls.arguments(site).everything
+    return {source.node for arg in given for source in slices.sources(arg, into_calls=True)}
 
 
 def _is_collective(site: Ref) -> bool:
-    passed = (
-        syntax.names_in(arg.node)
-        for arg in calls.arguments(site).args[:1]
-        if site.name in ("map", "tree_map")
-    )
-    names = {site.name}.union(*passed)
-    return bool(jax.COLLECTIVES & set(calls.library_calls(site))) or any(
-        map(_SYNCHRONISES.search, names)
-    )
+    """Also a call that is named like one, or that maps such a function over a tree."""
+    mapping = calls.arguments(site).args[:1] if site.name in ("map", "tree_map") else ()
+    names = {site.name}.union(*(syntax.names_in(function.node) for function in mapping))
+    is_known = not jax.COLLECTIVES.isdisjoint(calls.library_calls(site))
+    return is_known or any(map(_SYNCHRONISES.search, names))
 
 
-def _has_custom_steps(update: object) -> bool:
+def _has_custom_steps(update: calls.Target) -> bool:
     """Whether an optimiser includes a transformation of the project's own."""
-    if not isinstance(update, Member):
+    if not isinstance(method := update.callee.value, Member):
         return False
-    parts = update.owner.call.everything
-    is_own = update.owner.name == "optax.GradientTransformation"
-    return is_own or (
-        update.owner.name == "optax.chain"
-        and any(calls.entered(p) for p in parts if isinstance(p.node, cst.Call))
-    )
+    steps = method.owner.call.args if method.owner.name == "optax.chain" else ()
+    is_chained = any(calls.entered(step) for step in steps if isinstance(step.node, cst.Call))
+    return is_chained or method.owner.name == "optax.GradientTransformation"
 
 
-def _is_differentiated(frame: Frame) -> bool:
-    call = frame.call
-    if call and any(name[:-2] in naming.DIFFERENTIATORS for name in calls.library_calls(call.site)):
-        return True
-    return call is not None and _is_differentiated(call.site.frame)
+def _is_the_loss(collective: Ref) -> bool:
+    """Whether a differentiated function returns what a collective gives, other than as divisor."""
+    frame, call = collective.frame, collective.frame.call
+    while call and not _differentiates(call.site):
+        call = call.site.frame.call
+    if call is None:
+        return False
+    leaving = [node.value for node in frame.scope.exits if isinstance(node, cst.Return)]
+    results = filter(None, leaving or [getattr(frame.scope.node, "body", None)])
+    losses = [node.elements[0] if isinstance(node, cst.Tuple) else node for node in results]
+
+    def is_divisor(ref: Ref) -> bool:
+        holder = ref.parent.node
+        is_right = isinstance(holder, cst.BinaryOperation) and holder.right is ref.node
+        return is_right and isinstance(getattr(holder, "operator", None), cst.Divide)
+
+    sources = (s for loss in losses for s in slices.sources(frame.ref(loss), stop=is_divisor))
+    return any(source is collective and not is_divisor(source) for source in sources)
 
 
 def differs_by_device(use: mapped.Use) -> bool:
-    """Whether the first arguments are made separately for each device, as an ensemble's are."""
-    if any(
-        isinstance(v, Array) and v.kind == "replicated" for arg in use.call.args for v in arg.values
-    ):
+    """Whether the first argument is made separately for each device, as an ensemble's is."""
+    values = (value for arg in use.call.args for value in arg.values)
+    if not use.call.args or any(getattr(value, "kind", "") == "replicated" for value in values):
         return False
-    for arg in use.call.args[:1]:
-        for source in slices.sources(
-            arg, into_calls=True, stop=lambda ref: ref.node is use.call.site.node
-        ):
-            if isinstance(source.node, cst.Call) and source.node is not use.call.site.node:
-                called = calls.library_calls(source)
-                if any(name.startswith(("jax.random.", "numpy.random.")) for name in called) and (
-                    any(map(mapped.is_device_sized, source.values))
-                ):
-                    return True
-                if any(name.endswith("stack") for name in called) and any(
-                    isinstance(n, (cst.ListComp, cst.Lambda))
-                    for n in syntax.walk(source.parent.node)
-                ):
-                    return True
-                if "jax.vmap()" in called:
-                    return True
-    return False
+    step = use.call.site.node
+    sources = slices.sources(use.call.args[0], into_calls=True, stop=lambda ref: ref.node is step)
+    return any(_makes_several(source) for source in sources if source.node is not step)
+
+
+def _makes_several(site: Ref) -> bool:
+    for name in calls.library_calls(site):
+        if name.startswith(("jax.random.", "numpy.random.")):
+            return any(map(mapped.is_device_sized, site.values))
+        if name.endswith("stack"):
+            kinds = (cst.ListComp, cst.Lambda)
+            return any(isinstance(node, kinds) for node in syntax.walk(site.parent.node))
+    return "jax.vmap()" in calls.library_calls(site)

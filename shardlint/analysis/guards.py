@@ -37,6 +37,12 @@ ANYWHERE = World()
 
 @remembered(None)
 def truth(test: Ref, world: World = ANYWHERE) -> bool | None:
+    """None if it may go either way."""
+    with test.session.aside():
+        return _truth(test, world)
+
+
+def _truth(test: Ref, world: World) -> bool | None:
     node = test.node
     if type(node) is cst.UnaryOperation and type(node.operator) is cst.Not and not test.via:
         inner = truth(test.at(node.expression), world)

@@ -23,6 +23,7 @@ from shardlint.project.index import UnitId
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _STEPS = 8_000  # for one origin
+_SIDE_STEPS = 600
 _SEARCHES = 24
 _NESTED_SEARCHES = 3
 _LINES_PER_STEP = 2
@@ -136,6 +137,7 @@ class Session:
         self.depth = 0
         self.trusts_names = False  # takes a `rank` from outside for one, without looking
         self._open_searches = 0
+        self._side_steps: int | None = None
         self._forest = forest
         self.refill()
         self._trees: dict[UnitId, Tree] = {}
@@ -166,11 +168,33 @@ class Session:
         self._searches_left -= 1
         self._open_searches += 1
         try:
-            yield self._searches_left >= 0 and self._open_searches <= _NESTED_SEARCHES
+            is_shallow = self._open_searches <= _NESTED_SEARCHES
+            yield is_shallow and self._searches_left >= 0 and not self.is_spent
         finally:
             self._open_searches -= 1
 
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For a side question, which gets a small budget and then an unknown answer."""
+        if self._side_steps is not None:
+            yield
+            return
+        self._side_steps = _SIDE_STEPS
+        try:
+            yield
+        finally:
+            used, self._side_steps = _SIDE_STEPS - self._side_steps, None
+        self.spend(min(used, _SIDE_STEPS) // 4)
+
+    @property
+    def is_spent(self) -> bool:
+        is_aside_spent = self._side_steps is not None and self._side_steps < 0
+        return is_aside_spent or self.depth > _DEPTH
+
     def spend(self, steps: int = 1) -> None:
+        if self._side_steps is not None:
+            self._side_steps -= steps
+            return
         self._steps -= steps
         if self._steps < 0:
             raise OutOfBudget
@@ -272,7 +296,7 @@ class Ref:
         if self.known is None:
             session = self.frame.session
             session.spend()
-            if session.depth > _DEPTH:
+            if session.is_spent:
                 return (Fact(Unknown()),)
             self.known = (Fact(Unknown()),)
             session.depth += 1
@@ -318,6 +342,16 @@ class Ref:
     @property
     def parent(self) -> Ref:
         return self.frame.anywhere(self.frame.tree.parent(self.node))
+
+    @property
+    def assigned_to(self) -> cst.BaseExpression | None:
+        """The target of the assignment whose whole value this is."""
+        match self.frame.tree.parent(self.node):
+            case cst.Assign(targets=[first, *_]):
+                return first.target
+            case cst.AnnAssign(target=target, value=value) if value is self.node:
+                return target
+        return None
 
     @property
     def guards(self) -> tuple[Guard, ...]:

@@ -10,7 +10,7 @@ import libcst as cst
 
 from shardlint.analysis import callers, calls, flow, follow, syntax
 from shardlint.analysis.models import naming
-from shardlint.analysis.refs import Call, Ref
+from shardlint.analysis.refs import Call, Frame, Ref
 from shardlint.analysis.values import Made, Member, Value
 
 VIEWS = ("numpy.ndarray", "numpy.frombuffer", "torch.frombuffer")
@@ -63,6 +63,47 @@ def handle_and_buffer(origin: Ref) -> list[Ref]:
         )
 
     return list(follow.uses(origin, holds))
+
+
+def _handle_reads(view: View) -> list[Ref]:
+    frame, buffer = view.site.frame, view.buffer.node
+    name = syntax.dotted(buffer.value) if isinstance(buffer, cst.Attribute) else ""
+    return [frame.anywhere(node) for node in frame.tree.reads(name)]
+
+
+def closed_before(view: View, use: Ref) -> Ref | None:
+    """A `close()` of the view's handle that always runs between the view and a use of it."""
+    order = use.frame.tree.order
+    for close in (read.parent for read in _handle_reads(view) if read.frame is use.frame):
+        if close.name == "close" and calls.called_at(close) and {*close.guards} <= {*use.guards}:
+            if order(view.site.node) < order(close.node) < order(use.node):
+                return close
+    return None
+
+
+def is_handle_dropped(view: View, opened: Ref) -> bool:
+    """Whether nothing holds the view's handle once its function returns."""
+    frame, buffer = view.site.frame, view.buffer.node
+    if frame.scope.kind != "function" or not isinstance(buffer, cst.Attribute):
+        return False
+    if opened.frame is not frame and not isinstance(opened.parent.node, cst.Return):
+        return False
+    if not isinstance(buffer.value, cst.Name):
+        return isinstance(buffer.value, cst.Call)
+    name = buffer.value.value
+    if not frame.scope.owns(name) or name in frame.scope.parameters:
+        return False
+    assignments = (frame.tree.parent(binding.source) for binding in frame.scope.bindings[name])
+    is_shared = any(isinstance(node, cst.Assign) and node.targets[1:] for node in assignments)
+    return not is_shared and not any(_keeps(read, frame) for read in _handle_reads(view))
+
+
+def _keeps(handle: Ref, frame: Frame) -> bool:
+    """Whether a read hands the handle on: itself, in a closure, or as a bound method."""
+    parent = handle.parent
+    is_bound_method = parent.name in ("close", "unlink") and not calls.called_at(parent)
+    is_looked_at = isinstance(parent.node, (cst.Attribute, cst.Comparison))
+    return handle.frame is not frame or is_bound_method or not is_looked_at
 
 
 def may_be_stale(attach: Ref, depth: int = 1) -> bool:

@@ -1,4 +1,4 @@
-"""The batches and fixed sizes that reach a split, and the checks on their way."""
+"""The batches and fixed sizes that reach a split."""
 
 from __future__ import annotations
 
@@ -8,11 +8,16 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from shardlint.analysis import calls, guards, splits, stores, syntax
+from shardlint.analysis import calls, guards, splits, syntax
 from shardlint.analysis.refs import Fact, Ref, Step
 from shardlint.analysis.splits import Split
-from shardlint.analysis.values import Array, Const, Count, Rank, Scalar, Seq, Unknown, Value
-from shardlint.project.index import Index, UnitId
+from shardlint.analysis.values import (
+    Array,
+    Const,
+    Seq,
+    Unknown,
+    library_of,
+)
 
 USUAL_COUNTS = (1, 2, 4, 8)
 _RESIZES = re.compile(
@@ -48,19 +53,13 @@ def batches(data: Ref, depth: int = 3) -> Iterator[Fact]:
 
 
 def _behind(at: Ref, depth: int) -> Iterator[Fact]:
-    node = at.node
-    if at.via and (at.via[-1][0] in ("attribute", "mapped") or at.via[-1] == ("item", ...)):
-        return
-    if (isinstance(node, cst.Attribute) and not at.via and node.attr.value != "T") or (
-        isinstance(node, cst.Subscript) and not at.via and syntax.string(syntax.index(node))
-    ):
-        yield from batches(at.at(node.value), depth)
-    elif isinstance(node, cst.Call) and not at.via and not _RESIZES.search(at.name):
-        is_opaque = all(isinstance(target.callee.value, Unknown) for target in calls.targets(at))
-        if is_opaque and (first := calls.arguments(at).arg(0, "text")):
-            base = calls.receiver(at)
-            if base and any(isinstance(v, Array) or getattr(v, "library", "") for v in base.values):
-                return
+    """The batch that an unknown value is a field of, or was made from."""
+    match at.node if not at.via else None:
+        case cst.Attribute(value=whole) if at.name != "T":
+            yield from batches(at.at(whole), depth)
+        case cst.Subscript(value=whole) if at.name:
+            yield from batches(at.at(whole), depth)
+        case cst.Call() if _keeps_rows(at) and (first := calls.arguments(at).arg(0, "text")):
             for fact in first.facts:
                 value = fact.value
                 if isinstance(value, Seq) and value.length and value.kind == "list":
@@ -69,33 +68,39 @@ def _behind(at: Ref, depth: int) -> Iterator[Fact]:
                     yield fact
 
 
+def _keeps_rows(site: Ref) -> bool:
+    """Whether a call is of something unseen, such as a tokenizer, not named for resizing."""
+    if _RESIZES.search(site.name):
+        return False
+    base = calls.receiver(site)
+    is_on_array = base and any(isinstance(v, Array) or library_of(v) for v in base.values)
+    is_unseen = all(isinstance(target.callee.value, Unknown) for target in calls.targets(site))
+    return is_unseen and not is_on_array
+
+
 def fixed_sizes(origin: Ref, *, divisions: bool = False) -> Iterator[FixedSize]:
-    session = origin.session
+    """Each size fixed in the source that reaches a split and does not always divide."""
     for split in splits.from_origin(origin, divisions=divisions):
-        if split.of_size:
-            found: Iterable[Fact] = split.subject.facts
-        else:
-            found = (
-                size
-                for batch in batches(split.subject)
-                if isinstance(array := batch.value, Array) and array.kind != "ragged"
-                for size in batch.then(array.dims[0].facts)
-            )
-        for fact in split.fact.then(found):
+        for fact in split.fact.then(_sizes_at(split)):
             size = fact.value
-            if (
-                isinstance(size, Const)
-                and type(size.value) is int
-                and size.value > 0
-                and size.sites
+            if not (isinstance(size, Const) and type(size.value) is int and size.sites):
+                continue
+            if size.value > 0 and (
+                split.strict or not split.of_size or _is_batch_like(fact, split)
             ):
-                if split.of_size and not split.strict and not _is_batch_like(fact, split):
-                    continue
-                samples = zip(session.counts, split.parts.samples, strict=True)
+                samples = zip(origin.session.counts, split.parts.samples, strict=True)
                 uneven = [n for n, parts in samples if parts and size.value % parts]
-                failing = tuple(n for n in uneven if can_run_on(n, fact, split.site))
-                if failing:
+                if failing := tuple(n for n in uneven if can_run_on(n, fact, split.site)):
                     yield FixedSize(size.value, size.sites, fact, split, failing)
+
+
+def _sizes_at(split: Split) -> Iterator[Fact]:
+    if split.of_size:
+        yield from split.subject.facts
+        return
+    for fact in batches(split.subject):
+        if isinstance(fact.value, Array) and fact.value.kind != "ragged":
+            yield from fact.then(fact.value.dims[0].facts)
 
 
 def can_run_on(devices: int, fact: Fact, site: Ref) -> bool:
@@ -113,124 +118,19 @@ def can_run_on(devices: int, fact: Fact, site: Ref) -> bool:
     return guards.feasible(fact, site, world=guards.World(devices=devices))
 
 
-def _names(fact: Fact, split: Split) -> set[str]:
-    """What the size is called on its way."""
-    quoted = {
-        name
-        for step in fact.trail
-        for name in re.findall(r"(\w+)`|--(\w+)", step.note)
-        for name in name
-    }
-    return {*quoted, *(step.at.name for step in fact.trail), split.subject.name} - {""}
+def names_of(fact: Fact, split: Split) -> set[str]:
+    """What a size is called on its way."""
+    noted = (re.findall(r"\w+(?=`)|(?<=--)\w+", step.note) for step in fact.trail)
+    return {split.subject.name, *(step.at.name for step in fact.trail)}.union(*noted) - {""}
 
 
 def _is_batch_like(fact: Fact, split: Split) -> bool:
-    holder = next(
-        (
-            n
-            for n in split.site.frame.tree.ancestors(split.site.node)
-            if isinstance(n, (cst.Assign, cst.Arg))
-        ),
-        None,
-    )
-    target = (
-        holder.targets[0].target
-        if isinstance(holder, cst.Assign)
-        else getattr(holder, "keyword", None)
-    )
-    names = {*_names(fact, split), *syntax.names_in(split.subject.node), syntax.last_name(target)}
+    keyword = getattr(split.site.parent.node, "keyword", None)
+    names = names_of(fact, split) | syntax.names_in(split.subject.node)
+    names.add(syntax.last_name(split.site.assigned_to or keyword))
     if isinstance(split.subject.node, cst.Integer):  # needs a name that says what it is
         return any("batch" in name.lower() for name in names)
     return splits.is_batch_like(names)
-
-
-def units_on_the_way(fact: Fact, site: Ref) -> list[UnitId]:
-    frames = [step.at.frame for step in fact.trail] + [site.frame]
-    frames += [frame.call.site.frame for frame in frames if frame.call]
-    return list(dict.fromkeys(frame.tree.id for frame in frames))
-
-
-def remainder_tests(fact: Fact, split: Split, sites: tuple[Ref, ...] = ()) -> Iterator[Ref]:
-    """Each `%`, `divmod` or comparison with the count that may concern a size or a batch."""
-    session, index = split.site.session, split.site.session.index
-    direct = units_on_the_way(fact, split.site)
-    direct += [site.frame.tree.id for site in sites]
-    names = _names(fact, split) if sites else set()
-    others = [u for name in sorted(names) for u in stores.nearest(split.site, name, 60) or ()]
-    calling = direct + others[:12]
-    for _ in range(2):
-        calling = [callee for unit in dict.fromkeys(calling) for callee in _callees(index, unit)][
-            :80
-        ]
-        others += calling
-    for unit in dict.fromkeys(direct + others):
-        if (
-            re.search(r"[\w)\]] *% *[\w(]|divmod|[!=]= ", index.code(unit))
-            if unit in direct
-            else re.search(r"[\w)\]] *% *[\w(]|divmod", index.code(unit))
-        ):
-            for test in (t for word in ("%", "==", "divmod") for t in session.mentions(unit, word)):
-                if _concerns(test, sites, names, on_the_way=unit in direct):
-                    yield test
-
-
-def _callees(index: Index, unit: UnitId) -> Iterator[UnitId]:
-    for name in index.called(unit):
-        if len(defined := index.definitions_near(unit.path, name)) <= 2:
-            yield from defined
-
-
-def _concerns(test: Ref, sites: tuple[Ref, ...], names: set[str], *, on_the_way: bool) -> bool:
-    def is_the_size(value: Value) -> bool:
-        return isinstance(value, Const) and any(
-            a.node is b.node for a in value.sites for b in sites
-        )
-
-    match node := test.node:
-        case cst.BinaryOperation(left=cst.BaseString()):
-            return False
-        case cst.BinaryOperation():
-            left, right = test.at(node.left), test.at(node.right)
-        case cst.Comparison():
-            sides = [test.at(node.left), test.at(node.comparisons[0].comparator)]
-            if (
-                not any(isinstance(side.node, cst.BinaryOperation) for side in sides)
-                and not on_the_way
-            ):
-                return False
-            values = [value for side in sides for value in side.values]
-            return any(map(is_the_size, values)) and any(isinstance(v, Count) for v in values)
-        case _:
-            call = calls.called_at(test)
-            if not call or len(args := calls.arguments(call).args) != 2:
-                return False
-            left, right = args
-    if all(isinstance(value, Const) for value in right.values):
-        return False
-    is_counted = any(isinstance(value, Count) for value in right.values)
-    if any(map(is_the_size, left.values)) or names & syntax.names_in(left.node):
-        return is_counted or not any(isinstance(value, Const) for value in right.values)
-    is_other = all(
-        isinstance(v, Rank) or (isinstance(v, Const) and sites) or v == Scalar(cause="a loop index")
-        for v in left.values
-    )
-    return (
-        is_counted
-        and not is_other
-        and (on_the_way or bool({"len", "shape"} & syntax.names_in(left.node)))
-    )
-
-
-def only_raises(test: Ref) -> bool:
-    """Whether a remainder is merely rejected, and not dealt with."""
-    for node in test.frame.tree.ancestors(test.node):
-        if isinstance(node, cst.Assert):
-            return True
-        if isinstance(node, cst.If):
-            return any(isinstance(inner, cst.Raise) for inner in syntax.walk(node.body))
-        if isinstance(node, cst.BaseStatement):
-            break
-    return False
 
 
 def listed(counts: Iterable[int]) -> str:

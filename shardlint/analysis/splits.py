@@ -74,7 +74,7 @@ def worth_parsing(code: str, words: Sequence[str], *, divisions: bool = False) -
             is_worth = "in_shardings" in code
         elif f"jax.numpy.{word}" in _CREATORS:
             is_worth = "harding" in code and ("device=" in code or "out_sharding=" in code)
-        elif _SIZE_NAMES.fullmatch(word):
+        elif _SIZE_NAMES.fullmatch(word) and word not in naming.SIZE_VARIABLES:
             is_worth = any(
                 _SHAPING.search(before) or (divisions and _DIVIDING.search(before))
                 for before, _ in syntax.contexts(code, word)

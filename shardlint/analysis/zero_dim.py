@@ -16,12 +16,16 @@ _CONSUMER = (
     r"(?:\bin |[(\[ ]\*|\b(?:len|zip|list|tuple|sum|enumerate|sorted|iter|extend|map|set)"
     r"\((?:[^()\n]*,)?\s*)"
 )
-_ONE_ARGUMENT = r"\((?:[^,()\n=]|\([^()\n]*\))*(?<![(-]\d)(?<!\(-\d)\)"
+_ONE_ARGUMENT = r"\((?:[^,()\n=]|\([^()\n]*\))*(?:(?:, dtype)?(?<=dtype)=[\w.]+)?(?<![(-]\d)\)"
 _PRODUCER = re.compile(
     rf"\.(?:(?P<squeezed>squeeze)|{'|'.join(arrays.REDUCTIONS)}){_ONE_ARGUMENT}"
     r"(?=(?:\.\w+\(\))*(?:[,):][^\n]*)? *$)"
     r"|\b(?:(?P<array>array|asarray|asanyarray)|(?P<tensor>tensor|as_tensor))\((?![\[\n])",
     re.MULTILINE,
+)
+_OF_AN_ITERATOR = re.compile(
+    r"array\((?:(?:zip|map|filter|set|reversed)\(|[\w.]+\.(?:values|keys|items)\(\)\)"
+    r"|[^\[\n]* for )"
 )
 _ITERATED = re.compile(rf"{_CONSUMER}[\w.]*$|^for |^[\w.]+, [\w., ]+=|\.extend\(| \+= ")
 _CONSUMED = re.compile(rf"(?:{_CONSUMER}|, \w+ = | \+= |\bzip\([^)]*)$")
@@ -34,7 +38,7 @@ _PER_EXAMPLE = ("`zip`", "`extend`", "`accumulate`")
 
 def worth_parsing(code: str, words: Sequence[str]) -> bool:
     """Whether an everyday operation's result is iterated here, or leaves the function."""
-    if not _EVERYDAY.issuperset(words):
+    if not _EVERYDAY.issuperset(words) or _OF_AN_ITERATOR.search(code):
         return True
     is_method = code[:1].isspace()
     for made in _PRODUCER.finditer(code):
@@ -48,7 +52,7 @@ def worth_parsing(code: str, words: Sequence[str]) -> bool:
         if not target or ((made["array"] or made["tensor"]) and not is_whole):
             continue
         # What a layer reduces and returns is a loss, and there are thousands of them.
-        may_leave = made["array"] or made["squeezed"] or not (is_method or made["tensor"])
+        may_leave = made["array"] or made["squeezed"] or not is_method
         if may_leave and (not target[1] or "." in target[1]):
             return True
         if target[1] and _is_used(code, target[1], made.end(), bool(may_leave)):

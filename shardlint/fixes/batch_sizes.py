@@ -6,7 +6,7 @@ import re
 
 import libcst as cst
 
-from shardlint.analysis import calls, classes, flow, mapped, sizes, syntax
+from shardlint.analysis import calls, classes, flow, mapped, remainders, syntax
 from shardlint.analysis.refs import Ref
 from shardlint.analysis.sizes import FixedSize
 from shardlint.analysis.values import Array, Class, Unknown, is_number
@@ -81,7 +81,10 @@ def rounded(found: FixedSize) -> Fix | None:
 def _is_repeated(found: FixedSize) -> bool:
     """Whether the same number is written elsewhere on the way, and would be left behind."""
     index = found.sites[0].session.index
-    units = {*sizes.units_on_the_way(found.fact, found.split.site), found.sites[0].frame.tree.id}
+    units = {
+        *remainders.units_on_the_way(found.fact, found.split.site),
+        found.sites[0].frame.tree.id,
+    }
     return (
         sum(len(re.findall(rf"(?<![\w.]){found.size}(?![\w.])", index.code(u))) for u in units) > 1
     )

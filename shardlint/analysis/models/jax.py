@@ -19,11 +19,16 @@ from shardlint.analysis.values import (
     Scalar,
     Unknown,
     closed_seq,
+    is_number,
 )
 
 COUNTERS = ("jax.device_count", "jax.local_device_count", "torch.cuda.device_count")
 DEVICE_LISTS = ("jax.devices", "jax.local_devices")
-REPLICATORS = ("flax.jax_utils.replicate", "jax.device_put_replicated")
+REPLICATORS = (
+    "flax.jax_utils.replicate",
+    "jax.device_put_replicated",
+    "jaxline.utils.bcast_local_devices",
+)
 SHARD = "flax.training.common_utils.shard"
 COLLECTIVES = frozenset(
     f"jax.lax.{name}"
@@ -38,6 +43,7 @@ COLLECTIVES = frozenset(
         "psum_scatter",
     ]
 )
+_SCHEDULES = ("constant", "cosine_decay", "linear", "polynomial", "warmup_cosine_decay")
 _KEEPS_A_COUNT = re.compile(
     r"optax\.(?:\w*adam\w*|ada(?:belief|factor|n)|lamb|lion|yogi|novograd|amsgrad|inject_hyperparams"
     r"|scale_by_(?:schedule|lion|belief|yogi)|MultiSteps|apply_if_finite)"
@@ -172,6 +178,12 @@ def _keeps_a_count(optimiser: Made, depth: int = 2) -> bool:
         for part in parts
         for value in part.values
     )
+
+
+@method(*(f"optax.{name}_schedule()" for name in _SCHEDULES), "optax.exponential_decay()")
+def _scheduled(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
+    is_one_step = call.args and all(map(is_number, call.args[0].values))
+    return [Fact(Scalar("jax", "one value of a schedule"))] if is_one_step else None
 
 
 @method("init")

@@ -157,14 +157,21 @@ def _variables(call: Call, name: str) -> Iterator[Fact]:
 
 
 @function("dataclasses.replace")
-def _replaced(call: Call, name: str) -> Iterator[Fact]:
-    for fact in call.args[0].facts if call.args and not call.is_open else [call.site.unknown]:
-        if isinstance(old := fact.value, Instance):
-            kept = {key: call.args[0].part("attribute", key) for key in classes.fields(old.cls)}
-            fields = tuple({**kept, **dict(call.keywords)}.items())
-            yield fact.of(Instance(old.cls, Call(call.site, (), fields)))
-        else:
-            yield fact.of(Unknown(call.site))
+def _replace(call: Call, name: str) -> Iterator[Fact]:
+    for fact in call.args[0].facts if call.args else [call.site.unknown]:
+        yield from _replaced(fact, call, name) or [fact.of(Unknown(call.site))]
+
+
+@method("replace", "_replace")
+def _replaced(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
+    old = receiver.value
+    if not isinstance(old, Instance) or call.is_open or not (names := classes.fields(old.cls)):
+        return None
+    if old.call is None and containers.is_pytree(old):
+        return None
+    kept = {key: call.site.holding(old).part("attribute", key) for key in names}
+    fields = tuple({**kept, **dict(call.keywords)}.items())
+    return [receiver.of(Instance(old.cls, Call(call.site, (), fields)))]
 
 
 @function("functools.partial")

@@ -1,0 +1,93 @@
+"""The expressions that pick a device."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from shardlint.analysis import calls, follow, syntax
+from shardlint.analysis.models import naming
+from shardlint.analysis.refs import Ref
+from shardlint.analysis.values import Array
+
+CUDA_ORIGINS = ("torch.cuda.set_device", naming.DDP, "'cuda'", ".cuda", ".to")
+# Most arguments of `.to()` are devices or types, so only a name shows that one is an index.
+_INDEX_NAME = r"(?:rank|RANK|gpu|_id)"
+PICKS_A_DEVICE = re.compile(
+    r"""set_device\(|cuda:(?!\d)|cuda["'], *\w|device_ids|\.cuda\([\w.]+[,)]"""
+    rf"|\.to\((?:device=)?[\w.]*{_INDEX_NAME}[,)]|\bdevices\([^)]*\)(?:\[0\]| *$)",
+    re.MULTILINE,
+)
+_PLACEMENTS = {
+    "jax.device_put",
+    "jax.default_device",
+    "jax.jit",
+    "jax.sharding.SingleDeviceSharding",
+}
+_MULTI_HOST = ("process_index", "process_count", "host_id", "host_count", "multihost_utils")
+_STARTS_ITS_RANKS = re.compile(r"\bspawn\(|start_processes\(|\bProcess\(|localhost|127\.0\.0\.1")
+_REFUSES_HOSTS = re.compile(
+    r"(?i)\b(?:assert|if) .*(?:world_size.*(?:device_count|local_world_size)"
+    r"|(?:device_count|local_world_size).*world_size|n(?:um)?_?nodes"
+    r"|local_rank [!=]= \w*rank|rank [!=]= local_rank)"
+)
+
+
+def cuda_index(origin: Ref) -> Ref | None:
+    """The `i` of `set_device(i)`, `f"cuda:{i}"`, `.to(i)`, `device_ids=[i]` and the like."""
+    match origin.node:
+        case cst.FormattedString(parts=[_, cst.FormattedStringExpression(expression), *_]):
+            return origin.at(expression)
+        case cst.SimpleString():
+            return _after_prefix(origin)
+        case cst.Attribute() if site := calls.called_at(origin):
+            given = (
+                calls.arguments(site).arg(0, "device") if isinstance(site.node, cst.Call) else None
+            )
+            is_index = given and (origin.name == "cuda" or re.search(_INDEX_NAME + "$", given.text))
+            return given if is_index else None
+        case cst.Call() if naming.DDP in calls.library_calls(origin):
+            listed = calls.arguments(origin).arg(1, "device_ids")
+            elements = getattr(listed and listed.node, "elements", ())
+            return listed.at(elements[0].value) if listed and elements else None
+        case cst.Call():
+            return calls.arguments(origin).arg(0, "device")
+    return None
+
+
+def _after_prefix(prefix: Ref) -> Ref | None:
+    parent = prefix.parent
+    if isinstance(parent.node, cst.BinaryOperation):
+        index = prefix.at(parent.node.right)
+        is_converted = isinstance(index.node, cst.Call) and index.name == "str"
+        return calls.arguments(index).arg(0) if is_converted else index
+    if parent.name == "format" and (site := calls.called_at(parent)):
+        return calls.arguments(site).arg(0)
+    site = calls.passed_to(prefix)
+    return calls.arguments(site).arg(1, "index") if site and site.name == "device" else None
+
+
+def stays_on_one_host(place: Ref) -> bool:
+    """Whether a file starts its own ranks, or refuses a job of several hosts."""
+    text = "\n".join(place.session.index.lines(place.path))
+    return bool(_STARTS_ITS_RANKS.search(text) or _REFUSES_HOSTS.search(text))
+
+
+def spans_hosts(place: Ref) -> bool:
+    """Whether a program with this file in it uses JAX's multi-host functions."""
+    index = place.session.index
+    starters = index.mentions_near(place.path, "initialize")
+    is_initialised = any("distributed.initialize" in index.code(unit) for unit in starters)
+    return is_initialised or any(index.mentions_near(place.path, word) for word in _MULTI_HOST)
+
+
+def placements_on_first(listing: Ref) -> Iterator[tuple[Ref, Ref]]:
+    """Each `devices[0]` of a list of devices, with a call that places something on it."""
+    for use in follow.uses(listing, lambda v: isinstance(v, Array) and v.origin is listing):
+        first = use.parent
+        if isinstance(first.node, cst.Subscript) and syntax.code(first.node.slice[0]) == "0":
+            for site in map(calls.passed_to, follow.uses(first, follow.made_by(first))):
+                if site and not _PLACEMENTS.isdisjoint(calls.library_calls(site)):
+                    yield first, site

@@ -1,0 +1,151 @@
+"""Whether code checks or deals with the remainder of a split, and the batches that leave one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from shardlint.analysis import calls, guards, operators, sizes, stores, syntax
+from shardlint.analysis.refs import Fact, Ref
+from shardlint.analysis.splits import Split
+from shardlint.analysis.values import Array, Const, Count, Rank, Scalar, Value
+from shardlint.project.index import Index, UnitId
+
+_REMAINDER = re.compile(r"[\w)\]] *% *[\w(]|divmod")
+_PADS = re.compile(r"(?i)(?<![a-z])pad(?!ded_(?:batch|shapes)|ding\w*\s*=|_token)")
+_LENGTHS = {"len", "shape", "size"}
+_MOST_UNITS = 80
+
+
+def units_on_the_way(fact: Fact, site: Ref) -> list[UnitId]:
+    frames = [step.at.frame for step in fact.trail] + [site.frame]
+    frames += [frame.call.site.frame for frame in frames if frame.call]
+    return list(dict.fromkeys(frame.tree.id for frame in frames))
+
+
+def tests(fact: Fact, split: Split, sites: tuple[Ref, ...] = ()) -> Iterator[Ref]:
+    """Each `%`, `divmod` or comparison with the count that may concern a batch or a size.
+
+    They are sought on the value's way, wherever its names occur, and two calls down from there.
+    """
+    session, index = split.site.session, split.site.session.index
+    direct = [*units_on_the_way(fact, split.site), *(site.frame.tree.id for site in sites)]
+    names = sizes.names_of(fact, split) if sites else set()
+    others = [unit for name in sorted(names) for unit in stores.nearest(split.site, name, 60) or ()]
+    calling = direct + others[:12]
+    for _ in range(2):
+        calling = [callee for unit in dict.fromkeys(calling) for callee in _callees(index, unit)]
+        others += (calling := calling[:_MOST_UNITS])
+    for unit in dict.fromkeys(direct + others):
+        if unit in direct or _REMAINDER.search(index.code(unit)):
+            for test in (t for word in ("%", "==", "divmod") for t in session.mentions(unit, word)):
+                if _concerns(test, sites, names, on_the_way=unit in direct):
+                    yield test
+
+
+def _callees(index: Index, unit: UnitId) -> Iterator[UnitId]:
+    for name in index.called(unit):
+        if len(defined := index.definitions_near(unit.path, name)) <= 2:
+            yield from defined
+
+
+def _operands(test: Ref) -> tuple[Ref, ...]:
+    match test.node:
+        case cst.BinaryOperation(left=cst.BaseString()):
+            return ()
+        case cst.BinaryOperation(left=left, right=right):
+            return test.at(left), test.at(right)
+        case cst.Comparison(left=left, comparisons=[first, *_]):
+            return test.at(left), test.at(first.comparator)
+    site = calls.called_at(test)
+    return calls.arguments(site).args if site and isinstance(site.node, cst.Call) else ()
+
+
+def _concerns(test: Ref, sites: tuple[Ref, ...], names: set[str], *, on_the_way: bool) -> bool:
+    def is_the_size(value: Value) -> bool:
+        return isinstance(value, Const) and any(
+            a.node is b.node for a in value.sites for b in sites
+        )
+
+    def is_something_else(value: Value) -> bool:
+        is_other_size = isinstance(value, Const) and bool(sites)
+        return is_other_size or isinstance(value, Rank) or value == Scalar(cause="a loop index")
+
+    if len(operands := _operands(test)) != 2:
+        return False
+    left, right = operands
+    if isinstance(test.node, cst.Comparison):  # `per_device * count == size`
+        is_product = any(isinstance(side.node, cst.BinaryOperation) for side in operands)
+        values = [*left.values, *right.values] if is_product or on_the_way else []
+        return any(map(is_the_size, values)) and any(isinstance(v, Count) for v in values)
+    is_by_count = any(isinstance(value, Count) for value in right.values)
+    if not is_by_count and any(isinstance(value, Const) for value in right.values):
+        return False
+    words = syntax.names_in(left.node)
+    if names & words or any(map(is_the_size, left.values)):
+        return True
+    is_relevant = on_the_way or bool(_LENGTHS & words)
+    return is_by_count and is_relevant and not all(map(is_something_else, left.values))
+
+
+def only_raises(test: Ref) -> bool:
+    """Whether a remainder is merely rejected, and not dealt with."""
+    kinds = (cst.Assert, cst.BaseStatement)
+    holder = next((n for n in test.frame.tree.ancestors(test.node) if isinstance(n, kinds)), None)
+    if isinstance(holder, cst.If):
+        return any(isinstance(node, cst.Raise) for node in syntax.walk(holder.body))
+    return isinstance(holder, cst.Assert)
+
+
+def short_batches(split: Split) -> Iterator[tuple[Fact, Ref]]:
+    """The last batches that reach a split as they are, each with what made it."""
+    for fact in () if split.of_size else split.fact.then(sizes.batches(split.subject)):
+        batch = fact.value
+        if isinstance(batch, Array) and batch.kind == "ragged" and batch.origin:
+            is_safe = _comes_out_even(batch, batch.origin) or _is_handled(fact, batch.origin, split)
+            if not is_safe and guards.feasible(fact, split.site):
+                yield fact, batch.origin
+
+
+def _is_handled(fact: Fact, loader: Ref, split: Split) -> bool:
+    index = loader.session.index
+    # Where batches are made, padding is of the sequences in them.
+    later = {*units_on_the_way(fact, split.site)} - {loader.frame.tree.id}
+    if any(_PADS.search(index.code(unit)) for unit in sorted({*later, split.site.frame.tree.id})):
+        return True
+    conditions = (*fact.guards, *guards.context(split.site))
+    if any(_LENGTHS & syntax.names_in(guard.test.node) for guard in conditions):
+        return True
+    collate = _argument(loader, None, "collate_fn")
+    if collate and "pad" in collate.text.lower():
+        return True
+    return any(not only_raises(t) or "len" in syntax.names_in(t.node) for t in tests(fact, split))
+
+
+def _argument(loader: Ref, position: int | None, name: str) -> Ref | None:
+    is_loader = isinstance(loader.node, cst.Call) and loader.name == "DataLoader"
+    return calls.arguments(loader).arg(position, name) if is_loader else None
+
+
+def _comes_out_even(batch: Array, loader: Ref) -> bool:
+    """Whether the data's length is known, and what is left of it divides on every count."""
+    size = batch.dims[0]
+    if size.constant and size.constant.value == 1:
+        return True
+    node = loader.node
+    data = (
+        loader.at(node.value)
+        if isinstance(node, cst.Subscript)
+        else _argument(loader, 0, "dataset")
+    )
+    session, total = loader.session, data and data.part("length")
+    if not total or len(total.values) != 1 or len(size.values) != 1:
+        return False
+    operands = (total.values[0], size.values[0], Count(session.counts, loader))
+    left = operators.computed(lambda rows, each, devices: rows % each % devices, operands, loader)
+    wanted = session.options.device_counts or sizes.USUAL_COUNTS
+    return isinstance(left, Count) and all(
+        left.samples[session.counts.index(n)] == 0 for n in wanted
+    )
