@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from shardlint.analysis import calls, follow, parameters, samplers, syntax
+from shardlint.analysis import calls, follow, parameters, samplers, slices, syntax
 from shardlint.analysis.models import naming
 from shardlint.analysis.refs import Ref, Step
 from shardlint.analysis.samplers import Pass
@@ -63,11 +63,22 @@ class MissingSetEpoch(Rule):
 
 
 def _fix(found: Pass, uses: list[Ref]) -> Fix | None:
-    if not (where := _where(found, uses)):
+    loop = found.epochs.parent.node
+    if not isinstance(loop, cst.For) or not isinstance(loop.target, cst.Name):
+        return None
+    counter, renaming = loop.target.value, edits.joined()
+    if counter == "_":
+        counter = edits.fresh_name(found.epochs, "epoch", "epoch_index")
+        renaming = edits.replace(found.epochs.at(loop.target), counter)
+    is_read = loop.target.value == "_" and found.epochs.frame.tree.reads("_")
+    if is_read or not (where := _where(found, uses, loop, counter)):
         return None
     place, loader, counter = where
     while isinstance(loader.node, cst.Call) and (inner := calls.arguments(loader).arg(0)):
         loader = inner  # from inside `tqdm(...)`
+    for bar in slices.assigned(loader.frame, loader.node, syntax.dotted(loader.node)):
+        if bar.name == "tqdm" and isinstance(bar.node, cst.Call) and bar.frame is place.frame:
+            loader = calls.arguments(bar).arg(0) or loader
     made = [v.call for v in loader.values if isinstance(v, Made) and v.name == naming.DATA_LOADER]
     if not made or not syntax.dotted(loader.node):
         return None
@@ -82,16 +93,12 @@ def _fix(found: Pass, uses: list[Ref]) -> Fix | None:
     if len(made) < len(loader.values) or not is_certain:
         lines = [f"if hasattr({sampler}, {edits.quoted(loader, 'set_epoch')}):", "\t" + lines[0]]
     change = edits.insert_before(place, lines)
-    return edits.fix("Call `set_epoch` before each pass", change, safe=False)
+    return edits.fix("Call `set_epoch` before each pass", change, renaming, safe=False)
 
 
-def _where(found: Pass, uses: list[Ref]) -> tuple[Ref, Ref, str] | None:
+def _where(found: Pass, uses: list[Ref], loop: cst.For, epoch: str) -> tuple[Ref, Ref, str] | None:
     """A place that sees both the loader and the epoch's number, and their names there."""
-    loop = found.epochs.parent.node
-    if not isinstance(loop, cst.For) or not isinstance(loop.target, cst.Name):
-        return None
-    if (counter := loop.target.value) == "_":
-        return None
+    counter = epoch
     for frame in reversed(found.frames[:-1]):
         passed = {name: parameters.argument(frame, name) for name in frame.scope.parameters}
         counter = next((name for name, ref in passed.items() if ref and ref.text == counter), "")
@@ -100,4 +107,4 @@ def _where(found: Pass, uses: list[Ref]) -> tuple[Ref, Ref, str] | None:
     tree = found.epochs.frame.tree
     in_loop = [use for use in uses if use.frame.tree is tree and tree.within(use.node, loop)]
     in_loop += [found.loader] if found.loader.text.startswith("self.") else []
-    return (found.epochs.at(loop.body.body[0]), in_loop[0], loop.target.value) if in_loop else None
+    return (found.epochs.at(loop.body.body[0]), in_loop[0], epoch) if in_loop else None

@@ -48,57 +48,42 @@ class WrapperAttribute(Rule):
 
     def check(self, origin: Ref) -> Iterator[Report]:
         is_it = follow.made_by(origin)
-        reads = [
-            use for use in follow.uses(origin, is_it) if isinstance(use.parent.node, cst.Attribute)
-        ]
-        assigned = {
-            use.parent.name for use in reads if id(use.parent.node) in use.frame.tree.targets
-        }
+        reads = [u for u in follow.uses(origin, is_it) if isinstance(u.parent.node, cst.Attribute)]
+        stored = {u.parent.name for u in reads if id(u.parent.node) in u.frame.tree.targets}
         for use in reads:
             name = use.parent.name
-            if (
-                name in torch.WRAPPER_MEMBERS
-                or name in assigned
-                or name.startswith(("_", "register_"))
-            ):
+            if name in torch.WRAPPER_MEMBERS | stored or name.startswith(("_", "register_")):
                 continue
-            for fact in use.facts:
-                wrapper = fact.value
-                if not (isinstance(wrapper, Made) and is_it(wrapper)) or fact.loose:
-                    continue
-                if (
-                    _is_meant_for_model(use, wrapper)
-                    and not _has_other_branch(use, fact)
-                    and guards.feasible(fact, use, origin)
-                ):
-                    kind = wrapper.name.rpartition(".")[2]
-                    message = (
-                        f"`{use.text}` may be a {kind}, which has no `{name}`; read it from"
-                        " `.module`"
-                    )
-                    trail = [
-                        Step(origin, "wrapped here"),
-                        *fact.trail,
-                        Step(use.parent, "read here"),
-                    ]
-                    yield Report(use.parent, message, trail, _unwrap(use))
-                    break
+            if fact := next((f for f in use.facts if is_it(f.value) and _fails(use, f)), None):
+                message = f"`{use.text}` may be a wrapper, which has no `{name}`; use `.module`"
+                trail = [Step(origin, "wrapped here"), *fact.trail, Step(use.parent, "read here")]
+                yield Report(use.parent, message, trail, _unwrap(use))
+
+
+def _fails(use: Ref, fact: Fact) -> bool:
+    wrapper = fact.value
+    if not isinstance(wrapper, Made) or fact.loose or _has_other_branch(use, fact):
+        return False
+    return _is_meant_for_model(use, wrapper) and guards.feasible(fact, use, wrapper.call.site)
 
 
 def _is_meant_for_model(use: Ref, wrapper: Made) -> bool:
-    """The same variable may hold another kind of engine, such as DeepSpeed's, on other paths."""
+    """A shared helper may have a branch for another kind of engine, such as DeepSpeed's."""
     given = wrapper.call.arg(0, "module")
     models, name = given.values if given else [], use.parent.name
-    for model in models:
-        if isinstance(model, Instance) and (
-            classes.member(model.cls, name) or classes.storing(model.cls, name)
-        ):
+    for cls in (model.cls for model in models if isinstance(model, Instance)):
+        if classes.member(cls, name) or classes.storing(cls, name):
             return True
+    if use.frame.scope is not wrapper.call.site.frame.scope:
+        tests = (
+            guard
+            for guard in guards.context(use)
+            if guard.test.frame is not wrapper.call.site.frame
+        )
+        return guards.all_hold(g for g in tests if isinstance(g.test.parent.node, cst.If)) is True
     places = {value.at.node for value in models if isinstance(value, Unknown) and value.at}
-    engines = (
-        v.at for v in use.values if isinstance(v, Unknown) and v.at and v.at.node not in places
-    )
-    return not guards.context(use) or not any(isinstance(at.node, cst.Call) for at in engines)
+    others = (v.at.node for v in use.values if isinstance(v, Unknown) and v.at)
+    return not use.guards or not any(isinstance(n, cst.Call) and n not in places for n in others)
 
 
 def _has_other_branch(use: Ref, fact: Fact) -> bool:

@@ -39,8 +39,12 @@ class Target(NamedTuple):
     direct: bool = True
 
 
-@remembered(None)
 def arguments(site: Ref) -> Call:
+    return _arguments(site) or Call(site, more_args=True, more_keywords=True)
+
+
+@remembered(None)
+def _arguments(site: Ref) -> Call | None:
     args: list[Ref] = []
     keywords: list[tuple[str, Ref]] = []
     more_args = more_keywords = False
@@ -77,8 +81,7 @@ def targets(site: Ref) -> tuple[Target, ...]:
     """For a call, or the decorator of a function."""
     if isinstance(node := site.node, cst.Decorator):
         return tuple(resolve(site.at(node.decorator), Call(site, (operand(site),))))
-    call = arguments(site) or Call(site, more_args=True)
-    return tuple(resolve(site.at(cst.ensure_type(node, cst.Call).func), call))
+    return tuple(resolve(site.at(cst.ensure_type(node, cst.Call).func), arguments(site)))
 
 
 def resolve(callee: Ref, call: Call, depth: int = 4) -> Iterator[Target]:

@@ -79,14 +79,14 @@ class Collective(NamedTuple):
     trail: tuple[Step, ...]
 
 
-def _direct(site: Ref) -> str:
+def _direct(site: Ref, rank: int) -> str:
     if site.name == "backward" and _is_ddp_step(site):
         return "backward"
     for target in calls.targets(site):
         callee, call = target.callee.value, target.call
         name = calls.library_name(callee)
         module, _, function = name.rpartition(".")
-        if not target.direct or not guards.feasible(target.callee, world=guards.World(rank=0)):
+        if not target.direct or not guards.feasible(target.callee, world=guards.World(rank=rank)):
             continue
         if module == "torch.distributed" and function in _TORCH:
             return function if torch.is_whole_world(call, _TORCH[function]) else ""
@@ -155,7 +155,7 @@ def reached(site: Ref, rank: int, depth: int = _DEEPEST) -> tuple[Collective, ..
     """The collectives that a rank which makes this call is sure to join."""
     if not may_wait(site, depth):
         return ()
-    if name := _direct(site):
+    if name := _direct(site, rank):
         return (Collective(name, (Step(site, f"`{name}` waits for every rank"),)),)
     return tuple({found.name: found for found in _inside(site, rank, depth)}.values())
 

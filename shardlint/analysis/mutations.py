@@ -9,7 +9,7 @@ import libcst as cst
 from shardlint.analysis import calls, containers, syntax
 from shardlint.analysis.refs import Call, Fact, Frame, Ref
 from shardlint.analysis.scopes import Binding
-from shardlint.analysis.values import Map, Seq, Unknown, Value
+from shardlint.analysis.values import Map, Seq, Value
 
 _MOST_ITEMS = 8
 
@@ -49,9 +49,7 @@ def _grown(value: Seq, *added: Ref) -> Seq:
     return Seq(value.kind, tuple(dict.fromkeys(value.items + added))[-_MOST_ITEMS:])
 
 
-def _after_call(value: Value, method: str, call: Call | None) -> Value:
-    if call is None:
-        return Unknown()
+def _after_call(value: Value, method: str, call: Call) -> Value:
     first = call.arg(0)
     if isinstance(value, Seq):
         if first and method in ("extend", "update"):
