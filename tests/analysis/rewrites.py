@@ -76,7 +76,7 @@ def renamed(sources, random):
     classes = [node for node in nodes if isinstance(node, ast.ClassDef)]
     members = _defined(inner for node in classes for part in node.body for inner in _member(part))
     members |= _defined(node for node in nodes if isinstance(node, ast.Attribute))
-    kept = _BUILT_IN | own_modules | {"self"}
+    kept = _BUILT_IN | own_modules
     for path, tree in trees.items():
         if path.startswith("tiny_"):  # stands in for a library
             kept |= _defined(ast.walk(tree))

@@ -97,7 +97,7 @@ _EDITS = (
 )
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 5, 6, 7])
+@pytest.mark.parametrize("seed", range(8))
 def test_random_edits(seed, tmp_path):
     random = Random(seed)
     names = random.sample(sorted(path.name for path in FIXTURES.glob("SHL*")), 2)
@@ -143,6 +143,13 @@ def test_an_edit_elsewhere_makes_and_unmakes_a_finding(name, tmp_path):
     assert findings(before, cache_dir=tmp_path) == []
     assert findings(after, cache_dir=tmp_path) == findings(after) != []
     assert findings(before, cache_dir=tmp_path) == []
+
+
+def test_rows_follow_a_shifted_definition(tmp_path):
+    before = _joined(["SHL501-helper-segment"])
+    findings(before, cache_dir=tmp_path)
+    after = {path: text.replace("\ndef ", "\n\ndef ") for path, text in before.items()}
+    assert findings(after, cache_dir=tmp_path) == findings(after)
 
 
 def test_jobs(monkeypatch):

@@ -291,6 +291,21 @@ CASES = {
         from elsewhere import run
         run(2)
     """,
+    "forwarded arguments": """
+        def inner(a, b=0):
+            probe(a)  # 1
+            probe(b)  # 2
+        def outer(*args, **kwargs):
+            inner(*args, **kwargs)
+        outer(1, b=2)
+    """,
+    "__enter__": """
+        class Size:
+            def __enter__(self):
+                return 1
+        with Size() as x:
+            probe(x)  # 1
+    """,
 }
 
 

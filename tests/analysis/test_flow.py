@@ -230,6 +230,11 @@ CASES = {
             def f(self):
                 probe(x)  # 1
     """,
+    "a comparison narrows": """
+        x = -1 if a() else 8
+        if x > 0:
+            probe(x)  # 8
+    """,
 }
 
 

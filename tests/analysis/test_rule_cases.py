@@ -67,6 +67,27 @@ BUGS = {
             def __getstate__(self):
                 return {k: v for k, v in vars(self).items() if k != "handle"}
     """,
+    "SHL101 modulo filter applied twice": """
+        class Urls:
+            def __init__(self, urls, rank, world_size):
+                self.rank = rank
+                self.world_size = world_size
+                self.urls = [url for i, url in enumerate(urls) if i % world_size == rank]
+            def __reduce_ex__(self, protocol):
+                arguments = (self.urls, self.rank, self.world_size)
+                return Urls, arguments
+    """,
+    "SHL101 contiguous chunk cut twice": """
+        class Chunk:
+            def __init__(self, items, rank, world_size):
+                self._rank = rank
+                self._world_size = world_size
+                share = len(items) // world_size
+                items = items[rank * share : (rank + 1) * share]
+                self._items = items
+            def __reduce__(self):
+                return Chunk, (self._items, self._rank, self._world_size)
+    """,
     "SHL102 underscore state as the third element": """
         class Feed:
             def __init__(self, path):
@@ -118,6 +139,31 @@ BUGS = {
         def hosts(devices):
             ids = np.array({d.process_index for d in devices})
             return len(ids)
+    """,
+    "SHL201 squeezed predictions added to a list": """
+        def predict(model, data):
+            out = []
+            for x, _ in DataLoader(data, batch_size=32):
+                out += torch.squeeze(model(x)).tolist()
+            return out
+    """,
+    "SHL201 tensor of a count in another module": """
+        from counting import counts
+        print(sorted(counts([1, 2])))
+        # counting.py
+        def counts(batch):
+            return torch.tensor(len(batch))
+    """,
+    "SHL201 array of a zip in a dictionary": """
+        def table(xs, ys):
+            columns = {"pairs": np.array(zip(xs, ys))}
+            for pair in columns["pairs"]:
+                print(pair)
+    """,
+    "SHL201 sum with a dtype only": """
+        def report(counts):
+            totals = np.sum(counts, dtype=np.int64)
+            return dict(zip("abc", totals))
     """,
     "SHL202 accumulate over an array of a parameter": """
         def starts(sizes):
@@ -181,6 +227,12 @@ BUGS = {
         step = jax.pmap(lambda x, total: total + x.sum())
         step(batch, jnp.zeros(()))
     """,
+    "SHL301 value of a schedule": """
+        schedule = optax.cosine_decay_schedule(0.1, 100)
+        step = jax.pmap(lambda x, rate: x * rate)
+        for t in range(100):
+            step(batch, schedule(t))
+    """,
     "SHL401 upper-case class constant": """
         class Settings:
             BATCH = 30
@@ -214,6 +266,20 @@ BUGS = {
             return np.split(np.random.randn(batch_size, 4), len(jax.devices()))
         pieces()
     """,
+    "SHL401 augmented division": """
+        parser = argparse.ArgumentParser()
+        parser.add_argument("-b", "--batch-size", type=int, default=20)
+        args = parser.parse_args()
+        args.batch_size //= int(os.environ["WORLD_SIZE"])
+        loader = DataLoader(data, batch_size=args.batch_size)
+    """,
+    "SHL401 check of another quantity": """
+        def run(batch_size, steps):
+            assert steps % 10 == 0
+            mesh = jax.make_mesh((jax.device_count(),), ("x",))
+            return jnp.zeros((batch_size, 4), device=NamedSharding(mesh, P("x")))
+        run(batch_size=3, steps=100)
+    """,
     "SHL403 thirty-two rows": """
         from flax.training import common_utils
         batch_size = 32
@@ -243,6 +309,37 @@ BUGS = {
                     self.shm = SharedMemory(name=name)
             def free(self):
                 self.shm.unlink()
+    """,
+    "SHL501 suppressed creation": """
+        import contextlib
+        def counters(name):
+            with contextlib.suppress(FileExistsError):
+                SharedMemory(name, create=True, size=800)
+            shm = SharedMemory(name)
+            print(np.ndarray((100,), np.int64, shm.buf).sum())
+            shm.unlink()
+    """,
+    "SHL501 size is only logged": """
+        def total(name, shape, size):
+            try:
+                shm = SharedMemory(name=name)
+                print("reusing", shm.size, "bytes")
+            except FileNotFoundError:
+                shm = SharedMemory(name=name, create=True, size=size)
+            result = np.ndarray(shape, buffer=shm.buf).sum()
+            shm.unlink()
+            return result
+    """,
+    "SHL501 failed create ignored": """
+        def total(name, n):
+            try:
+                SharedMemory(name, create=True, size=n * 8)
+            except FileExistsError:
+                pass
+            shm = SharedMemory(name)
+            result = np.ndarray((n,), buffer=shm.buf).sum()
+            shm.unlink()
+            return result
     """,
     "SHL502 list of segments only closed": """
         def run(n):
@@ -319,6 +416,13 @@ BUGS = {
             torch.save(model.state_dict(), "model.pt")
             dist.barrier()
     """,
+    "SHL602 progress bar": """
+        def train(steps):
+            if jax.process_index() == 0:
+                bar = make_bar(steps)
+            for _ in range(steps):
+                bar.update(1)
+    """,
     "SHL603 torch.device with an index": """
         def place(model):
             return model.to(torch.device("cuda", dist.get_rank()))
@@ -340,6 +444,11 @@ BUGS = {
                 for batch in loader:
                     step(batch)
                 epoch += 1
+    """,
+    "SHL702 conditional sampler": """
+        def make(data):
+            sampler = DistributedSampler(data) if dist.is_initialized() else None
+            return DataLoader(data, 8, True, sampler)
     """,
     "SHL703 lines of a file": """
         class Lines(torch.utils.data.IterableDataset):
@@ -534,6 +643,15 @@ NEAR_MISSES = {
         box = [Cursor(load()) if dist.get_rank() == 0 else None]
         dist.broadcast_object_list(box, src=0)
     """,
+    "SHL101 a flag stops the second slicing": """
+        class Files:
+            def __init__(self, paths, rank, world_size, is_split=False):
+                self.rank = rank
+                self.world_size = world_size
+                self.paths = paths if is_split else paths[rank::world_size]
+            def __reduce__(self):
+                return Files, (self.paths, self.rank, self.world_size, True)
+    """,
     "SHL102 rank of a factorisation": """
         class LowRank:
             def __init__(self, matrix, rank):
@@ -592,6 +710,19 @@ NEAR_MISSES = {
             return list(zip(np.array(sizes), "ab"))
         starts()
     """,
+    "SHL201 getter of two items": """
+        from operator import itemgetter
+        def ends(lengths):
+            return list(itertools.accumulate(np.array(itemgetter(0, -1)(lengths))))
+    """,
+    "SHL201 array of a list made from the getter": """
+        from operator import itemgetter
+        def starts(lengths, ids):
+            picked = itemgetter(*ids)(lengths)
+            if not isinstance(picked, tuple):
+                picked = (picked,)
+            return list(itertools.accumulate(np.array(picked)))
+    """,
     "SHL301 a stranger called pmap": """
         from toolz.sandbox import pmap
         pmap(print)(batch, 3)
@@ -640,6 +771,35 @@ NEAR_MISSES = {
             params: dict
             depth: int = struct.field(pytree_node=False)
         jax.pmap(lambda state: state.params)(State(jax_utils.replicate(params), 3))
+    """,
+    "SHL301 options replicated in place": """
+        step = jax.pmap(lambda x, options: x * options["rate"])
+        options = {"rate": 0.1}
+        for name in options:
+            options[name] = jax_utils.replicate(options[name])
+        step(batch, options)
+    """,
+    "SHL301 attribute replicated by a later method": """
+        class Learner:
+            def __init__(self, f):
+                self.step = jax.pmap(f)
+                self.count = 0
+                self.spread()
+            def spread(self):
+                self.count = jax_utils.replicate(self.count)
+            def run(self, batch):
+                return self.step(batch, self.count)
+    """,
+    "SHL301 a decorator replicates the arguments": """
+        def replicating(f):
+            def wrapper(x, rate):
+                return f(x, jax_utils.replicate(rate))
+            return wrapper
+        @replicating
+        @jax.pmap
+        def step(x, rate):
+            return x * rate
+        step(batch, 0.1)
     """,
     "SHL401 checked in post_init": """
         @dataclass
@@ -694,6 +854,26 @@ NEAR_MISSES = {
         batch_size = 6
         mesh = Mesh(jax.devices()[: math.gcd(batch_size, jax.device_count())], ("data",))
         jax.device_put(jnp.ones((batch_size, 4)), NamedSharding(mesh, P("data")))
+    """,
+    "SHL401 default replaced with dataclasses.replace": """
+        import dataclasses
+        @dataclasses.dataclass
+        class Settings:
+            batch_size: int = 1
+        settings = dataclasses.replace(Settings(), batch_size=4 * jax.device_count())
+        np.zeros((settings.batch_size, 3)).reshape(jax.device_count(), -1, 3)
+    """,
+    "SHL401 ConfigDict default overridden": """
+        import ml_collections
+        def base():
+            config = ml_collections.ConfigDict()
+            config.batch_size = 1
+            return config
+        def scaled():
+            config = base()
+            config.batch_size = 4 * jax.device_count()
+            return config
+        np.zeros((scaled().batch_size, 3)).reshape(jax.device_count(), -1, 3)
     """,
     "SHL501 length checked by a helper": """
         def require(segment, size):

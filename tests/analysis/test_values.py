@@ -122,6 +122,48 @@ CASES = {
         def main(settings: Settings):
             probe(settings.size)  # 1
     """,
+    "indexing": """
+        items = (1, 2, 3)
+        probe(items[0])  # 1
+        probe(items[-1])  # 3
+        probe(items[1:][0])  # 2
+        probe(items[i])  # 1, 2, 3
+    """,
+    "argparse spread with vars": """
+        def main(size):
+            probe(size)  # 1
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--size", type=int, default=1)
+        main(**vars(parser.parse_args()))
+    """,
+    "argparse set_defaults": """
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--size", type=int, default=1)
+        parser.set_defaults(size=2)
+        probe(parser.parse_args().size)  # 2
+    """,
+    "dataclasses.replace": """
+        import dataclasses
+        @dataclasses.dataclass
+        class A:
+            x: int = 1
+            y: int = 2
+        a = dataclasses.replace(A(), x=3)
+        probe(a.x)  # 3
+        probe(a.y)  # 2
+    """,
+    "ConfigDict overridden": """
+        from ml_collections import config_dict
+        def base():
+            config = config_dict.ConfigDict()
+            config.size = 1
+            return config
+        def large():
+            config = base()
+            config.size = 2
+            return config
+        probe(large().size)  # 2
+    """,
 }
 
 
