@@ -88,6 +88,64 @@ BUGS = {
             def __reduce__(self):
                 return Chunk, (self._items, self._rank, self._world_size)
     """,
+    "SHL101 setstate calls the method that cuts the list": """
+        class TarShards:
+            def __init__(self, urls):
+                self.urls = list(urls)
+                self.rank = int(os.environ.get("RANK", 0))
+                self.world_size = int(os.environ.get("WORLD_SIZE", 1))
+                self._setup()
+            def _setup(self):
+                self.urls = self.urls[self.rank :: self.world_size]
+                self._stream = open(self.urls[0], "rb")
+            def __getstate__(self):
+                state = self.__dict__.copy()
+                del state["_stream"]
+                return state
+            def __setstate__(self, state):
+                self.__dict__.update(state)
+                self._setup()
+    """,
+    "SHL101 the whole dictionary given to a constructor without those names": """
+        def _rebuild(cls, fields):
+            return cls(**fields)
+        class Episodes:
+            def __init__(self, root, seed=0):
+                self.root = root
+                self.seed = seed
+            def shard(self):
+                self._process_index = jax.process_index()
+                self._process_count = jax.process_count()
+                return self
+            def __reduce__(self):
+                return _rebuild, (self.__class__, dict(self.__dict__))
+    """,
+    "SHL101 dataset shard method applied by the constructor": """
+        class Wrapped:
+            def __init__(self, dataset, shard_id, num_shards):
+                self.shard_id, self.num_shards = shard_id, num_shards
+                self.dataset = dataset.shard(num_shards=num_shards, index=shard_id)
+            def __reduce__(self):
+                return self.__class__, (self.dataset, self.shard_id, self.num_shards)
+    """,
+    "SHL101 saved on rank zero and loaded on all": """
+        class Stream:
+            def __init__(self, files):
+                self.files = files
+                self._rank = dist.get_rank()
+                self._world_size = dist.get_world_size()
+                self._reader = None
+            def __iter__(self):
+                yield from self.files[self._rank :: self._world_size]
+            def __getstate__(self):
+                return {**self.__dict__, "_reader": None}
+        def save(files, path):
+            stream = Stream(files)
+            if dist.get_rank() == 0:
+                torch.save(stream, path)
+            dist.barrier()
+            return torch.load(path, weights_only=False)
+    """,
     "SHL102 underscore state as the third element": """
         class Feed:
             def __init__(self, path):
@@ -165,6 +223,67 @@ BUGS = {
             totals = np.sum(counts, dtype=np.int64)
             return dict(zip("abc", totals))
     """,
+    "SHL201 lengths of a rank's documents through a package": """
+        from packing import offsets
+        def build(sizes, rank, world_size):
+            ids = list(range(rank, len(sizes), world_size))
+            return offsets(sizes, ids)
+        # packing/__init__.py
+        from ._offsets import offsets
+        # packing/_offsets.py
+        import operator
+        from itertools import accumulate
+        def offsets(sizes, ids):
+            pick = operator.itemgetter(*ids)
+            chosen = np.asarray(pick(sizes))
+            return [0, *accumulate(chosen)]
+    """,
+    "SHL201 scores squeezed in an evaluator's method": """
+        class Evaluator:
+            def __init__(self, model, data):
+                self.model = model
+                self.loader = DataLoader(data, batch_size=16)
+            def _score(self, batch):
+                return self.model(batch["x"]).squeeze().detach().cpu().numpy()
+            def run(self):
+                scores = []
+                with torch.no_grad():
+                    for batch in self.loader:
+                        scores.extend(self._score(batch))
+                return scores
+    """,
+    "SHL201 weights default to None in a config": """
+        from typing import Optional
+        @dataclass
+        class Blend:
+            paths: tuple = ()
+            weights: Optional[list] = None
+        class Mixer:
+            def __init__(self, config):
+                self.paths = config.paths
+                self.weights = np.array(config.weights)
+            def plan(self):
+                return {path: weight for path, weight in zip(self.paths, self.weights)}
+        Mixer(Blend(paths=("a", "b"))).plan()
+    """,
+    "SHL201 array of a generator function's result": """
+        def _lengths(files):
+            for file in files:
+                yield os.path.getsize(file)
+        def boundaries(files):
+            sizes = np.array(_lengths(files))
+            return list(itertools.accumulate(sizes, initial=0))
+    """,
+    "SHL201 ids read from a file by a property": """
+        class Manifest:
+            def __init__(self, folder, rank):
+                self.path = f"{folder}/ids_{rank}.txt"
+            @functools.cached_property
+            def ids(self):
+                return np.loadtxt(self.path, dtype=np.int64)
+            def __len__(self):
+                return len(self.ids)
+    """,
     "SHL202 accumulate over an array of a parameter": """
         def starts(sizes):
             return list(itertools.accumulate(np.array(sizes)))
@@ -233,6 +352,69 @@ BUGS = {
         for t in range(100):
             step(batch, schedule(t))
     """,
+    "SHL301 an epoch counter given to a step from a factory": """
+        from lib import make_step
+        def train(params, batches):
+            step = make_step()
+            for epoch in range(10):
+                for batch in batches:
+                    params = step(params, batch, epoch)
+            return params
+        # lib/__init__.py
+        from .steps import *
+        # lib/steps.py
+        def make_step():
+            def step(params, batch, epoch):
+                return params - batch.mean() / (1 + epoch)
+            return jax.pmap(step, axis_name="batch")
+    """,
+    "SHL301 steps kept in a dictionary": """
+        @dataclass(frozen=True)
+        class Config:
+            temperature: float = 0.7
+        class Runner:
+            def __init__(self, config: Config):
+                self.config = config
+                self.fns = {"sample": jax.pmap(sample), "score": jax.pmap(score)}
+            def generate(self, params, tokens):
+                return self.fns["sample"](params, tokens, self.config.temperature)
+        Runner(Config()).generate(params, tokens)
+    """,
+    "SHL301 a named tuple holds an unreplicated step": """
+        from typing import NamedTuple
+        class State(NamedTuple):
+            params: dict
+            step: int
+        @jax.pmap
+        def update(state, batch):
+            return state._replace(step=state.step + 1)
+        def train(params, batches):
+            state = State(params=jax_utils.replicate(params), step=0)
+            for batch in batches:
+                state = update(state, batch)
+    """,
+    "SHL301 a count under a sharded spec": """
+        mesh = jax.make_mesh((jax.device_count(),), ("data",))
+        rows = P("data")
+        @functools.partial(jax.shard_map, mesh=mesh, in_specs=(rows, rows), out_specs=rows)
+        def normalise(x, count):
+            return x / count
+        def run(x):
+            return normalise(x, jnp.float32(x.shape[0]))
+    """,
+    "SHL301 one half of a split key": """
+        def train(state, batches):
+            step = jax.pmap(update, "i")
+            key = jax.random.key(0)
+            for batch in batches:
+                key, subkey = jax.random.split(key)
+                state = step(state, batch, subkey)
+    """,
+    "SHL301 arguments are forwarded by a timing helper": """
+        def timed(f, *args):
+            return jax.block_until_ready(f(*args))
+        timed(jax.pmap(update), batch, 0.1)
+    """,
     "SHL401 upper-case class constant": """
         class Settings:
             BATCH = 30
@@ -279,6 +461,78 @@ BUGS = {
             mesh = jax.make_mesh((jax.device_count(),), ("x",))
             return jnp.zeros((batch_size, 4), device=NamedSharding(mesh, P("x")))
         run(batch_size=3, steps=100)
+    """,
+    "SHL401 a flag reaches a prefetching generator": """
+        from absl import app, flags
+        from pipeline import batches
+        FLAGS = flags.FLAGS
+        flags.DEFINE_integer("eval_batch_size", 10, "Examples in a batch.")
+        def main(_):
+            for batch in batches(load(), FLAGS.eval_batch_size):
+                print(batch.shape)
+        app.run(main)
+        # pipeline.py
+        def batches(data, size):
+            sharding = NamedSharding(Mesh(np.array(jax.devices()), ("data",)), P("data"))
+            for start in range(0, len(data) - size + 1, size):
+                yield jax.device_put(data[start : start + size], sharding)
+    """,
+    "SHL401 a dummy input for a sharded initialisation": """
+        from jax.experimental import mesh_utils
+        class Trainer:
+            def __init__(self, model):
+                devices = mesh_utils.create_device_mesh((jax.device_count(), 1))
+                self.mesh = Mesh(devices, axis_names=("data", "model"))
+                self.rows = NamedSharding(self.mesh, P("data", None))
+                self.model = model
+            def init(self, key):
+                dummy = jnp.ones((1, 128), jnp.int32)
+                return self.model.init(key, jax.device_put(dummy, self.rows))
+    """,
+    "SHL401 a nested config divided by the world size": """
+        from dataclasses import dataclass, field
+        @dataclass
+        class DataConfig:
+            global_batch_size: int = 100
+        @dataclass
+        class Config:
+            data: DataConfig = field(default_factory=DataConfig)
+        def make_loader(config: Config, data):
+            local = config.data.global_batch_size // dist.get_world_size()
+            return DataLoader(data, batch_size=local)
+        make_loader(Config(), data)
+    """,
+    "SHL401 three prompts are tokenized and sharded": """
+        from flax.training.common_utils import shard
+        def generate(pipeline, params):
+            num_samples = 3
+            prompts = ["a photo of an astronaut"] * num_samples
+            ids = pipeline.prepare_inputs(prompts)
+            return pipeline(shard(ids), params, jit=True)
+    """,
+    "SHL401 a replay buffer sample is put on all devices": """
+        class Buffer:
+            def __init__(self, observations):
+                self.observations = observations
+            def sample(self, batch_size):
+                ids = np.random.randint(0, len(self.observations), size=batch_size)
+                return {"observations": self.observations[ids]}
+        def train(observations):
+            sharding = NamedSharding(jax.make_mesh((len(jax.devices()),), ("d",)), P("d"))
+            buffer = Buffer(observations)
+            return jax.device_put(buffer.sample(250), sharding)
+    """,
+    "SHL401 a class constant and a sharding property": """
+        class Server:
+            MAX_BATCH = 3
+            def __init__(self):
+                self.mesh = jax.make_mesh((jax.device_count(),), ("data",))
+            @property
+            def sharding(self):
+                return NamedSharding(self.mesh, P("data"))
+            def warm_up(self, f):
+                step = jax.jit(f, in_shardings=(None, self.sharding))
+                step(self.params, jnp.zeros((self.MAX_BATCH, 128)))
     """,
     "SHL403 thirty-two rows": """
         from flax.training import common_utils
@@ -341,6 +595,59 @@ BUGS = {
             shm.unlink()
             return result
     """,
+    "SHL501 a context manager yields a reused segment": """
+        import contextlib
+        @contextlib.contextmanager
+        def segment(name, size):
+            try:
+                shm = SharedMemory(name, True, size)
+            except OSError:
+                shm = SharedMemory(name, False)
+            try:
+                yield shm
+            finally:
+                shm.unlink()
+        def total(n):
+            with segment("totals", 4 * n) as shm:
+                return float(np.frombuffer(shm.buf, dtype=np.float32, count=n).sum())
+    """,
+    "SHL501 segments in a dictionary by field": """
+        class Rollouts:
+            def __init__(self, shapes):
+                self.blocks, self.arrays = {}, {}
+                for key, shape in shapes.items():
+                    try:
+                        self.blocks[key] = SharedMemory(key, True, int(np.prod(shape)) * 8)
+                    except FileExistsError:
+                        self.blocks[key] = SharedMemory(key)
+                    self.arrays[key] = np.ndarray(shape, buffer=self.blocks[key].buf)
+            def close(self):
+                for block in self.blocks.values():
+                    block.unlink()
+    """,
+    "SHL501 a wrapper class exposes the buffer": """
+        from shared import Memory
+        class Counters:
+            def __init__(self, name, n):
+                self.memory = Memory(name, n * 8)
+                self.values = np.ndarray(n, buffer=self.memory.buf, dtype=np.int64)
+        # shared/__init__.py
+        from shared.memory import Memory
+        # shared/memory.py
+        import atexit
+        from multiprocessing.shared_memory import SharedMemory as Builtin
+        class Memory:
+            def __init__(self, name, size):
+                try:
+                    shm = Builtin(name, True, size)
+                    atexit.register(shm.unlink)
+                except FileExistsError:
+                    shm = Builtin(name, False, size)
+                self.shm = shm
+            @property
+            def buf(self):
+                return self.shm.buf
+    """,
     "SHL502 list of segments only closed": """
         def run(n):
             blocks = [SharedMemory(create=True, size=64) for _ in range(n)]
@@ -399,6 +706,38 @@ BUGS = {
         for x, y in DataLoader(data, batch_size=8 * jax.device_count()):
             step(shard(x.numpy()))
     """,
+    "SHL502 only a lock file is unlinked": """
+        from pathlib import Path
+        class Store:
+            def __init__(self, size):
+                self.lock = Path("store.lock")
+                self.shm = SharedMemory(create=True, size=size)
+            def close(self):
+                self.shm.close()
+                self.lock.unlink()
+    """,
+    "SHL502 the name goes through a queue to a consumer that closes": """
+        def produce(queue, payload):
+            shm = SharedMemory(create=True, size=len(payload))
+            shm.buf[:] = payload
+            queue.put(shm.name)
+            shm.close()
+        def consume(queue):
+            shm = SharedMemory(name=queue.get())
+            payload = bytes(shm.buf)
+            shm.close()
+            return payload
+    """,
+    "SHL502 one of two segments is forgotten": """
+        class Buffers:
+            def __init__(self):
+                self.obs = SharedMemory(create=True, size=64)
+                self.act = SharedMemory(create=True, size=64)
+            def close(self):
+                self.obs.close()
+                self.act.close()
+                self.obs.unlink()
+    """,
     "SHL503 view of a temporary handle": """
         def read(name):
             return np.ndarray((4,), buffer=SharedMemory(name).buf)
@@ -416,6 +755,19 @@ BUGS = {
             torch.save(model.state_dict(), "model.pt")
             dist.barrier()
     """,
+    "SHL601 a decorator keeps validation on the main rank": """
+        def main_only(f):
+            @functools.wraps(f)
+            def wrapper(*args, **kwargs):
+                if dist.get_rank() == 0:
+                    return f(*args, **kwargs)
+            return wrapper
+        @main_only
+        def report(loss):
+            dist.all_reduce(loss)
+            print(loss)
+        report(loss)
+    """,
     "SHL602 progress bar": """
         def train(steps):
             if jax.process_index() == 0:
@@ -426,6 +778,18 @@ BUGS = {
     "SHL603 torch.device with an index": """
         def place(model):
             return model.to(torch.device("cuda", dist.get_rank()))
+    """,
+    "SHL603 a context object keeps the global rank": """
+        @dataclass
+        class Context:
+            rank: int
+            local_rank: int
+        def setup():
+            dist.init_process_group("nccl")
+            return Context(int(os.environ["RANK"]), int(os.environ["LOCAL_RANK"]))
+        def main(model):
+            context = setup()
+            model.to(f"cuda:{context.rank}")
     """,
     "SHL604 method of a DataParallel model": """
         class Net(torch.nn.Module):
@@ -445,10 +809,26 @@ BUGS = {
                     step(batch)
                 epoch += 1
     """,
+    "SHL701 loaders kept in a dictionary by phase": """
+        def loaders(data):
+            return {"train": DataLoader(data, sampler=DistributedSampler(data))}
+        def fit(data, epochs):
+            by_phase = loaders(data)
+            for epoch in range(epochs):
+                for batch in by_phase["train"]:
+                    batch.sum().backward()
+    """,
     "SHL702 conditional sampler": """
         def make(data):
             sampler = DistributedSampler(data) if dist.is_initialized() else None
             return DataLoader(data, 8, True, sampler)
+    """,
+    "SHL702 the sampler comes in spread options": """
+        def make(data, distributed):
+            options = {"batch_size": 8, "shuffle": True}
+            if distributed:
+                options["sampler"] = DistributedSampler(data)
+            return DataLoader(data, **options)
     """,
     "SHL703 lines of a file": """
         class Lines(torch.utils.data.IterableDataset):
@@ -652,6 +1032,76 @@ NEAR_MISSES = {
             def __reduce__(self):
                 return Files, (self.paths, self.rank, self.world_size, True)
     """,
+    "SHL101 rebuilt without the constructor": """
+        import copyreg
+        class Prompts:
+            def __init__(self, prompts, rank, world_size):
+                self.rank, self.world_size = rank, world_size
+                self.prompts = prompts[rank::world_size]
+            def __reduce__(self):
+                return copyreg.__newobj__, (type(self),), self.__dict__
+    """,
+    "SHL101 the copy is told that it is alone": """
+        class Prompts:
+            def __init__(self, prompts, rank=0, world_size=1):
+                self.rank, self.world_size = rank, world_size
+                self.prompts = prompts[rank::world_size]
+            def __reduce__(self):
+                return Prompts, (self.prompts,), {"rank": self.rank, "world_size": self.world_size}
+    """,
+    "SHL101 a marker in the state prevents a second cut": """
+        class Urls:
+            def __init__(self, urls, rank, world_size):
+                self.urls, self.rank, self.world_size = urls, rank, world_size
+                self._is_split = False
+                self._prepare()
+            def _prepare(self):
+                if not self._is_split:
+                    self.urls = self.urls[self.rank :: self.world_size]
+                    self._is_split = True
+                self._file = open(self.urls[0])
+            def __getstate__(self):
+                return {k: v for k, v in self.__dict__.items() if k != "_file"}
+            def __setstate__(self, state):
+                self.__dict__.update(state)
+                self._prepare()
+    """,
+    "SHL101 an error that reports its rank": """
+        class WorkerFailed(Exception):
+            def __init__(self, rank, world_size, reason):
+                if not 0 <= rank < world_size:
+                    raise ValueError(rank)
+                super().__init__(f"rank {rank}/{world_size}: {reason}")
+                self.rank, self.world_size, self.reason = rank, world_size, reason
+            def __reduce__(self):
+                return WorkerFailed, (self.rank, self.world_size, self.reason)
+        def report(reason):
+            failures = [None] * dist.get_world_size()
+            mine = WorkerFailed(dist.get_rank(), dist.get_world_size(), reason)
+            dist.all_gather_object(failures, mine)
+            return failures
+    """,
+    "SHL101 keys popped in a loop over a class constant": """
+        class Stream:
+            _LOCAL = ("_rank", "_world_size")
+            def __init__(self, files):
+                self.files = files
+                self._locate()
+            def _locate(self):
+                self._rank, self._world_size = dist.get_rank(), dist.get_world_size()
+            def __iter__(self):
+                yield from self.files[self._rank :: self._world_size]
+            def __getstate__(self):
+                state = vars(self).copy()
+                for key in self._LOCAL:
+                    state.pop(key, None)
+                return state
+            def __setstate__(self, state):
+                vars(self).update(state)
+                self._locate()
+        box = [Stream(["a", "b"])]
+        dist.broadcast_object_list(box)
+    """,
     "SHL102 rank of a factorisation": """
         class LowRank:
             def __init__(self, matrix, rank):
@@ -722,6 +1172,55 @@ NEAR_MISSES = {
             if not isinstance(picked, tuple):
                 picked = (picked,)
             return list(itertools.accumulate(np.array(picked)))
+    """,
+    "SHL201 a float is wrapped after tolist": """
+        def predict(model, data):
+            out = []
+            for x in DataLoader(data, batch_size=8):
+                scores = model(x).squeeze().tolist()
+                if isinstance(scores, float):
+                    scores = [scores]
+                out.extend(scores)
+            return out
+    """,
+    "SHL201 the TypeError is handled": """
+        def read_ids(path):
+            ids = np.loadtxt(path, dtype=int)
+            try:
+                return list(ids)
+            except TypeError:
+                return [ids.item()]
+    """,
+    "SHL201 a mean taken under pmap has a device axis": """
+        @functools.partial(jax.pmap, axis_name="i")
+        def losses(x):
+            return jnp.mean(x**2)
+        def log(x):
+            for device, loss in enumerate(losses(x)):
+                print(device, loss)
+    """,
+    "SHL201 one id is handled before the getter": """
+        from operator import itemgetter
+        def offsets(sizes, ids):
+            if len(ids) == 1:
+                return [sizes[ids[0]]]
+            return list(itertools.accumulate(np.array(itemgetter(*ids)(sizes))))
+    """,
+    "SHL201 an attribute is loaded before use": """
+        class Index:
+            def __init__(self, path):
+                self.sizes = None
+                self._load(path)
+            def _load(self, path):
+                self.sizes = [len(line) for line in open(path)]
+            def ends(self):
+                return list(itertools.accumulate(np.array(self.sizes)))
+    """,
+    "SHL201 the sum of a data frame is a series": """
+        import pandas as pd
+        def totals(path):
+            frame = pd.read_csv(path)
+            return [total for total in frame.sum()], list(frame.mean())
     """,
     "SHL301 a stranger called pmap": """
         from toolz.sandbox import pmap
@@ -801,6 +1300,48 @@ NEAR_MISSES = {
             return x * rate
         step(batch, 0.1)
     """,
+    "SHL301 axes spread from a dictionary of options": """
+        OPTIONS = dict(axis_name="batch", in_axes=(0, None))
+        step = jax.pmap(update, **OPTIONS)
+        step(batch, 0.1)
+    """,
+    "SHL301 one flag chooses both pmap and replication": """
+        def train(batch, parallel):
+            rate = 0.1
+            if parallel:
+                step = jax.pmap(update)
+                rate = jax_utils.replicate(rate)
+            else:
+                step = jax.jit(update)
+            return step(batch, rate)
+    """,
+    "SHL301 a static field of a struct": """
+        from flax import struct
+        @struct.dataclass
+        class State:
+            params: dict
+            decay: float = struct.field(pytree_node=False, default=0.99)
+        step = jax.pmap(update)
+        step(State(jax_utils.replicate(params), decay=0.9), batch)
+    """,
+    "SHL301 a class with its own flattening": """
+        @jax.tree_util.register_pytree_node_class
+        class Scaled:
+            def __init__(self, values, scale):
+                self.values, self.scale = values, scale
+            def tree_flatten(self):
+                return (self.values,), self.scale
+            @classmethod
+            def tree_unflatten(cls, scale, children):
+                return cls(*children, scale)
+        jax.pmap(apply)(Scaled(values, 2.0))
+    """,
+    "SHL301 a leaf is deleted before the call": """
+        def run(x):
+            batch = dict(x=x, index=0)
+            del batch["index"]
+            return jax.pmap(update)(batch)
+    """,
     "SHL401 checked in post_init": """
         @dataclass
         class Settings:
@@ -875,6 +1416,55 @@ NEAR_MISSES = {
             return config
         np.zeros((scaled().batch_size, 3)).reshape(jax.device_count(), -1, 3)
     """,
+    "SHL401 divmod and a parser error": """
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--batch-size", type=int, default=100)
+        args = parser.parse_args()
+        _, rest = divmod(args.batch_size, dist.get_world_size())
+        if rest:
+            parser.error("uneven batch")
+        loader = DataLoader(data, batch_size=args.batch_size // dist.get_world_size())
+    """,
+    "SHL401 replicated when it does not divide": """
+        def place(x, mesh):
+            spec = P("data") if x.shape[0] % mesh.size == 0 else P()
+            return jax.device_put(x, NamedSharding(mesh, spec))
+        place(jnp.ones((3, 8)), Mesh(jax.devices(), ("data",)))
+    """,
+    "SHL401 filler rows are joined on": """
+        def run(step):
+            x = np.zeros((5, 16))
+            n = jax.local_device_count()
+            missing = -len(x) % n
+            if missing:
+                x = np.concatenate([x, np.zeros((missing, 16))])
+            return step(x.reshape(n, -1, 16))
+    """,
+    "SHL401 the data axis has size one": """
+        def serve(params):
+            mesh = Mesh(np.array(jax.devices()).reshape(1, -1), ("data", "model"))
+            tokens = jnp.zeros((1, 128), jnp.int32)
+            return jax.device_put(tokens, NamedSharding(mesh, P("data")))
+    """,
+    "SHL401 workers and warm-up steps are divided among ranks": """
+        def settings(num_workers=6, warmup_steps=500, log_every=50):
+            world_size = dist.get_world_size()
+            loader = DataLoader(data, batch_size=8, num_workers=num_workers // world_size)
+            return loader, warmup_steps // world_size, max(1, log_every // world_size)
+        settings()
+    """,
+    "SHL401 a helper divides exactly or raises": """
+        from maths import divide
+        def make(data, batch_size=100):
+            return DataLoader(data, batch_size=divide(batch_size, dist.get_world_size()))
+        make(data)
+        # maths.py
+        def ensure_divisible(a, b):
+            assert a % b == 0, f"{a} is not divisible by {b}"
+        def divide(a, b):
+            ensure_divisible(a, b)
+            return a // b
+    """,
     "SHL501 length checked by a helper": """
         def require(segment, size):
             if len(segment.buf) < size:
@@ -920,6 +1510,48 @@ NEAR_MISSES = {
             result = np.frombuffer(shm.buf, np.uint8).sum()
             shm.unlink()
             return result
+    """,
+    "SHL501 a leftover is removed and made afresh": """
+        def fresh(name, n):
+            try:
+                shm = SharedMemory(name, create=True, size=n * 8)
+            except FileExistsError:
+                shm = SharedMemory(name)
+                shm.close()
+                shm.unlink()
+                shm = SharedMemory(name, create=True, size=n * 8)
+            total = np.ndarray((n,), buffer=shm.buf).sum()
+            shm.unlink()
+            return total
+    """,
+    "SHL501 the local leader creates and the others attach": """
+        def total(name, n, local_rank):
+            if local_rank == 0:
+                shm = SharedMemory(name, create=True, size=n * 8)
+            dist.barrier()
+            if local_rank != 0:
+                shm = SharedMemory(name)
+            result = np.ndarray((n,), buffer=shm.buf).sum()
+            dist.barrier()
+            if local_rank == 0:
+                shm.unlink()
+            return result
+    """,
+    "SHL501 a method validates the segment": """
+        class Block:
+            def __init__(self, name, n):
+                self.nbytes = n * 8
+                try:
+                    self.shm = SharedMemory(name, create=True, size=self.nbytes)
+                except FileExistsError:
+                    self.shm = SharedMemory(name)
+                if not self.fits():
+                    raise RuntimeError("stale")
+                self.values = np.ndarray((n,), buffer=self.shm.buf)
+            def fits(self):
+                return self.shm.buf.nbytes >= self.nbytes
+            def close(self):
+                self.shm.unlink()
     """,
     "SHL502 exit stack": """
         import contextlib
@@ -991,6 +1623,36 @@ NEAR_MISSES = {
                 continue
             step(shard(x.numpy()))
     """,
+    "SHL502 a registry is drained at exit": """
+        from registry import track
+        def publish(size):
+            return track(SharedMemory(create=True, size=size)).name
+        # registry.py
+        import atexit
+        _OPEN = {}
+        def track(shm):
+            _OPEN.setdefault(shm.name, shm)
+            return shm
+        @atexit.register
+        def _drain():
+            while _OPEN:
+                _, shm = _OPEN.popitem()
+                shm.unlink()
+    """,
+    "SHL502 the consumer of a returned name unlinks": """
+        from concurrent.futures import ProcessPoolExecutor
+        def produce(payload):
+            shm = SharedMemory(create=True, size=len(payload))
+            shm.buf[:] = payload
+            shm.close()
+            return {"name": shm.name, "size": len(payload)}
+        def collect(payloads):
+            with ProcessPoolExecutor() as pool:
+                for ticket in pool.map(produce, payloads):
+                    block = SharedMemory(ticket["name"])
+                    yield bytes(block.buf)
+                    block.unlink()
+    """,
     "SHL503 copied before the handle closes": """
         def read(name):
             shm = SharedMemory(name)
@@ -1006,6 +1668,18 @@ NEAR_MISSES = {
             received = torch.empty_like(tensor)
             dist.broadcast(received, 0)
             return received
+    """,
+    "SHL601 a context manager lets the main rank go first": """
+        import contextlib
+        @contextlib.contextmanager
+        def main_first(rank):
+            if rank not in (-1, 0):
+                dist.barrier()
+            yield
+            if rank == 0:
+                dist.barrier()
+        with main_first(dist.get_rank()):
+            download()
     """,
     "SHL602 the same test spelled another way": """
         def train(steps):
@@ -1176,6 +1850,19 @@ NEAR_MISSES = {
         class Block:
             def __init__(self):
                 self.shm = SharedMemory(create=True, size=64)
+    """,
+    "SHL703 a helper module splits by worker": """
+        from splitting import mine
+        class Lines(torch.utils.data.IterableDataset):
+            def __init__(self, files):
+                self.files = files
+            def __iter__(self):
+                return iter(mine(self.files))
+        loader = DataLoader(Lines(files), num_workers=4)
+        # splitting.py
+        def mine(items):
+            info = torch.utils.data.get_worker_info()
+            return items if info is None else items[info.id :: info.num_workers]
     """,
 }
 

@@ -1,0 +1,172 @@
+"""Fixes in awkward layouts, and fixes that must not claim to be safe. Nothing here is run."""
+
+import pytest
+
+from shardlint.fixes.splice import splice
+
+from .projects import codes, findings, project
+
+# Each has a program, and text that its safe fix must produce.
+SAFE = {
+    "SHL201 the file's own name for numpy, and a comment": (
+        """
+        import numpy
+        ends = itertools.accumulate(
+          numpy.loadtxt(path),  # one for each file
+          initial=0,
+        )
+        """,
+        "\n  numpy.atleast_1d(numpy.loadtxt(path)),  # one for each file\n  initial=0,\n",
+    ),
+    "SHL201 starred in a lambda": (
+        "show = lambda path: print(*np.loadtxt(path))",
+        "print(*np.atleast_1d(np.loadtxt(path)))",
+    ),
+    "SHL201 a generator as the only argument": (
+        "print(len(np.array(len(row) for row in rows)))",
+        "np.array([len(row) for row in rows])",
+    ),
+    "SHL201 a tensor before tolist": (
+        """
+        for x in DataLoader(data, batch_size=8):
+            out.extend(model(x).squeeze().tolist())
+        """,
+        "torch.atleast_1d(model(x).squeeze()).tolist()",
+    ),
+    "SHL301 a bare decorator, tabs and a one-line if": (
+        """
+        from jax import pmap
+        @pmap
+        def step(x, rate):
+        \treturn x * rate
+        if ready: step(batch, 0.1)
+        """,
+        "@functools.partial(pmap, in_axes=(0, None))\ndef step(x, rate):\n\treturn",
+    ),
+    "SHL301 axes that another step shares are kept": (
+        """
+        AXES = (0, 0)
+        train = jax.pmap(update, in_axes=AXES)
+        evaluate = jax.pmap(score, in_axes=AXES)
+        train(batch, 0.1)
+        evaluate(batch, labels)
+        """,
+        "train(batch, jnp.broadcast_to(0.1, ",
+    ),
+    "SHL301 a step that unknown code calls keeps its axes": (
+        """
+        from library import fit
+        step = jax.pmap(update)
+        fit(step)
+        step(batch, 0.1)
+        """,
+        "step(batch, jnp.broadcast_to(0.1, ",
+    ),
+    "SHL301 a step that a subclass calls keeps its axes": (
+        """
+        class Base:
+            def __init__(self):
+                self.step = jax.pmap(update)
+            def warm(self, x):
+                return self.step(x, 0.1)
+        # tuned.py
+        from main import Base
+        class Tuned(Base):
+            def run(self, x, rates):
+                return self.step(x, rates)
+        """,
+        "self.step(x, jnp.broadcast_to(0.1, ",
+    ),
+    "SHL401 tabs, and the usual name is taken": (
+        """
+        def run(n_devices, batch_size=6):
+        \treturn np.zeros((batch_size, 3)).reshape(jax.device_count(), -1, 3), n_devices
+        run(1)
+        """,
+        "\n\tbatch_size = math.ceil(batch_size / num_devices) * num_devices\n",
+    ),
+}
+
+NOT_SAFE = {
+    "SHL201 an axis was meant": "dict(zip(names, np.mean(correct)))",
+    "SHL201 None or a number": "list(np.array(None if flag else 3))",
+    "SHL301 a lone key": "jax.pmap(update)(batch, jax.random.key(0))",
+    "SHL401 the size is repeated as a literal": """
+        def run(step):
+            batch_size = 6
+            x = np.zeros((batch_size, 3)).reshape(jax.device_count(), -1, 3)
+            return step(x).sum() / 6
+    """,
+    "SHL401 a reshape that does not raise": """
+        def run(batch_size=6):
+            return np.zeros((batch_size, 4)).reshape(jax.device_count(), -1)
+        run()
+    """,
+}
+
+# Only `run` may count the devices: above it, that would start the backend too soon.
+TOO_EARLY = {
+    "initialize in another file": """
+        from train import run
+        jax.distributed.initialize()
+        run()
+        # train.py
+        BATCH_SIZE = 6
+        def run():
+            np.zeros((BATCH_SIZE, 3)).reshape(jax.local_device_count(), -1, 3)
+    """,
+    "a helper initializes under an alias": """
+        from jax.distributed import initialize as connect
+        def setup():
+            connect()
+        def main():
+            batch_size = 6
+            setup()
+            def run():
+                np.zeros((batch_size, 3)).reshape(jax.local_device_count(), -1, 3)
+    """,
+    "the device flags are set later": """
+        BATCH_SIZE = 6
+        os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
+        def run():
+            np.zeros((BATCH_SIZE, 3)).reshape(jax.local_device_count(), -1, 3)
+    """,
+}
+
+
+def _only_fix(sources, code):
+    (finding,) = findings(sources)
+    assert finding.code == code
+    return finding.fix
+
+
+def _applied(sources, fix):
+    edits = sorted(set(fix.edits)) if fix else []
+    return {
+        path: splice(text, [edit for edit in edits if edit.filename == path])
+        for path, text in sources.items()
+    }
+
+
+@pytest.mark.parametrize("name", SAFE)
+def test_safe_fix(name):
+    program, expected = SAFE[name]
+    sources = project(program)
+    fix = _only_fix(sources, name.split()[0])
+    assert fix.applicability == "safe"
+    fixed = _applied(sources, fix)
+    assert expected in fixed["main.py"]
+    assert codes(fixed) == []
+
+
+@pytest.mark.parametrize("name", NOT_SAFE)
+def test_no_safe_fix(name):
+    fix = _only_fix(project(NOT_SAFE[name]), name.split()[0])
+    assert fix is None or fix.applicability == "unsafe"
+
+
+@pytest.mark.parametrize("name", TOO_EARLY)
+def test_devices_are_not_counted_before_the_backend_is_set_up(name):
+    sources = project(TOO_EARLY[name])
+    for text in _applied(sources, _only_fix(sources, "SHL401")).values():
+        assert "device_count()" not in text.partition("def run")[0]
