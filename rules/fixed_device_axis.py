@@ -1,13 +1,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import libcst as cst
 
 from shardlint.analysis import calls, follow, mapped, sizes
 from shardlint.analysis.models import naming
-from shardlint.analysis.refs import Ref, Step
+from shardlint.analysis.refs import Fact, Ref, Step
 from shardlint.analysis.values import Array, Const, Count, Value
 from shardlint.rule import Report, Rule
 
@@ -49,46 +49,33 @@ class FixedDeviceAxis(Rule):
     def check(self, origin: Ref) -> Iterator[Report]:
         for name, call in calls.library_calls(origin).items():
             if name == naming.PMAP:
-                yield from _beside_device_sized(origin)
+                for use in mapped.uses(origin).calls:
+                    yield from _beside_device_sized(use)
             elif parts := call.arg(1, "num", "indices_or_sections"):
                 yield from _unpacked(origin, parts)
 
 
-def _beside_device_sized(origin: Ref) -> Iterator[Report]:
-    for use in mapped.uses(origin).calls:
-        arrays = [
-            (arg, fact, fact.value)
-            for _, arg, spec in mapped.arguments(use)
-            for fact, _, axis in mapped.leaves(arg, spec)
-            if isinstance(fact.value, Array)
-            and fact.value.dims
-            and axis.constant
-            and axis.constant.value == 0
-        ]
-        sized = [(arg, fact) for arg, fact, array in arrays if mapped.is_device_sized(array)]
-        for arg, fact, array in arrays if not use.made.call.arg(None, "devices") else ():
-            others = [other for other, known in sized if other is not arg and known.agrees(fact)]
-            size = array.dims[0].constant
-            if others and size and size.sites and isinstance(size.value, int) and size.value > 0:
-                (leading,) = (
-                    fact.then(array.dims[0].facts[:1])
-                    if fact.agrees(array.dims[0].facts[0])
-                    else (fact,)
+def _failing(counts: Iterable[int], fact: Fact, site: Ref) -> list[int]:
+    wanted = site.session.options.device_counts or sizes.USUAL_COUNTS
+    return [n for n in counts if n in wanted and sizes.can_run_on(n, fact, site)]
+
+
+def _beside_device_sized(use: mapped.Use) -> Iterator[Report]:
+    arrays = [(arg, fact) for arg, fact, _ in mapped.along_first_axis(use)]
+    sized = [(arg, fact) for arg, fact in arrays if mapped.is_device_sized(fact.value)]
+    site = use.call.site
+    for arg, array in arrays if sized and not use.made.call.arg(None, "devices") else ():
+        others = [other for other, fact in sized if other is not arg and fact.agrees(array)]
+        rows = array.value.dims[0] if isinstance(array.value, Array) else None
+        if not (others and rows and (size := rows.constant) and size.sites and size.value != -1):
+            continue
+        for fact in array.then(rows.facts[:1]):
+            if _failing((n for n in site.session.counts if n != size.value), fact, site):
+                message = (
+                    f"`{arg.text}` has {size.value} rows and `{others[0].text}` one for each"
+                    " device; use jax.local_device_count()"
                 )
-                counts = origin.session.options.device_counts or sizes.USUAL_COUNTS
-                if any(
-                    n != size.value and sizes.can_run_on(n, leading, use.call.site) for n in counts
-                ):
-                    message = (
-                        f"`{arg.text}` has {size.value} rows and `{others[0].text}` one for"
-                        " each device,"
-                        f" so the call needs exactly {size.value}; use jax.local_device_count()"
-                    )
-                    yield Report(
-                        size.sites[0],
-                        message,
-                        [*leading.trail, Step(use.call.site, "the call fails")],
-                    )
+                yield Report(size.sites[0], message, [*fact.trail, Step(site, "the call fails")])
 
 
 def _unpacked(origin: Ref, parts: Ref) -> Iterator[Report]:
@@ -96,34 +83,19 @@ def _unpacked(origin: Ref, parts: Ref) -> Iterator[Report]:
         return follow.made_by(origin)(value) or getattr(value, "origin", None) is origin
 
     origin.session.ration(1000)
-    is_assigned = isinstance(origin.parent.node, cst.Assign)
-    if not is_assigned or not any(isinstance(value, Count) for value in parts.values):
+    if not origin.assigned_to or any(isinstance(value, Const) for value in parts.values):
         return
-    for use in follow.uses(origin, is_it):
-        match use.parent.node:
-            case cst.Assign(
-                targets=[cst.AssignTarget(target=cst.Tuple(elements) | cst.List(elements))]
-            ):
-                if any(isinstance(element, cst.StarredElement) for element in elements):
-                    continue
-                for fact in parts.facts:
-                    if isinstance(fact.value, Count) and not any(
-                        isinstance(v, Const) for v in parts.values
-                    ):
-                        samples = dict(zip(origin.session.counts, fact.value.samples, strict=True))
-                        counts = origin.session.options.device_counts or sizes.USUAL_COUNTS
-                        failing = [
-                            n
-                            for n in counts
-                            if samples[n] != len(elements) and sizes.can_run_on(n, fact, use)
-                        ]
-                        if failing:
-                            message = (
-                                f"`{parts.text}` parts are unpacked into {len(elements)}"
-                                " names, which fails"
-                                f" on {sizes.listed(failing)} devices; use a starred target"
-                                " or keep the array"
-                            )
-                            yield Report(use, message, [*fact.trail, Step(use, "unpacked here")])
-                if use is origin:
-                    return
+    counted = [(fact, fact.value) for fact in parts.facts if isinstance(fact.value, Count)]
+    for fact, count in counted[:1]:
+        is_direct = not isinstance(origin.assigned_to, cst.Name)
+        for use in [origin] if is_direct else follow.uses(origin, is_it):
+            names = getattr(use.assigned_to, "elements", ())
+            if not names or any(isinstance(name, cst.StarredElement) for name in names):
+                continue
+            samples = zip(origin.session.counts, count.samples, strict=True)
+            if failing := _failing((n for n, made in samples if made != len(names)), fact, use):
+                message = (
+                    f"`{parts.text}` parts are unpacked into {len(names)} names, which fails on"
+                    f" {sizes.listed(failing)} devices; use a starred target or keep the array"
+                )
+                yield Report(use, message, [*fact.trail, Step(use, "unpacked here")])

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from shardlint.analysis import remainders, sizes, splits
 from shardlint.analysis.refs import Ref
-from shardlint.fixes import batch_sizes
+from shardlint.fixes import rounding, size_check
 from shardlint.rule import Report, Rule
 
 
@@ -61,7 +61,7 @@ class IndivisibleBatchSize(Rule):
                 f"batch size {found.size} is split across all devices and {outcome} on"
                 f" {sizes.listed(failing)}; make it a multiple of the device count"
             )
-            fix = batch_sizes.rounded(found) or (
-                None if stated else batch_sizes.checked(found, safe=False)
+            fix = rounding.rounded(found) or (
+                None if stated else size_check.before(found.split, safe=False)
             )
             yield Report(found.sites[0], message, found.trail, fix)

@@ -11,6 +11,7 @@ from shardlint.analysis.refs import Ref, Step
 from shardlint.analysis.values import Made, Unknown
 from shardlint.rule import Report, Rule
 
+_REMOVES = re.compile(r"\b(?:remove|unlink|rm|rmtree)\b")
 _FILE = re.compile(r"(?i)path|file|dir|folder|^os$")
 
 
@@ -56,22 +57,25 @@ class LeakedSharedMemory(Rule):
 
 
 def _may_be_unlinked(origin: Ref) -> bool:
-    session, is_it = origin.session, follow.made_by(origin)
-    if session.index.mentions_near(origin.path, "shm_unlink"):
+    session, index = origin.session, origin.session.index
+    by_path = (index.code(unit) for unit in index.mentions_near(origin.path, "dev"))
+    if any("/dev/shm" in code and _REMOVES.search(code) for code in by_path):
         return True
-    for unit in session.index.mentions_near(origin.path, "unlink"):
-        if "/dev/shm" in session.index.code(unit):
-            return True
-        for unlink in session.mentions(unit, ".unlink"):
-            base = unlink.at(cst.ensure_type(unlink.node, cst.Attribute).value)
-            for value in base.values:
-                if isinstance(value, Made) and segments.is_segment(value):
-                    if is_it(value) or not segments.creates(value.call):
-                        return True
-                elif isinstance(value, Unknown):
-                    words = syntax.names_in(base.node) | (
-                        syntax.names_in(value.at.node) if value.at else set()
-                    )
-                    if not any(map(_FILE.search, words)):
-                        return True
+    units = index.mentions_near(origin.path, "unlink")
+    unlinks = (mention for unit in units for mention in session.mentions(unit, ".unlink"))
+    is_by_name = bool(index.mentions_near(origin.path, "shm_unlink"))
+    return is_by_name or any(_may_unlink(unlink, origin) for unlink in unlinks)
+
+
+def _may_unlink(unlink: Ref, origin: Ref) -> bool:
+    """Whether its receiver is this segment, an attach, or unknown and not named like a file."""
+    base = unlink.at(cst.ensure_type(unlink.node, cst.Attribute).value)
+    for value in base.values:
+        if isinstance(value, Made) and segments.is_segment(value):
+            if value.call.site.node is origin.node or not segments.creates(value.call):
+                return True
+        elif isinstance(value, Unknown):
+            words = syntax.names_in(base.node) | syntax.names_in((value.at or base).node)
+            if not any(map(_FILE.search, words)):
+                return True
     return False

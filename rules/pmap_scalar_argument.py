@@ -1,15 +1,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import libcst as cst
 
-from shardlint.analysis import calls, guards, mapped, syntax
-from shardlint.analysis.mapped import Use
+from shardlint.analysis import calls, mapped, syntax
+from shardlint.analysis.mapped import MappedScalar, Use
 from shardlint.analysis.models import naming
-from shardlint.analysis.refs import Fact, Ref, Step
-from shardlint.analysis.values import Array, Const, Made, Map, Scalar, Value, is_number
+from shardlint.analysis.refs import Ref, Step
+from shardlint.analysis.values import Array, Const, Made, Map, Scalar, Unknown
 from shardlint.findings import Edit, Fix
 from shardlint.fixes import edits
 from shardlint.fixes.imports import Namer
@@ -43,7 +42,8 @@ class PmapScalarArgument(Rule):
     ## Fix safety
     Safe: `in_axes=None` where every call is known and passes a scalar there, and otherwise a
     broadcast at the call. Unsafe: a broadcast of what may also be an array; splitting a key, which
-    picks the random draws; and replicating a state, which later code sees too.
+    picks the random draws, or sharing a seed; and replicating a state, which later code sees too.
+    There is no fix for a flag or a shape, which has to be made static.
     """
 
     code = "SHL301"
@@ -53,160 +53,105 @@ class PmapScalarArgument(Rule):
 
     def check(self, origin: Ref) -> Iterator[Report]:
         for use in mapped.uses(origin).calls:
-            for where, arg, spec in mapped.arguments(use):
-                for fact, keys in _scalars(use, arg, spec):
-                    value = fact.value
-                    what = (
-                        f"{value.value!r}"
-                        if isinstance(value, Const)
-                        else getattr(value, "cause", "a number")
-                    )
-                    subject = f"`{arg.text}` holds {what}" if keys else f"`{arg.text}` is {what}"
-                    if arg.text == what:
-                        subject = f"`{what}` is a number"
-                    remedy = (
-                        "give it `in_axes=None`"
-                        if isinstance(where, int)
-                        else "pass it by position"
-                    )
-                    if use.made.name == naming.SHARD_MAP:
-                        remedy = "give it the spec `P()`"
-                    message = (
-                        f"{subject}, which has no axis to map over the devices; {remedy} or"
-                        " replicate it"
-                    )
-                    trail = [
-                        *fact.trail,
-                        Step(origin, "every argument is mapped unless this says otherwise"),
-                        Step(use.call.site, "the call fails"),
-                    ]
-                    yield Report(arg, message, trail, _fix(origin, use, where, arg, fact, keys))
-                    break
+            for found in mapped.scalars(use):
+                trail = [
+                    *found.fact.trail,
+                    Step(origin, "every argument is mapped unless this says otherwise"),
+                    Step(use.call.site, "the call fails"),
+                ]
+                yield Report(found.arg, _message(use, found), trail, _fix(origin, use, found))
 
 
-def _is_scalar(value: Value) -> bool:
-    return (
-        is_number(value)
-        and getattr(value, "certain", True)
-        and getattr(value, "content", "number") == "number"
-    )
-
-
-def _scalars(use: Use, arg: Ref, spec: Ref) -> Iterator[tuple[Fact, tuple[Any, ...]]]:
-    for leaf, keys, axis in mapped.leaves(arg, spec):
-        if _is_scalar(leaf.value) and mapped.is_split(axis):
-            for fact in use.fact.then([leaf], trail=False):
-                if guards.feasible(fact, use.call.site):
-                    yield fact, keys
-
-
-def _fix(
-    origin: Ref, use: Use, where: int | str, arg: Ref, fact: Fact, keys: tuple[Any, ...]
-) -> Fix | None:
-    if use.made.name != naming.PMAP or arg.via or not isinstance(arg.node, cst.BaseExpression):
-        return None
-    name = Namer(arg)
-    if isinstance(fact.value, Scalar) and "key" in fact.value.cause and not keys:
-        split = edits.wrap(arg, f"{name('jax.random.split')}(", f", {_rows(use, arg, name)[0]})")
-        return edits.fix("Split the key, one for each device", split, name.edits, safe=False)
-    if any(isinstance(value, Made) for value in arg.values):
-        return _replicate_state(arg, name)
-    if not keys and where in (unmapped := _always_scalar(origin)):
-        if axes := _with_axes(use, unmapped):
-            return edits.fix("Pass it to every device with `in_axes=None`", axes, safe=True)
-    rows, is_known = _rows(use, arg, name)
-    shape = f", ({rows},))"
-    broadcast = name("jax.numpy.broadcast_to") + "("
-    leaves = [
-        v for f, k, _ in mapped.leaves(arg, arg.holding(Const(0))) if k == keys for v in [f.value]
-    ]
-    safe = is_known and all(map(_is_scalar, leaves)) and (not keys or len(arg.values) == 1)
-    entries = dict(arg.values[0].entries) if isinstance(arg.values[0], Map) else {}
-    if not keys:
-        change = edits.wrap(arg, broadcast, shape)
-    elif (
-        isinstance(arg.node, cst.Dict)
-        and len(keys) == 1
-        and keys[0] in entries
-        and arg.frame.tree.within(entries[keys[0]].node, arg.node)
-    ):
-        change = edits.wrap(entries[keys[0]], broadcast, shape)
-    elif (
-        len(keys) == 1
-        and isinstance(keys[0], str)
-        and keys[0] in entries
-        and syntax.dotted(arg.node)
-    ):
-        key = edits.quoted(arg, keys[0])
-        change = edits.replace(
-            arg, f"{{**{arg.text}, {key}: {broadcast}{edits.source(arg)}[{key}]{shape}}}"
-        )
-    elif isinstance(arg.values[0], Map) or any(isinstance(key, str) for key in keys):
-        spread = f"lambda leaf: leaf if {name('jax.numpy.ndim')}(leaf) else {broadcast}leaf{shape}"
-        change = edits.wrap(arg, f"{name('jax.tree.map')}({spread}, ", ")")
+def _message(use: Use, found: MappedScalar) -> str:
+    value, text = found.fact.value, found.arg.text
+    what = value.cause if isinstance(value, Scalar) else "a number"
+    if isinstance(value, Const) and repr(value.value) != text:
+        what = repr(value.value)
+    if use.made.name == naming.SHARD_MAP:
+        remedy = "give it the spec `P()`"
     else:
-        return None  # a list of numbers may be meant as one array
+        remedy = "give it `in_axes=None`" if isinstance(found.where, int) else "pass it by position"
+    verb = "holds" if found.keys else "is"
+    return f"`{text}` {verb} {what}, with no axis to map over the devices; {remedy} or replicate it"
+
+
+def _fix(origin: Ref, use: Use, found: MappedScalar) -> Fix | None:
+    arg = found.arg
+    if use.made.name != naming.PMAP or arg.via:
+        return None
+    if state := next((value for value in arg.values if isinstance(value, Made)), None):
+        return _replicated(arg, state)
+    name = Namer(arg)
+    if mapped.is_key(found.fact.value):
+        split = edits.wrap(arg, f"{name('jax.random.split')}(", f", {_rows(use, arg, name)[0]})")
+        change = None if found.keys else split
+        return edits.fix("Split the key, one for each device", change, name.edits, safe=False)
+    roles = {
+        where: mapped.role(use, where) for where in {found.where, *mapped.always_scalar(origin)}
+    }
+    if roles[found.where] == "static":
+        return None  # a tracer would not do, and a static argument recompiles for each value
+    unmapped = {where for where in mapped.always_scalar(origin) if roles[where] != "static"}
+    if found.where in unmapped and (axes := _with_axes(use, unmapped)):
+        safe = all(roles[where] != "seed" for where in unmapped)
+        return edits.fix("Pass it to every device with `in_axes=None`", axes, safe=safe)
+    rows, is_known = _rows(use, arg, name)
+    if not is_known and use.made.call.arg(None, "devices"):
+        return None
+    callees = (target.callee.value for target in calls.targets(use.call.site) if target.direct)
+    is_known &= roles[found.where] != "seed" and all(
+        isinstance(c, Made) and c.name == naming.PMAP for c in callees
+    )
+    leaves = mapped.leaves(arg, arg.holding(Const(0)))
+    is_always = all(mapped.is_scalar(fact.value) for fact, keys, _ in leaves if keys == found.keys)
+    safe = is_known and is_always and (not found.keys or len(arg.values) == 1)
+    change = _broadcast(found, name, f", ({rows},))")
     return edits.fix("Broadcast it over the devices", change, name.edits, safe=safe)
 
 
-def _always_scalar(origin: Ref) -> set[int | str]:
-    """The mapped positions that hold a number in every call, if all calls are known and alike."""
-    uses, complete = mapped.uses(origin)
-    if (
-        not complete
-        or len({len(use.call.args) for use in uses}) > 1
-        or any(u.call.more_args for u in uses)
-    ):
-        return set()
-    positions = [
-        {
-            where: arg
-            for where, arg, spec in mapped.arguments(use)
-            if isinstance(where, int) and mapped.is_split(spec)
-        }
-        for use in uses
-    ]
-    scalar: set[int | str] = {
-        where
-        for where in positions[0]
-        if all(
-            where in found
-            and all(
-                _is_scalar(v) and "key" not in getattr(v, "cause", "") for v in found[where].values
-            )
-            for found in positions
-        )
-    }
-    return scalar if len(scalar) < len(positions[0]) else set()
+def _broadcast(found: MappedScalar, name: Namer, after: str) -> list[Edit] | None:
+    arg, keys = found.arg, found.keys
+    before = name("jax.numpy.broadcast_to") + "("
+    if not keys:
+        return edits.wrap(arg, before, after)
+    whole = arg.values[0]
+    leaf = dict(whole.entries).get(keys[0]) if isinstance(whole, Map) and not keys[1:] else None
+    if leaf and leaf.frame is arg.frame and arg.frame.tree.within(leaf.node, arg.node):
+        return edits.wrap(leaf, before, after)
+    if leaf and isinstance(keys[0], str) and (variable := syntax.dotted(arg.node)):
+        key = edits.quoted(arg, keys[0])
+        return edits.replace(arg, f"{{**{variable}, {key}: {before}{variable}[{key}]{after}}}")
+    if not any(isinstance(key, str) for key in keys):
+        return None  # a list of numbers may be meant as one array
+    x = edits.fresh_name(arg, "leaf")
+    spread = f"lambda {x}: {x} if {name('jax.numpy.ndim')}({x}) else {before}{x}{after}"
+    return edits.wrap(arg, f"{name('jax.tree.map')}({spread}, ", ")")
 
 
-def _with_axes(use: Use, unmapped: set[int | str]) -> list[Edit] | None:
+def _with_axes(use: Use, unmapped: set[int]) -> list[Edit] | None:
     site, given = use.made.call.site, mapped.specification(use.made)
-    if (
-        given
-        and isinstance(given.node, cst.Tuple)
-        and given.frame.tree.within(given.node, site.node)
+    if given and (given.via or not site.frame.tree.within(given.node, site.node)):
+        return None  # other pmaps may share it
+    if any(
+        calls.library_name(target.callee.value) != naming.PMAP
+        for target in calls.targets(site)
+        if target.direct
     ):
-        elements = [given.at(element.value) for element in given.node.elements]
-        if not any(isinstance(element, cst.StarredElement) for element in given.node.elements):
-            return edits.joined(
-                *(edits.replace(at, "None") for i, at in enumerate(elements) if i in unmapped)
-            )
-    if given and not (
-        syntax.code(given.node) == "0" and given.frame.tree.within(given.node, site.node)
-    ):
+        return None  # the same call makes a `jit` on another path
+    if given and isinstance(given.node, cst.Tuple):
+        elements = given.node.elements
+        if any(isinstance(element, cst.StarredElement) for element in elements):
+            return None
+        return edits.joined(*(edits.replace(given.at(elements[i].value), "None") for i in unmapped))
+    if given and given.text != "0":
         return None
     unmapped = unmapped | (mapped.static_positions(use.made) or set())
-    axes = (
-        "(" + ", ".join("None" if i in unmapped else "0" for i in range(len(use.call.args))) + ")"
-    )
+    axes = f"({', '.join('None' if i in unmapped else '0' for i in range(len(use.call.args)))})"
     if not isinstance(site.node, cst.Decorator):
         return edits.set_keyword(site, "in_axes", axes)
     decorator = site.at(site.node.decorator)
-    if isinstance(decorator.node, cst.Call):
-        return (
-            edits.set_keyword(decorator, "in_axes", axes) if decorator.name == "partial" else None
-        )
+    if decorator.name == "partial":
+        return edits.set_keyword(decorator, "in_axes", axes)
     name = Namer(decorator)
     change = edits.wrap(decorator, name("functools.partial") + "(", f", in_axes={axes})")
     return edits.joined(change, name.edits)
@@ -214,52 +159,38 @@ def _with_axes(use: Use, unmapped: set[int | str]) -> list[Edit] | None:
 
 def _rows(use: Use, scalar: Ref, name: Namer) -> tuple[str, bool]:
     """The length of the mapped axis as code, and whether the other arguments show it."""
-    found = [
-        (arg, keys, fact.value)
-        for _, arg, spec in mapped.arguments(use)
-        for fact, keys, axis in mapped.leaves(arg, spec)
-        if axis.constant and axis.constant.value == 0 and not _is_scalar(fact.value)
-    ]
-    if any(mapped.is_device_sized(value) for _, _, value in found):
-        return name("jax.local_device_count") + "()", True
-    for arg, keys, value in found:
-        if (
-            syntax.dotted(arg.node)
-            and arg is not scalar
-            and arg.frame is scalar.frame
-            and not arg.via
-        ):
-            if all(isinstance(v, Array) and not v.tree for v in arg.values):
-                return f"len({arg.text})", True
-            if not keys and not isinstance(value, (Const, Made)):
-                return f"len({name('jax.tree.leaves')}({edits.source(arg)})[0])", True
-    return name("jax.local_device_count") + "()", False
+    arrays = list(mapped.along_first_axis(use))
+    is_device_sized = any(mapped.is_device_sized(fact.value) for _, fact, _ in arrays)
+    is_at_call = scalar.frame is use.call.site.frame and scalar.frame.tree.within(
+        scalar.node, use.call.site.node
+    )
+    for arg, fact, keys in arrays if is_at_call and not is_device_sized else ():
+        variable = syntax.dotted(arg.node) if arg.frame is scalar.frame and not arg.via else ""
+        if variable and all(isinstance(v, Array) and not v.tree for v in arg.values):
+            return f"len({variable})", True
+        if variable and not keys and isinstance(fact.value, (Array, Unknown)):
+            return f"len({name('jax.tree.leaves')}({variable})[0])", True
+    return name("jax.local_device_count") + "()", is_device_sized
 
 
-def _replicate_state(arg: Ref, name: Namer) -> Fix | None:
-    state = next(value for value in arg.values if isinstance(value, Made))
-    site, first = state.call.site, state.call.arg(0, "params")
-    if first and any(map(mapped.is_device_sized, first.values)):
-        if site.name != "init" or not isinstance(site.node, cst.Call):
+def _replicated(arg: Ref, state: Made) -> Fix | None:
+    made, params = state.call.site, state.call.arg(0, "params")
+    if params and any(map(mapped.is_device_sized, params.values)):
+        if made.name != "init" or not isinstance(made.node, cst.Call):
             return None
-        name = Namer(site)
-        change = edits.wrap(site.at(site.node.func), name("jax.pmap") + "(", ")")
+        name = Namer(made)
+        change = edits.wrap(made.at(made.node.func), name("jax.pmap") + "(", ")")
         return edits.fix("Make the state on each device", change, name.edits, safe=False)
-    index = arg.session.index
-    if index.imports_package(arg.path, "flax") or state.name == naming.TRAIN_STATE:
-        before, after = name("flax.jax_utils.replicate") + "(", ")"
+    name, variable = Namer(arg), syntax.dotted(arg.node)
+    if arg.session.index.imports_package(arg.path, "flax") or state.name == naming.TRAIN_STATE:
+        before = name("flax.jax_utils.replicate") + "("
     else:
         stack = f"{name('jax.numpy.stack')}([leaf] * {name('jax.local_device_count')}())"
-        before, after = f"{name('jax.tree.map')}(lambda leaf: {stack}, ", ")"
-    key = syntax.dotted(arg.node)
-    bindings = arg.frame.scope.bindings.get(key, ())
-    looping = [
-        loop for loop in arg.loops if any(arg.frame.tree.within(b.target, loop) for b in bindings)
-    ]
-    if looping:  # the call's own result comes round again, and is replicated already
-        change = edits.insert_before(arg.at(looping[-1]), [f"{key} = {before}{key}{after}"])
-    elif len(arg.values) == 1 and not calls.receiver(arg):
-        change = edits.wrap(arg, before, after)
+        before = f"{name('jax.tree.map')}(lambda leaf: {stack}, "
+    targets = [binding.target for binding in arg.frame.scope.bindings.get(variable, ())]
+    loops = [loop for loop in arg.loops if any(arg.frame.tree.within(t, loop) for t in targets)]
+    if loops:  # the call's own result comes round again, and is replicated already
+        change = edits.insert_before(arg.at(loops[-1]), [f"{variable} = {before}{variable})"])
     else:
-        return None
+        change = edits.wrap(arg, before, ")") if len(arg.values) == 1 else None
     return edits.fix("Replicate the state", change, name.edits, safe=False)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from shardlint.analysis import calls, follow, guards, segments, syntax
+from shardlint.analysis import calls, guards, segments, syntax
 from shardlint.analysis.models import naming
 from shardlint.analysis.refs import Fact, Ref, Step
 from shardlint.analysis.segments import View
@@ -14,6 +14,7 @@ from shardlint.fixes import edits
 from shardlint.fixes.imports import Namer
 from shardlint.rule import Report, Rule
 
+_ALWAYS_FITS = ("1", "(1,)", "()", "-1")
 _PRINTERS = ("debug", "format", "info", "log", "print", "warning")
 
 
@@ -56,33 +57,29 @@ class StaleSharedMemory(Rule):
         if not call or segments.creates(call) is not False or not segments.may_be_stale(origin):
             return
         uses = segments.handle_and_buffer(origin)
-        measured = [use for use in uses if _is_measured(use)]
-        is_it = follow.made_by(origin)
-        for use in uses:
-            view = segments.view_at(site) if (site := calls.passed_to(use)) else None
-            if not view or not view.shape or view.shape.text in ("1", "(1,)", "()", "-1"):
+        checks = [use for use in uses if _is_measured(use)]
+        for site in filter(None, map(calls.passed_to, uses)):
+            view = segments.view_at(site)
+            if not view or not view.shape or view.shape.text in _ALWAYS_FITS:
                 continue
-            # A check beside one view says nothing of a view in another function.
-            if any(not _guards_other_view(check, view, uses) for check in measured):
-                continue
-            for fact in use.facts:
-                if (
-                    isinstance(fact.value, Member)
-                    and is_it(fact.value.owner)
-                    and guards.feasible(fact, use, fact.value.owner.call.site)
-                ):
-                    trail = [Step(origin, "attaches to whatever segment has the name"), *fact.trail]
-                    message = (
-                        f"`{use.text}` may be left from an earlier run and is viewed at shape"
-                        f" `{view.shape.text}` unchecked; compare its size first"
-                    )
-                    yield Report(
-                        view.site,
-                        message,
-                        [*trail, Step(view.site, "viewed here")],
-                        _fix(view, fact),
-                    )
-                    break
+            is_checked = any(not _guards_other_view(check, view, uses) for check in checks)
+            if not is_checked and (fact := _unhandled(view, origin)):
+                message = (
+                    f"`{view.buffer.text}` may be left from an earlier run and is viewed at shape"
+                    f" `{view.shape.text}` unchecked; compare its size first"
+                )
+                attach = Step(origin, "attaches to whatever segment has the name")
+                trail = [attach, *fact.trail, Step(site, "viewed here")]
+                yield Report(site, message, trail, _fix(view, fact))
+
+
+def _unhandled(view: View, attach: Ref) -> Fact | None:
+    """How the attached segment gets to the view, if it can and nothing catches the error."""
+    for fact in () if guards.is_caught(view.site, "TypeError", "ValueError") else view.buffer.facts:
+        opened = fact.value.owner.call.site if isinstance(fact.value, Member) else None
+        if opened and opened.node is attach.node and guards.feasible(fact, view.buffer, opened):
+            return fact
+    return None
 
 
 def _is_measured(use: Ref) -> bool:
@@ -104,35 +101,39 @@ def _guards_other_view(check: Ref, view: View, uses: list[Ref]) -> bool:
 
 
 def _fix(view: View, fact: Fact) -> Fix | None:
-    site, buffer = view.site, view.buffer
+    site, buffer, call = view.site, view.buffer, calls.arguments(view.site)
     parts = [part for part in (buffer, view.shape, view.dtype) if part]
-    has_layout = calls.arguments(site).arg(3, "offset", "strides") or calls.arguments(site).is_open
-    if has_layout or not all(map(edits.is_pure, parts)) or not edits.always_runs(site):
-        return None
+    is_simple = all(edits.is_pure(part) and "\n" not in edits.source(part) for part in parts)
     if (
-        not view.shape
-        or not isinstance(buffer.node, cst.Attribute)
-        or view.function.startswith("torch")
+        call.arg(3, "offset", "strides")
+        or call.is_open
+        or not (is_simple and edits.always_runs(site))
     ):
         return None
-    handle = edits.operand(buffer.at(buffer.node.value))
-    for step in reversed(fact.trail):  # a wrapper's property hands out its own segment's buffer
-        inner = syntax.dotted(step.at.node).split(".")
-        if step.note.startswith("returned") and inner[-1] == "buf" and len(inner) > 2:
-            handle = ".".join([handle, *inner[1:-1]])
-    name = Namer(site)
-    needed = edits.fresh_name(site, "needed")
+    if not view.shape or view.function.startswith("torch") or not (handle := _handle(buffer, fact)):
+        return None
+    name, needed = Namer(site), edits.fresh_name(site, "needed")
+    items = edits.operand(view.shape)
+    if view.shape is not call.arg(2, "count"):
+        items = f"int({name('numpy.prod')}({items}))"
     dtype = edits.source(view.dtype) if view.dtype else "float"
-    size = (
-        f"{needed} = int({name('numpy.prod')}({edits.operand(view.shape)})) *"
-        f" {name('numpy.dtype')}({dtype}).itemsize"
-    )
     message = [
         f"shared memory {{{handle}.name}} is stale: it holds {{{handle}.size}} ",
         f"bytes and {{{needed}}} are needed; unlink it and start again",
     ]
-    if any(quote in handle for quote in "'\"") or "\n" in size:
-        return None
-    lines = [size, *edits.raising(site, f"len({edits.source(buffer)}) < {needed}", message)]
+    lines = [
+        f"{needed} = {items} * {name('numpy.dtype')}({dtype}).itemsize",
+        *edits.raising(site, f"len({edits.source(buffer)}) < {needed}", message),
+    ]
     summary = "Check the segment's size; this explains the failure and does not repair it"
     return edits.fix(summary, edits.insert_before(site, lines), name.edits, safe=True)
+
+
+def _handle(buffer: Ref, fact: Fact) -> str:
+    """The segment as code, through any wrapper whose property hands out its buffer."""
+    path = syntax.dotted(buffer.node).split(".")
+    for step in reversed(fact.trail):
+        inner = syntax.dotted(step.at.node).split(".")
+        if step.note.startswith("returned") and inner[-1] == "buf":
+            path[-1:] = inner[1:]
+    return ".".join(path[:-1]) if path[-1] == "buf" else ""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from shardlint.analysis import remainders, sizes, splits
 from shardlint.analysis.refs import Ref
-from shardlint.fixes import batch_sizes
+from shardlint.fixes import size_check
 from shardlint.rule import Report, Rule
 
 
@@ -53,5 +53,8 @@ class UncheckedBatchSize(Rule):
                         f" {sizes.listed(found.fails_on[:3])}; check it against the device count"
                     )
                     yield Report(
-                        found.sites[0], message, found.trail, batch_sizes.checked(found, safe=True)
+                        found.sites[0],
+                        message,
+                        found.trail,
+                        size_check.before(found.split, safe=True),
                     )

@@ -7,13 +7,14 @@ import libcst as cst
 from shardlint.analysis import calls, follow, iteration, zero_dim
 from shardlint.analysis.models import arrays
 from shardlint.analysis.refs import Fact, Ref, Step
-from shardlint.analysis.values import Array, Scalar, Seq, Unknown, Value, library_of
+from shardlint.analysis.values import Scalar, Seq, Unknown, Value, library_of
 from shardlint.findings import Fix
 from shardlint.fixes import edits
 from shardlint.fixes.imports import Namer
 from shardlint.rule import Report, Rule
 
 _MODULES = {"numpy": "numpy", "jax": "jax.numpy", "torch": "torch"}
+_REMEDIES = {"none": "handle None first", "iterable": "make a list of it first"}
 
 
 class ZeroDimIteration(Rule):
@@ -41,9 +42,9 @@ class ZeroDimIteration(Rule):
 
     ## Fix safety
     Safe: the value's own library's `atleast_1d` at the consumer, or `list(...)` around an iterator
-    or a view. Unsafe: the same around a full reduction, where an axis was probably meant; before a
-    `.tolist()` or around an iterator whose result has other uses too. None gets no fix, since
-    `atleast_1d(None)` turns a crash into garbage.
+    or a view. Where a list or an unknown value reaches the consumer too, the producer is wrapped.
+    Unsafe: a full reduction, where an axis was probably meant, and a change ahead of the consumer
+    to a value that has other uses. None gets no fix: `atleast_1d(None)` turns a crash into garbage.
     """
 
     code = "SHL201"
@@ -82,87 +83,75 @@ def _is_from(value: Value, origin: Ref | None) -> bool:
 def _reports(use: Ref, consumer: str, origin: Ref | None) -> Iterator[Report]:
     for fact in use.facts:
         value = fact.value
-        if (
-            isinstance(value, Scalar)
-            and _is_from(value, origin)
-            and zero_dim.can_happen(fact, use, consumer)
-        ):
+        if not (isinstance(value, Scalar) and value.origin and _is_from(value, origin)):
+            continue
+        if zero_dim.can_happen(fact, use, consumer):
             verb = "is" if value.certain and len(use.facts) == 1 else "may be"
-            remedy = {"none": "handle None first", "iterable": "make a list of it first"}.get(
-                value.content, "keep an axis, as atleast_1d does"
-            )
             shape = "a bare number" if value.library == "python" else "0-d"
-            message = (
-                f"`{use.text}` {verb} {shape} ({value.cause}), and {consumer} fails on that;"
-                f" {remedy}"
-            )
-            yield Report(
-                use,
-                message,
-                [*fact.trail, Step(use, f"{consumer} needs an axis")],
-                _fix(use, fact, value),
-            )
+            remedy = _REMEDIES.get(value.content, "keep an axis, as atleast_1d does")
+            message = f"`{use.text}` {verb} {shape} ({value.cause}) and {consumer} fails; {remedy}"
+            trail = [*fact.trail, Step(use, f"{consumer} needs an axis")]
+            yield Report(use, message, trail, _fix(use, fact, value, value.origin))
             return
 
 
-def _fix(use: Ref, fact: Fact, value: Scalar) -> Fix | None:
-    assert value.origin
-    contents = {getattr(v, "content", "number") for v in use.values}
-    if "none" in contents:
+def _fix(use: Ref, fact: Fact, value: Scalar, origin: Ref) -> Fix | None:
+    if any(isinstance(other, Scalar) and other.content == "none" for other in use.values):
         return None
     if value.content == "iterable":
-        given = calls.arguments(value.origin).arg(0, "object", "a")
-        if not given:
-            return None
-        is_sure = all(isinstance(v, Seq) for v in given.values)
-        if isinstance(given.node, cst.GeneratorExp) and not given.node.lpar:
-            change = edits.wrap(given, "[", "]")
-        else:
-            change = edits.wrap(given, "list(", ")")
-        return edits.fix(
-            "Make a list of it first", change, safe=is_sure and _only_iterated(value.origin, value)
-        )
-    place, safe = use, value.origin.name not in arrays.REDUCTIONS
-    library = value.library
-    if library == "python":
-        listing = next(
-            (
-                step.at
-                for step in fact.trail
-                if step.at.name == "tolist" and isinstance(step.at.node, cst.Call)
-            ),
-            None,
-        )
-        if not listing or not (base := calls.receiver(listing)):
-            return None
-        place, library = base, next(filter(None, map(library_of, base.values)), "")
-        safe &= _only_iterated(listing, value)
-    library = library or _sole_library(place)
-    others = {
-        library_of(v) or (library if isinstance(v, (Unknown, Array, Scalar)) else "python")
-        for v in place.values
-    }
-    if library not in _MODULES:
+        return _listed(origin)
+    place: Ref | None = use
+    if value.library == "python":
+        listings = (step.at for step in fact.trail if step.at.name == "tolist")
+        place = next(filter(None, map(calls.receiver, listings)), None)
+    if not place:
+        return None
+    # Where other kinds of value come by too, only this one may be wrapped.
+    if not all(
+        _is_from(other, origin) or library_of(other) or _is_at(other, origin)
+        for other in place.values
+    ):
+        place = origin
+    libraries = set(map(library_of, place.values)) - {""} or _imported_libraries(place)
+    if len(libraries) != 1:
         return None
     name = Namer(place)
-    change = edits.wrap(place, name(_MODULES[library] + ".atleast_1d") + "(", ")")
-    safe &= others == {library} and bool(value.library or library == _sole_library(place))
+    change = edits.wrap(place, name(_MODULES[libraries.pop()] + ".atleast_1d") + "(", ")")
+    safe = origin.name not in arrays.REDUCTIONS and (place is use or _only_iterated(place, origin))
     return edits.fix("Give it an axis with `atleast_1d`", change, name.edits, safe=safe)
 
 
-def _sole_library(at: Ref) -> str:
-    """For an array from an unknown call: torch or jax if the file uses one of them, else numpy."""
-    used = [name for name in _MODULES if at.session.index.imports_package(at.path, name)]
-    frameworks = [name for name in used if name != "numpy"]
-    return "".join(frameworks if len(frameworks) == 1 else used if len(used) == 1 else [])
+def _is_at(value: Value, origin: Ref) -> bool:
+    """Whether a value is what the operation gives when that is not 0-d."""
+    at, tree = value.at if isinstance(value, Unknown) else None, origin.frame.tree
+    return at is not None and at.frame.tree is tree and tree.within(origin.node, at.node)
 
 
-def _only_iterated(start: Ref, scalar: Scalar) -> bool:
-    passing = (cst.Assign, cst.AnnAssign, cst.Return)
-    uses = follow.uses(start, lambda value: _is_from(value, scalar.origin))
-    return all(
-        iteration.consumer(use)
-        or isinstance(use.parent.node, passing)
-        or ((site := calls.passed_to(use)) and calls.entered(site))
-        for use in uses
-    )
+def _listed(conversion: Ref) -> Fix | None:
+    if not (given := calls.arguments(conversion).arg(0, "object", "a")):
+        return None
+    if isinstance(given.node, cst.GeneratorExp) and not given.node.lpar:
+        change = edits.wrap(given, "[", "]")
+    elif edits.is_builtin(given, "list"):
+        change = edits.wrap(given, "list(", ")")
+    else:
+        change = edits.replace(given, f"[*{edits.operand(given)}]")
+    is_sure = all(isinstance(value, Seq) for value in given.values)
+    safe = is_sure and _only_iterated(conversion, conversion)
+    return edits.fix("Make a list of it first", change, safe=safe)
+
+
+def _imported_libraries(at: Ref) -> set[str]:
+    """For an array from an unknown call: torch or jax if the file uses them, else numpy."""
+    used = {name for name in _MODULES if at.session.index.imports_package(at.path, name)}
+    return used - {"numpy"} or used
+
+
+def _only_iterated(start: Ref, origin: Ref) -> bool:
+    def is_passed_on(use: Ref) -> bool:
+        site = calls.passed_to(use)
+        is_stored = isinstance(use.parent.node, (cst.Assign, cst.AnnAssign, cst.Return, cst.IfExp))
+        return is_stored or use.parent.name == "tolist" or bool(site and calls.entered(site))
+
+    uses = follow.uses(start, lambda value: _is_from(value, origin))
+    return all(iteration.consumer(use) or is_passed_on(use) for use in uses)

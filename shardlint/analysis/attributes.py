@@ -121,20 +121,15 @@ def _of_instance(instance: Instance, name: str, asker: Ref) -> list[Fact]:
         return _bound(in_class, instance)
     running = asker.frame.scope
     made = classes.construction(instance) if setters else ()
-    facts: list[Fact] = []
-    for frame in sorted(made, key=lambda helper: not _overwrites(helper, name)):
-        if frame.scope is not running and any(frame.scope is s.scope for s in setters):
-            stored, always = _left_by(frame, name)
-            facts += stored
-            if always:
-                break
-    else:
-        facts += _field(instance, name, asker) or _bound(in_class, instance)
+    earlier = _field(instance, name, asker) or _bound(in_class, instance)
+    storing = {setter.scope for setter in setters} - {running}
+    ordered = sorted(made, key=lambda helper: not _overwrites(helper, name))
+    facts = _after([frame for frame in ordered if frame.scope in storing], name, earlier)
     if running.name not in classes.CONSTRUCTORS:
         for setter in setters:
             is_later = setter.scope.name not in classes.CONSTRUCTORS and setter.scope is not running
             if is_later and all(setter.scope is not frame.scope for frame in made):
-                stored, _ = _left_by(classes.bound_frame(setter, None, instance), name)
+                stored = _after([classes.bound_frame(setter, None, instance)], name, [])
                 kept = () if _is_rewrite(setter, name, stored) else facts
                 facts = [*kept, *(fact._replace(loose=True) for fact in stored)]
     return (
@@ -163,13 +158,13 @@ def _is_rewrite(setter: Frame, name: str, stored: list[Fact]) -> bool:
     return reads_it and is_prepared
 
 
-def _left_by(method: Frame, name: str) -> tuple[list[Fact], bool]:
-    """What a method leaves in `self.<name>`, and whether it always assigns it."""
-    key = f"{classes.self_name(method)}.{name}"
-    reaches = flow.at_exit(method.scope, key)
-    facts = names.seen(method, reaches, key, tuple)
-    assigns = any(b.kind != "mutate" for b in method.scope.bindings.get(key, ()))
-    return facts, assigns and all(binding for binding, _ in reaches)
+def _after(methods: list[Frame], name: str, at_first: list[Fact]) -> list[Fact]:
+    """What is in `self.<name>` once some methods have run; the last to run comes first."""
+    if not methods:
+        return at_first
+    last, key = methods[0], f"{classes.self_name(methods[0])}.{name}"
+    reaches = flow.at_exit(last.scope, key)
+    return names.seen(last, reaches, key, lambda: _after(methods[1:], name, at_first))
 
 
 def _field(instance: Instance, name: str, asker: Ref) -> list[Fact]:

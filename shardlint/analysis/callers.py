@@ -26,8 +26,7 @@ class Callers(NamedTuple):
 
 
 def of(frame: Frame) -> Callers:
-    assert frame.closure
-    return _callers(frame.closure.ref(frame.scope.node))
+    return _callers(frame.definition)
 
 
 @remembered(Callers())
@@ -102,8 +101,7 @@ def _class_uses(cls: Class) -> Iterator[Ref]:
     def is_it(value: Value) -> bool:
         return value == cls or (isinstance(value, Partial) and cls in value.function.values)
 
-    assert cls.frame.closure
-    return follow.uses(cls.frame.closure.ref(cls.frame.scope.node), is_it)
+    return follow.uses(cls.frame.definition, is_it)
 
 
 def subclass_at(use: Ref) -> Class | None:

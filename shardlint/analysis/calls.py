@@ -248,7 +248,7 @@ def _changes_calls(wrapper: Value) -> bool:
 @remembered((Fact(Unknown()),))
 def returned(frame: Frame) -> Sequence[Fact]:
     scope = frame.scope
-    whole = frame.call.site if frame.call else (frame.closure or frame).ref(scope.node)
+    whole = frame.call.site if frame.call else frame.definition
     if isinstance(scope.node, cst.Lambda):
         return frame.ref(scope.node.body).facts
     if scope.yields:

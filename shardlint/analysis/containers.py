@@ -126,7 +126,7 @@ def item(fact: Fact, at: Ref, key: Any) -> Iterator[Fact]:
         case Array(dims=(_,), closed=True, kind="") if isinstance(key, int):
             yield fact.of(Scalar(value.library, "one element of an array"))
         case Array(kind="keys", closed=True):
-            yield fact.of(Scalar("jax", "a PRNG key"))
+            yield fact.of(Scalar("jax", "a PRNG key", content="key"))
         case Made() if isinstance(key, str):
             yield from fact.then(at.holding(value).part("attribute", key).facts, trail=False)
         case Const(None):

@@ -110,6 +110,18 @@ def feasible(fact: Fact, *sites: Ref, world: World = ANYWHERE) -> bool:
     return all_hold(guards, world._replace(picks=fact.picks)) is not False
 
 
+def is_caught(site: Ref, *errors: str) -> bool:
+    """Whether a handler around a place names one of these errors, and carries on."""
+    tree, scope = site.frame.tree, site.frame.scope
+    attempts = (n for n in tree.ancestors(site.node) if isinstance(n, cst.Try))
+    handlers = (h for n in attempts if tree.within(site.node, n.body) for h in n.handlers)
+    return any(
+        not syntax.names_in(h.type).isdisjoint(errors) if h.type else "Exception" in errors
+        for h in handlers
+        if flow.passes(scope, h.body) or any(tree.within(leave, h) for leave in scope.exits)
+    )
+
+
 def claims(guard: Guard) -> list[tuple[Hashable, bool]]:
     """What a guard asserts, in a form that is equal wherever the same thing is tested."""
     found: list[tuple[Hashable, bool]] = []
@@ -130,6 +142,9 @@ def _subject(ref: Ref) -> Hashable:
     scope = ref.frame.scope
     parts = (node for node in syntax.walk(ref.node) if syntax.dotted(node) in scope.bindings)
     bindings = frozenset(b for n in parts for b, _ in flow.reaching(scope, n, syntax.dotted(n)))
-    if isinstance(ref.node, cst.Attribute) and syntax.dotted(ref.node) not in scope.bindings:
+    if (
+        isinstance(ref.node, cst.Attribute)
+        and not scope.bindings.get(syntax.dotted(ref.node), [])[1:]
+    ):
         return ref.name  # a setting, which reads the same in every function
     return scope, syntax.code(ref.node).strip("() "), bindings

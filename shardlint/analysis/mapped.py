@@ -3,14 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any, Literal, NamedTuple
 
 import libcst as cst
 
-from shardlint.analysis import calls, containers, follow
+from shardlint.analysis import calls, containers, follow, guards, narrowing, parameters
 from shardlint.analysis.models import naming
 from shardlint.analysis.refs import Call, Fact, Ref, remembered
-from shardlint.analysis.values import Array, Const, Count, Made, Map, Partial, Seq, Value, is_none
+from shardlint.analysis.values import (
+    Array,
+    Const,
+    Count,
+    Made,
+    Map,
+    Partial,
+    Scalar,
+    Seq,
+    Value,
+    is_none,
+    is_number,
+)
+
+_TAKE_SIZES = ("arange", "empty", "eye", "ones", "range", "reshape", "top_k", "zeros")
+_TAKE_SHAPES = ("broadcast_to", "full", "normal", "uniform")
+_TEST_PARTS = (cst.BooleanOperation, cst.UnaryOperation, cst.Comparison, cst.ComparisonTarget)
 
 
 class Use(NamedTuple):
@@ -24,6 +41,15 @@ class Use(NamedTuple):
 class Uses(NamedTuple):
     calls: tuple[Use, ...] = ()
     complete: bool = False
+
+
+class MappedScalar(NamedTuple):
+    """`where` is the argument's position or keyword, and `keys` lead from it to the scalar."""
+
+    where: int | str
+    arg: Ref
+    fact: Fact
+    keys: tuple[Any, ...]
 
 
 def function_of(made: Made) -> Ref | None:
@@ -132,5 +158,78 @@ def is_device_count(value: Value) -> bool:
 
 def is_device_sized(value: Value) -> bool:
     """Whether an array has one row for each device."""
-    is_sized = isinstance(value, Array) and bool(value.dims)
-    return is_sized and isinstance(value, Array) and all(map(is_device_count, value.dims[0].values))
+    sizes = value.dims[0].values if isinstance(value, Array) and value.dims else []
+    return bool(sizes) and all(map(is_device_count, sizes))
+
+
+def is_scalar(value: Value) -> bool:
+    if isinstance(value, Scalar):
+        return value.certain and value.content in ("number", "key")
+    return is_number(value)
+
+
+def is_key(value: Value) -> bool:
+    return isinstance(value, Scalar) and value.content == "key"
+
+
+def scalars(use: Use) -> Iterator[MappedScalar]:
+    """One for each argument that has a scalar where an axis is split."""
+    for where, arg, spec in arguments(use):
+        found = (
+            MappedScalar(where, arg, fact, keys)
+            for leaf, keys, axis in leaves(arg, spec)
+            if is_scalar(leaf.value) and is_split(axis)
+            for fact in use.fact.then([leaf], trail=False)
+            if guards.feasible(fact, use.call.site)
+        )
+        yield from islice(found, 1)
+
+
+def along_first_axis(use: Use) -> Iterator[tuple[Ref, Fact, tuple[Any, ...]]]:
+    """Each argument, leaf and keys of what is mapped along axis 0 and is no scalar."""
+    for _, arg, spec in arguments(use):
+        for fact, keys, axis in leaves(arg, spec):
+            if axis.constant and axis.constant.value == 0 and not is_scalar(fact.value):
+                yield arg, fact, keys
+
+
+def role(use: Use, where: int | str) -> Literal["static", "seed", ""]:
+    """Whether the function branches on an argument or makes a shape of it, or seeds a key."""
+    given = use.call.arg(where, "") if isinstance(where, int) else use.call.arg(None, where)
+    for frame in calls.entered(use.call.site) if given else ():
+        passed = {name: parameters.argument(frame, name) for name in frame.scope.parameters}
+        for name in (n for n, ref in passed.items() if ref and given and ref.node is given.node):
+            for read in map(frame.anywhere, frame.tree.reads(name)):
+                holder = read.parent
+                site = calls.passed_to(
+                    holder.parent if isinstance(holder.node, cst.Element) else read
+                )
+                if site and site.name in ("key", "PRNGKey", "fold_in"):
+                    return "seed"
+                is_size = site and (
+                    site.name in _TAKE_SIZES
+                    or (isinstance(holder.node, cst.Element) and site.name in _TAKE_SHAPES)
+                )
+                if is_size or _is_branched_on(read):
+                    return "static"
+    return ""
+
+
+def _is_branched_on(read: Ref) -> bool:
+    while isinstance(read.parent.node, _TEST_PARTS) and not narrowing.none_test(read.parent.node):
+        read = read.parent
+    return getattr(read.parent.node, "test", None) is read.node
+
+
+def always_scalar(origin: Ref) -> set[int]:
+    """The mapped positions that hold a number in every call, if all calls are known and alike."""
+    found, complete = uses(origin)
+    shapes = {(len(use.call.args), use.call.more_args) for use in found}
+    if not complete or len(shapes) != 1 or found[0].call.more_args:
+        return set()
+    split = {
+        where for where, _, spec in arguments(found[0]) if isinstance(where, int) and is_split(spec)
+    }
+    values = {i: [value for use in found for value in use.call.args[i].values] for i in split}
+    numbers = {i for i in split if all(is_scalar(v) and not is_key(v) for v in values[i])}
+    return numbers if numbers < split else set()

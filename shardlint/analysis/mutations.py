@@ -9,7 +9,7 @@ import libcst as cst
 from shardlint.analysis import calls, containers, syntax
 from shardlint.analysis.refs import Call, Fact, Frame, Ref
 from shardlint.analysis.scopes import Binding
-from shardlint.analysis.values import Map, Seq, Value
+from shardlint.analysis.values import Array, Map, Seq, Value
 
 _MOST_ITEMS = 8
 
@@ -37,6 +37,8 @@ def _with_item(value: Value, key: object, stored: Ref | None) -> Value:
         if stored:
             return containers.merged(value, Map(((key, stored),)))
         return Map(tuple(entry for entry in value.entries if entry[0] != key), value.closed)
+    if isinstance(value, Array) and value.tree and stored and isinstance(key, str):
+        return Map(((..., stored.holding(value)), (key, stored)), closed=False)
     if isinstance(value, Seq):
         if stored and isinstance(key, int) and 0 <= key < value.placed:
             items = (*value.items[:key], stored, *value.items[key + 1 :])

@@ -144,6 +144,8 @@ def _binary(at: Ref, name: str, left: Ref, right: Ref, first: Value, second: Val
 
 
 def _of_sequence(at: Ref, name: str, left: Ref, right: Ref, first: Value, second: Value) -> Value:
+    if name in ("Subtract", "BitAnd", "BitOr") and getattr(first, "kind", "") in ("set", "view"):
+        return Seq("set", (left.part("element"),))
     if name == "Add" and not (library_of(first) or library_of(second)):
         if not isinstance(first, Seq):
             return Seq("tuple", (left.part("element"), right.part("element")))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
 import libcst as cst
 
@@ -48,6 +48,10 @@ class Carried(NamedTuple):
     written: Ref | None = None
 
     @property
+    def spellings(self) -> set[str]:
+        return {self.attribute, self.attribute.lstrip("_"), self.parameter} - {""}
+
+    @property
     def is_index(self) -> bool:
         return self.attribute.lstrip("_") not in TOTALS
 
@@ -63,8 +67,16 @@ class RoundTrip(NamedTuple):
 
     @property
     def hook(self) -> Ref:
-        frame = self.frames[0]
-        return (frame.closure or frame).ref(frame.scope.node)
+        return self.frames[0].definition
+
+
+class Harm(NamedTuple):
+    """`at` is where it happens. `certain` says that every round trip fails."""
+
+    kind: Literal["rejected", "unexpected", "resliced", "moved"]
+    entry: Carried
+    at: Ref
+    certain: bool = False
 
 
 def round_trips(origin: Ref) -> Iterator[RoundTrip]:
@@ -197,27 +209,35 @@ def _written(cls: Class, frame: Frame) -> Iterator[Carried]:
     for function, packed, *state in results(frame):
         states += state[:1]
         for constructor in _constructors(cls, function, packed):
-            for name in constructor.scope.parameters:
-                if given := parameters.argument(constructor, name):
-                    yield from (Carried(r.name, name, r) for r in _own_reads(frame, given))
+            passed = {n: parameters.argument(constructor, n) for n in constructor.scope.parameters}
+            passed |= dict(constructor.call.keywords if constructor.call else ())
+            for name, given in passed.items():
+                yield from (Carried(r.name, name, r) for r in _own_reads(frame, given))
         if not any(_constructors(cls, function, packed)):
-            states.append(packed)
+            fields = dict(zip(classes.fields(cls), _items(packed), strict=False))
+            is_record = fields and any(isinstance(value, Class) for value in function.values)
+            for name, given in fields.items() if is_record else ():
+                yield from (Carried(r.name, name, r) for r in _own_reads(frame, given))
+            states += [] if is_record else [packed]
     for whole in states:
         yield from (Carried(read.name, "", read) for read in _own_reads(frame, whole))
 
 
-def _own_reads(frame: Frame, value: Ref) -> Iterator[Ref]:
+def _own_reads(frame: Frame, value: Ref | None) -> Iterator[Ref]:
     own = classes.self_name(frame)
-    for source in slices.sources(value):
+    for source in slices.sources(value) if value else ():
         if isinstance(source.node, cst.Attribute) and syntax.dotted(source.node.value) == own:
             if not isinstance(source.parent.node, cst.Comparison):
                 yield source
 
 
+def _items(packed: Ref) -> tuple[Ref, ...]:
+    return next((v.items[: v.placed] for v in packed.values if isinstance(v, Seq)), ())
+
+
 def _constructors(cls: Class, function: Ref, packed: Ref) -> Iterator[Frame]:
     """The `__init__` that unpickling runs, bound to what the hook returned."""
-    items = next((v.items[: v.placed] for v in packed.values if isinstance(v, Seq)), ())
-    for target in calls.resolve(function, Call(function, items)):
+    for target in calls.resolve(function, Call(function, _items(packed))):
         frame = calls.frame_for(target)
         if isinstance(target.callee.value, Class):
             yield from filter(None, [frame])
@@ -258,7 +278,7 @@ def _excluded(frames: list[Frame]) -> set[str]:
     return found
 
 
-def assignments(frames: list[Frame], attribute: str) -> Iterator[tuple[Frame, Ref, Ref]]:
+def assignments(frames: Sequence[Frame], attribute: str) -> Iterator[tuple[Frame, Ref, Ref]]:
     """Each `self.<attribute> = value` in some methods: the frame, the target and the value."""
     for frame in frames:
         for binding in frame.scope.bindings.get(f"{classes.self_name(frame)}.{attribute}", ()):

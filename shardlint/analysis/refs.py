@@ -272,6 +272,11 @@ class Frame:
         return tuple(Guard(self.ref(test), holds) for test, holds in path)
 
     @property
+    def definition(self) -> Ref:
+        """Its `def`, `lambda` or `class`, in the frame that runs that statement."""
+        return (self.closure or self).ref(self.scope.node)
+
+    @property
     def calls(self) -> list[Ref]:
         return [self.ref(node) for node in self.scope.calls]
 

@@ -80,7 +80,7 @@ def _concerns(test: Ref, sites: tuple[Ref, ...], names: set[str], *, on_the_way:
         is_product = any(isinstance(side.node, cst.BinaryOperation) for side in operands)
         values = [*left.values, *right.values] if is_product or on_the_way else []
         return any(map(is_the_size, values)) and any(isinstance(v, Count) for v in values)
-    is_by_count = any(isinstance(value, Count) for value in right.values)
+    is_by_count = any(isinstance(value, (Count, Rank)) for value in right.values)
     if not is_by_count and any(isinstance(value, Const) for value in right.values):
         return False
     words = syntax.names_in(left.node)

@@ -141,11 +141,15 @@ def _follows_failed_create(attach: Ref) -> bool:
         for outer in tree.ancestors(create.node) if is_earlier else ():
             if isinstance(outer, cst.Try) and tree.within(create.node, outer.body):
                 swallowing = (h for h in outer.handlers if flow.passes(attach.frame.scope, h.body))
-                if any(_catches(h, "FileExistsError") and not h.body.body[1:] for h in swallowing):
+                if any(_catches(h, "FileExistsError") and not _assigns(h) for h in swallowing):
                     return True
             elif isinstance(outer, cst.With) and "suppress" in syntax.names_in(outer.items[0]):
                 return True
     return False
+
+
+def _assigns(handler: cst.ExceptHandler) -> bool:
+    return any(isinstance(node, cst.Assign) for node in syntax.walk(handler.body))
 
 
 def _catches(handler: cst.ExceptHandler, error: str) -> bool:

@@ -81,7 +81,8 @@ def _keeps_rows(site: Ref) -> bool:
 def fixed_sizes(origin: Ref, *, divisions: bool = False) -> Iterator[FixedSize]:
     """Each size fixed in the source that reaches a split and does not always divide."""
     for split in splits.from_origin(origin, divisions=divisions):
-        for fact in split.fact.then(_sizes_at(split)):
+        is_handled = guards.is_caught(split.site, "TypeError", "ValueError")
+        for fact in () if is_handled else split.fact.then(_sizes_at(split)):
             size = fact.value
             if not (isinstance(size, Const) and type(size.value) is int and size.sites):
                 continue

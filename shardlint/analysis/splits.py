@@ -25,11 +25,21 @@ _PLACEMENTS = {
 _CREATORS = tuple(
     f"jax.numpy.{name}" for name in ("array", "asarray", "empty", "full", "ones", "zeros")
 )
+_HOSTS = "jax.process_count"
 _FROM_CALLBACK = "jax.make_array_from_callback"
 _TO_GLOBAL = "jax.experimental.multihost_utils.host_local_array_to_global_array"
 _SIZE_NAMES = re.compile(evidence.SIZE_NAMES)
 ORIGINS = (
-    *(*_PLACEMENTS, *_CREATORS, _FROM_CALLBACK, _TO_GLOBAL, jax.SHARD, naming.SHARD_MAP, "jax.jit"),
+    *(
+        *_PLACEMENTS,
+        *_CREATORS,
+        _HOSTS,
+        _FROM_CALLBACK,
+        _TO_GLOBAL,
+        jax.SHARD,
+        naming.SHARD_MAP,
+        "jax.jit",
+    ),
     *(
         *jax.COUNTERS,
         *jax.DEVICE_LISTS,
@@ -72,6 +82,8 @@ def worth_parsing(code: str, words: Sequence[str], *, divisions: bool = False) -
     for word in words:
         if word in ("jit", "pjit"):
             is_worth = "in_shardings" in code
+        elif word in ("process_count", "host_count"):
+            is_worth = divisions and "/" in code
         elif f"jax.numpy.{word}" in _CREATORS:
             is_worth = "harding" in code and ("device=" in code or "out_sharding=" in code)
         elif _SIZE_NAMES.fullmatch(word) and word not in naming.SIZE_VARIABLES:
@@ -99,6 +111,10 @@ def from_origin(origin: Ref, *, divisions: bool = False) -> Iterator[Split]:
         elif name in _CREATORS:
             for fact, parts in _of_sharding(call.arg(None, "device", "out_sharding")):
                 yield Split(origin, origin, parts, fact=fact)
+        elif name == _HOSTS and divisions:
+            hosts = Count(origin.session.counts, origin)
+            for use in follow.uses(origin, follow.made_by(origin)):
+                yield from (split for split in _divided_by(use, hosts) if split.of_size)
         elif name == jax.SHARD and call.args:
             yield Split(origin, call.args[0], Count(origin.session.counts, origin, True))
         elif name in (naming.SHARD_MAP, "jax.jit"):
@@ -245,6 +261,10 @@ def _divided_by(use: Ref, count: Count) -> Iterator[Split]:
             yield Split(parent, use.at(node.left), count, strict=False, of_size=True)
         case cst.AugAssign(operator=cst.FloorDivideAssign()) if node.value is use.node:
             yield Split(parent, use.at(node.target), count, strict=False, of_size=True)
+        case cst.Arg(keyword=cst.Name(axis)) if parent.parent.name == "rearrange":
+            data, pattern = (calls.arguments(parent.parent).arg(i) for i in (0, 1))
+            if data and pattern and (syntax.string(pattern.node) or "").startswith(f"({axis} "):
+                yield Split(parent.parent, data, count)
         case cst.Arg() | cst.Element():
             yield from _shaped_by(use, count)
 

@@ -60,7 +60,7 @@ class Scalar(Value):
     cause: str = "a number"
     origin: Ref | None = None
     certain: bool = True
-    content: Literal["number", "none", "iterable"] = "number"
+    content: Literal["number", "key", "none", "iterable"] = "number"
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,7 +45,7 @@ def worth_parsing(code: str, words: Sequence[str]) -> bool:
         before = code[code.rfind("\n", 0, made.start()) + 1 : made.start()].strip()
         if " += " in before and not made["squeezed"]:
             continue
-        if _ITERATED.search(before) or (made["squeezed"] and before.endswith(("(", ","))):
+        if _ITERATED.search(before) or (made["squeezed"] and before[-1:] in "(,)"):
             return True
         target = _NAMED.match(before)
         is_whole = target and re.fullmatch(r"[\w.]*", before[target.end() :])
@@ -75,10 +75,7 @@ def can_happen(fact: Fact, use: Ref, consumer: str) -> bool:
     value = fact.value
     assert isinstance(value, Scalar) and value.origin
     origin = value.origin
-    attempts = (node for node in use.frame.tree.ancestors(use.node) if isinstance(node, cst.Try))
-    if any("TypeError" in syntax.names_in(node) for node in attempts):
-        return False
-    if not guards.feasible(fact, use, origin):
+    if guards.is_caught(use, "TypeError") or not guards.feasible(fact, use, origin):
         return False
     if value.certain:
         return not fact.loose and not _is_optional_reduction(fact, origin, use)

@@ -107,8 +107,13 @@ def add_argument(call: Ref, text: str) -> list[Edit] | None:
     start = tree.span(last)[0]
     at = tree.span(last.value.rpar[-1] if last.value.rpar else last.value)[1]
     leading = _lines(call)[start.row - 1][: start.column - 1]
-    has_comment = "#" in _lines(call)[at.row - 1][at.column - 1 :]
-    gap = "\n" + leading if leading.isspace() and not has_comment else " "
+    if not leading.isspace():
+        return [Edit(call.path, at, at, f", {text}")]
+    line = _lines(call)[at.row - 1]
+    if re.fullmatch(r" *, *(?:#.*)?", line[at.column - 1 :]):
+        end = Location(at.row, len(line) + 1)
+        return [Edit(call.path, end, end, f"\n{leading}{text},")]
+    gap = " " if "#" in line[at.column - 1 :] else "\n" + leading
     return [Edit(call.path, at, at, f",{gap}{text}")]
 
 
@@ -215,6 +220,12 @@ def add_method(cls: Frame, lines: Sequence[str]) -> list[Edit] | None:
     is_unit = cls.scope is tree.top
     last = tree.unit.parts[-1].last if is_unit else tree.span(members[-1].node)[1].row
     return _insert(members[0], last + 1, _indent_at(members[0], members[0]), ["", *lines])
+
+
+def is_builtin(ref: Ref, name: str) -> bool:
+    """Whether nothing shadows a builtin's name at this place."""
+    is_global = any(ref.session.index.global_name(ref.path, name))
+    return not is_global and not ref.frame.scope.sees_local(name)
 
 
 def fresh_name(ref: Ref, *wanted: str) -> str:

@@ -96,7 +96,9 @@ class Namer:
         peers = [(n, top) for n, top in others if (top in sys.stdlib_module_names) == is_standard]
         for node, top in peers:
             if top > package or isinstance(node, ast.ImportFrom):
-                return self._above(node, statement)
+                # The very top is for the standard library, which another edit may add to.
+                is_top = node is others[0][0] and not is_standard
+                return self._below(node, statement) if is_top else self._above(node, statement)
         if peers:
             return self._below(peers[-1][0], statement)
         if is_standard and others:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import libcst as cst
 
 from shardlint.analysis import classes, pickling, slices, syntax
-from shardlint.analysis.copies import Harm
-from shardlint.analysis.pickling import Carried, RoundTrip
+from shardlint.analysis.pickling import Carried, Harm, RoundTrip
 from shardlint.analysis.refs import Frame, Ref
 from shardlint.analysis.values import Instance, Map, Seq
 from shardlint.findings import Edit, Fix

@@ -146,7 +146,9 @@ def _tree_map(call: Call, name: str) -> Iterator[Fact]:
 
 @function("jax.random.key")
 def _key(call: Call, name: str) -> Iterable[Fact]:
-    return [Fact(Scalar("jax", "a PRNG key")).noting(call.site, "one key has rank 0")]
+    return [
+        Fact(Scalar("jax", "a PRNG key", content="key")).noting(call.site, "one key has rank 0")
+    ]
 
 
 @function("jax.random.fold_in")

@@ -80,6 +80,11 @@ def _numeric(call: Call, name: str) -> Iterator[Fact]:
             yield fact.of(Unknown(site))
 
 
+@function(*(f"math.{name}" for name in ("cos", "exp", "log", "log2", "pow", "prod", "sin", "sqrt")))
+def _real_number(call: Call, name: str) -> Iterable[Fact]:
+    return [Fact(Scalar())]
+
+
 @function("len")
 def _length(call: Call, name: str) -> Iterable[Fact]:
     return call.args[0].part("length").facts if call.args else []

@@ -1,0 +1,123 @@
+"""Where a constructor or `__setstate__` refuses the shard state that it is given."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import libcst as cst
+
+from shardlint.analysis import classes, guards, narrowing, pickling, syntax
+from shardlint.analysis.pickling import Carried, Harm, RoundTrip
+from shardlint.analysis.refs import Call, Frame, Guard, Ref
+from shardlint.analysis.values import Const, Instance, Rank
+
+_EQUALITIES: dict[type, bool] = {
+    cst.Equal: True,
+    cst.In: True,
+    cst.NotEqual: False,
+    cst.NotIn: False,
+}
+
+
+class _Refusal(NamedTuple):
+    """The function raises `when` that holds, if the guards `around` let it get there."""
+
+    when: Guard
+    around: tuple[Guard, ...]
+
+
+def _refusals(frame: Frame) -> Iterator[_Refusal]:
+    for node in syntax.walk(frame.scope.node):
+        if isinstance(node, (cst.Assert, cst.Raise)) and frame.tree.scope(node) is frame.scope:
+            around = frame.ref(node).guards
+            if isinstance(node, cst.Assert):
+                yield _Refusal(Guard(frame.ref(node.test), False), around)
+            elif around and frame.tree.within(node, around[-1].test.parent.node):
+                yield _Refusal(around[-1], around[:-1])
+
+
+def _strings(node: cst.CSTNode) -> set[str]:
+    return set(filter(None, map(syntax.string, syntax.walk(node))))
+
+
+def unexpected_keywords(trip: RoundTrip) -> Iterator[Harm]:
+    """The shard goes by keyword to a constructor that has no such parameter."""
+    init = classes.method(Instance(trip.cls), "__init__")
+    nodes = (node for frame in trip.frames for node in syntax.walk(frame.scope.node))
+    if not init or any(isinstance(node, cst.CompIf) for node in nodes):
+        return
+    accepted = init.scope.parameters
+    for entry in () if any(p.star == "**" for p in accepted.values()) else trip.shard:
+        if entry.parameter and entry.parameter not in accepted:
+            yield Harm("unexpected", entry, init.definition, certain=True)
+
+
+def rejected_arguments(trip: RoundTrip) -> Iterator[Harm]:
+    passed = [entry for entry in trip.shard if entry.parameter]
+    for frame in classes.construction(_sample_copy(trip, passed)) if passed else ():
+        for when, around in _refusals(frame):
+            test = when.test
+            words = syntax.names_in(test.node) | _strings(test.node)
+            entry = next((e for e in passed if e.spellings & words), None)
+            if not entry or (is_reached := guards.all_hold(around)) is False:
+                continue
+            if guards.truth(test) is when.holds:
+                asks_if_given = _strings(test.node) or any(
+                    map(narrowing.none_test, syntax.walk(test.node))
+                )
+                yield Harm("rejected", entry, test, certain=bool(asks_if_given and is_reached))
+            elif _insists_on_own_rank(when):
+                yield Harm("rejected", entry, test)
+
+
+def _sample_copy(trip: RoundTrip, passed: list[Carried]) -> Instance:
+    """The copy of shard 3 of 8. Of the other arguments, only properties are known."""
+    hook = trip.hook
+    original = hook.holding(Instance(trip.cls))
+    keywords = {}
+    for name in sorted(pickling.constructor_parameters(trip.cls) - {"self", "args", "kwargs"}):
+        is_computed = trip.bulk == "reflection" and classes.member(trip.cls, name)
+        keywords[name] = original.part("attribute", name) if is_computed else hook.part("opaque")
+    for entry in passed:
+        keywords[entry.parameter] = hook.holding(Const(3 if entry.is_index else 8))
+    return Instance(trip.cls, Call(hook, (), tuple(keywords.items())))
+
+
+def _insists_on_own_rank(when: Guard) -> bool:
+    for node, holds in narrowing.atoms(*when.condition):
+        symbol = node.comparisons[0].operator if isinstance(node, cst.Comparison) else None
+        if _EQUALITIES.get(type(symbol)) is (not holds):
+            parts = (n for n in syntax.walk(node) if isinstance(n, (cst.Name, cst.Call)))
+            if any(_is_own_rank(when.test.at(part)) for part in parts):
+                return True
+    return False
+
+
+def _is_own_rank(ref: Ref) -> bool:
+    return bool(ref.values) and all(isinstance(v, Rank) and v.kind != "named" for v in ref.values)
+
+
+def rejected_state(trip: RoundTrip) -> Iterator[Harm]:
+    """`__setstate__` restores everything, and then code refuses an object that has a shard."""
+    frames = pickling.restoring(trip.cls)
+    if not frames or not {"__dict__", "setattr", "vars"} & syntax.names_in(frames[0].scope.node):
+        return
+    for entry in (entry for entry in trip.shard if not entry.parameter):
+        is_reset = any(pickling.assignments(frames[:1], entry.attribute))
+        for frame in frames[:1] if is_reset else frames:
+            for when, around in _refusals(frame):
+                for node, holds in narrowing.atoms(*when.condition):
+                    tested = narrowing.none_test(node)
+                    if (
+                        tested
+                        and tested[1] != holds
+                        and syntax.last_name(tested[0]) == entry.attribute
+                    ):
+                        yield Harm("rejected", entry, when.test)
+                    elif (
+                        holds
+                        and syntax.last_name(node) == "hasattr"
+                        and entry.attribute in _strings(node)
+                    ):
+                        yield Harm("rejected", entry, when.test, certain=not around)
