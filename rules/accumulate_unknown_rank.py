@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import libcst as cst
 
 from shardlint.analysis import calls, iteration, syntax
-from shardlint.analysis.models import arrays
+from shardlint.analysis.models import arrays, naming
 from shardlint.analysis.refs import Ref, Step
-from shardlint.analysis.values import Scalar, Unknown
+from shardlint.analysis.values import Scalar, Unknown, library_of
+from shardlint.findings import Fix
 from shardlint.fixes import edits
 from shardlint.fixes.imports import Namer
 from shardlint.rule import Report, Rule
@@ -34,7 +35,8 @@ class AccumulateUnknownRank(Rule):
     Use `np.atleast_1d`, or annotate the value as a list or a sequence.
 
     ## Fix safety
-    `atleast_1d` is taken as safe, since nothing shows None or an iterator.
+    `atleast_1d` is taken as safe, since nothing shows None or an iterator, unless values of
+    another library reach the same place.
     """
 
     code = "SHL202"
@@ -44,38 +46,35 @@ class AccumulateUnknownRank(Rule):
     fixable = True
 
     def check(self, origin: Ref) -> Iterator[Report]:
-        for use in calls.arguments(origin).args[:1] if isinstance(origin.node, cst.Call) else ():
-            tests = (syntax.names_in(guard.test.node) for guard in use.guards)
-            if any(isinstance(value, Scalar) for value in use.values) or any(
-                {"ndim", "shape"} & t for t in tests
-            ):
-                continue
-            for value in use.values:
-                made = value.at if isinstance(value, Unknown) else None
-                for function, call in calls.library_calls(made).items() if made else ():
-                    given = call.arg(0, "object", "a", "data")
-                    if (
-                        function in arrays.CONVERSIONS
-                        and given
-                        and not call.arg(None, "ndmin")
-                        and _is_unshown(given)
-                    ):
-                        name = Namer(use)
-                        change = edits.wrap(
-                            use, name(function.rpartition(".")[0] + ".atleast_1d") + "(", ")"
-                        )
-                        fix = edits.fix(
-                            "Give it an axis with `atleast_1d`", change, name.edits, safe=True
-                        )
-                        message = (
-                            f"nothing shows that `{given.text}` is a sequence, and"
-                            " `accumulate` fails on a 0-d array; use atleast_1d"
-                        )
-                        trail = [
-                            Step(call.site, "0-d if given a number"),
-                            Step(use, "`accumulate` needs an axis"),
-                        ]
-                        yield Report(use, message, trail, fix)
+        use = calls.arguments(origin).arg(0) if isinstance(origin.node, cst.Call) else None
+        if not use or any(isinstance(value, Scalar) for value in use.values):
+            return
+        if any({"ndim", "shape"} & syntax.names_in(guard.test.node) for guard in use.guards):
+            return
+        for function, made, given in _conversions(use):
+            if _is_unshown(given):
+                message = f"nothing shows that `{given.text}` is a sequence; use atleast_1d"
+                trail = [
+                    Step(made, "0-d if given a number"),
+                    Step(use, "`accumulate` needs an axis"),
+                ]
+                yield Report(use, message, trail, _fix(use, function))
+
+
+def _conversions(use: Ref) -> Iterator[tuple[str, Ref, Ref]]:
+    """Each `array(x)` that a value comes from: the function, the call and `x`."""
+    for made in (value.at for value in use.values if isinstance(value, Unknown) and value.at):
+        for function, call in calls.library_calls(made).items():
+            given = call.arg(0, "object", "a", "data")
+            if function in arrays.CONVERSIONS and given and not call.arg(None, "ndmin"):
+                yield function, made, given
+
+
+def _fix(use: Ref, function: str) -> Fix | None:
+    name, module = Namer(use), function.rpartition(".")[0]
+    change = edits.wrap(use, name(module + ".atleast_1d") + "(", ")")
+    safe = {library_of(value) for value in use.values} == {naming.array_library(function)}
+    return edits.fix("Give it an axis with `atleast_1d`", change, name.edits, safe=safe)
 
 
 def _is_unshown(given: Ref) -> bool:

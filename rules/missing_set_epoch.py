@@ -79,6 +79,7 @@ def _fix(found: Pass, uses: list[Ref]) -> Fix | None:
     for bar in slices.assigned(loader.frame, loader.node, syntax.dotted(loader.node)):
         if bar.name == "tqdm" and isinstance(bar.node, cst.Call) and bar.frame is place.frame:
             loader = calls.arguments(bar).arg(0) or loader
+    loader = loader.for_any_caller
     made = [v.call for v in loader.values if isinstance(v, Made) and v.name == naming.DATA_LOADER]
     if not made or not syntax.dotted(loader.node):
         return None

@@ -102,7 +102,7 @@ def _fix(origin: Ref, use: Use, found: MappedScalar) -> Fix | None:
     is_known &= roles[found.where] != "seed" and all(
         isinstance(c, Made) and c.name == naming.PMAP for c in callees
     )
-    leaves = mapped.leaves(arg, arg.holding(Const(0)))
+    leaves = mapped.leaves(arg.for_any_caller, arg.holding(Const(0)))
     is_always = all(mapped.is_scalar(fact.value) for fact, keys, _ in leaves if keys == found.keys)
     safe = is_known and is_always and (not found.keys or len(arg.values) == 1)
     change = _broadcast(found, name, f", ({rows},))")

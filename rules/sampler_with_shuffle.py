@@ -82,7 +82,7 @@ def _fix(shuffle: Ref, sampler: Ref, fact: Fact) -> Fix | None:
         isinstance(made, Made) and made.name == naming.SAMPLER and not made.call.arg(3, "shuffle")
     )
     is_literal = syntax.dotted(shuffle.node) == "True"
-    if all(isinstance(value, (Made, Instance)) for value in sampler.values):
+    if all(isinstance(value, (Made, Instance)) for value in sampler.for_any_caller.values):
         text = "False"
     elif syntax.dotted(sampler.node) and sampler.frame is shuffle.frame:
         text = f"{edits.source(sampler)} is None"

@@ -57,7 +57,7 @@ class WrapperAttribute(Rule):
             if fact := next((f for f in use.facts if is_it(f.value) and _fails(use, f)), None):
                 message = f"`{use.text}` may be a wrapper, which has no `{name}`; use `.module`"
                 trail = [Step(origin, "wrapped here"), *fact.trail, Step(use.parent, "read here")]
-                yield Report(use.parent, message, trail, _unwrap(use))
+                yield Report(use.parent, message, trail, _unwrap(use.for_any_caller))
 
 
 def _fails(use: Ref, fact: Fact) -> bool:
@@ -87,20 +87,13 @@ def _is_meant_for_model(use: Ref, wrapper: Made) -> bool:
 
 
 def _has_other_branch(use: Ref, fact: Fact) -> bool:
-    """Whether a test or a handler around the read shows that the code knows of the wrapper."""
-    tree = use.frame.tree
-    choices = [node for node in tree.ancestors(use.node) if isinstance(node, cst.Try)]
-    if any("AttributeError" in syntax.names_in(choice) for choice in choices):
-        return True
-    names = {use.name, *(step.at.name for step in fact.trail)}
+    """Whether a test or a handler on the way shows that the code knows of the wrapper."""
     for test, holds in (*guards.context(use), *fact.guards):
-        choice = test.parent.node
-        other = getattr(choice, "orelse" if holds else "body", None)
-        for node in syntax.walk(other) if other else ():
-            if isinstance(node, cst.Attribute) and node.attr.value == "module":
-                if syntax.last_name(node.value) in names:
-                    return True
-    return False
+        other = getattr(test.parent.node, "orelse" if holds else "body", None)
+        nodes = syntax.walk(other) if other else ()
+        if any(isinstance(node, cst.Attribute) and node.attr.value == "module" for node in nodes):
+            return True
+    return guards.is_caught(use, "AttributeError")
 
 
 def _unwrap(use: Ref) -> Fix | None:

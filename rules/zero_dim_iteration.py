@@ -91,7 +91,7 @@ def _reports(use: Ref, consumer: str, origin: Ref | None) -> Iterator[Report]:
             remedy = _REMEDIES.get(value.content, "keep an axis, as atleast_1d does")
             message = f"`{use.text}` {verb} {shape} ({value.cause}) and {consumer} fails; {remedy}"
             trail = [*fact.trail, Step(use, f"{consumer} needs an axis")]
-            yield Report(use, message, trail, _fix(use, fact, value, value.origin))
+            yield Report(use, message, trail, _fix(use.for_any_caller, fact, value, value.origin))
             return
 
 
@@ -106,6 +106,7 @@ def _fix(use: Ref, fact: Fact, value: Scalar, origin: Ref) -> Fix | None:
         place = next(filter(None, map(calls.receiver, listings)), None)
     if not place:
         return None
+    place = place.for_any_caller
     # Where other kinds of value come by too, only this one may be wrapped.
     if not all(
         _is_from(other, origin) or library_of(other) or _is_at(other, origin)
@@ -136,7 +137,7 @@ def _listed(conversion: Ref) -> Fix | None:
         change = edits.wrap(given, "list(", ")")
     else:
         change = edits.replace(given, f"[*{edits.operand(given)}]")
-    is_sure = all(isinstance(value, Seq) for value in given.values)
+    is_sure = all(isinstance(value, Seq) for value in given.for_any_caller.values)
     safe = is_sure and _only_iterated(conversion, conversion)
     return edits.fix("Make a list of it first", change, safe=safe)
 

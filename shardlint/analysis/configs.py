@@ -9,7 +9,7 @@ import libcst as cst
 
 from shardlint.analysis import calls, syntax
 from shardlint.analysis.refs import Call, Fact, Ref
-from shardlint.analysis.values import Const, Made, Scalar
+from shardlint.analysis.values import Const, Made, Scalar, Seq
 from shardlint.project.index import UnitId
 
 OPTION = Scalar(cause="a number from the command line")
@@ -71,6 +71,9 @@ def click_default(function: Ref, name: str) -> list[Fact]:
 
 def option_value(call: Call, name: str) -> Iterator[Fact]:
     """Its default, and whatever else the user may give."""
+    if (many := call.arg(None, "nargs")) and _text(many) != "?":
+        yield Fact(Seq("list", (call.site.part("opaque"),)))
+        return
     kind, default = call.arg(None, "type"), call.arg(None, "default")
     is_single = not call.arg(None, "nargs", "action", "multiple")
     if default and is_single and not (kind and _text(default)):  # a string would be converted

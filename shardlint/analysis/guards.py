@@ -101,6 +101,8 @@ def context(site: Ref) -> tuple[Guard, ...]:
 
 def feasible(fact: Fact, *sites: Ref, world: World = ANYWHERE) -> bool:
     """Whether a run can give this fact and reach all of the sites."""
+    if sites and _is_expected_to_raise(sites[0]):
+        return False
     guards = (*fact.guards, *(guard for site in sites for guard in context(site)))
     claimed: dict[Hashable, bool] = {}
     for guard in guards:
@@ -108,6 +110,14 @@ def feasible(fact: Fact, *sites: Ref, world: World = ANYWHERE) -> bool:
             if claimed.setdefault(claim, holds) != holds:
                 return False
     return all_hold(guards, world._replace(picks=fact.picks)) is not False
+
+
+def _is_expected_to_raise(site: Ref) -> bool:
+    """Inside `pytest.raises` or `assertRaises`, the failure is the point."""
+    contexts = (n for n in site.frame.tree.ancestors(site.node) if isinstance(n, cst.With))
+    if any("aises" in syntax.last_name(node.items[0].item) for node in contexts):
+        return True
+    return site.frame.call is not None and _is_expected_to_raise(site.frame.call.site)
 
 
 def is_caught(site: Ref, *errors: str) -> bool:

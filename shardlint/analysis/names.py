@@ -12,7 +12,17 @@ from shardlint.analysis import flow, mutations, narrowing, operators, parameters
 from shardlint.analysis.models import naming
 from shardlint.analysis.refs import Fact, Frame, Ref, Session, remembered
 from shardlint.analysis.scopes import Binding, unpacked
-from shardlint.analysis.values import Class, Const, Function, Lib, Module, Scalar, Unknown
+from shardlint.analysis.values import (
+    Array,
+    Class,
+    Const,
+    Function,
+    Lib,
+    Module,
+    Scalar,
+    Unknown,
+    library_of,
+)
 from shardlint.project.index import UnitId
 from shardlint.project.outline import FOREIGN, MODULE, Import
 
@@ -78,7 +88,13 @@ def bound(frame: Frame, binding: Binding) -> Iterable[Fact]:
         if target.loops:  # a counter does not keep its first value
             facts = [f.of(Scalar()) if type(f.value) is Const else f for f in facts]
         return facts
-    return [] if binding.kind == "delete" else [frame.ref(source).unknown]
+    if binding.kind == "delete":
+        return []
+    # A collective fills its argument with other numbers, and leaves its shape.
+    arrays = [
+        f for f in target.facts if isinstance(f.value, (Array, Scalar)) and library_of(f.value)
+    ]
+    return [*arrays, frame.ref(source).unknown]
 
 
 def definition(ref: Ref) -> Ref:

@@ -22,6 +22,7 @@ from shardlint.analysis.values import (
 )
 
 _PYTHON_TYPES = frozenset(["bool", "bytes", "dict", "float", "int", "list", "set", "str", "tuple"])
+_RANK_TESTS = frozenset({"hasattr", "is_tensor", "isscalar", "iterable", "ndim", "type"})
 _SHAPE = frozenset({"dim", "ndim", "ndimension", "nelement", "numel", "shape", "size"})
 
 
@@ -63,6 +64,12 @@ def _narrow(value: Value, key: str, test: cst.BaseExpression, holds: bool) -> Va
         return value if matches == holds else None
     if isinstance(value, Const) and (outcome := _compared(value, key, test)) is not None:
         return value if outcome == holds else None
+    if (
+        isinstance(value, Const)
+        and _RANK_TESTS & syntax.names_in(test)
+        and _inspects(test, key, at_all=False)
+    ):
+        return Unknown()
     is_wrapper = isinstance(value, Made) and value.name in naming.MODEL_WRAPPERS
     if is_none(value) or is_wrapper or isinstance(value, Scalar):
         if _inspects(test, key, at_all=is_none(value)):

@@ -349,6 +349,11 @@ class Ref:
         return self.frame.anywhere(self.frame.tree.parent(self.node))
 
     @property
+    def for_any_caller(self) -> Ref:
+        """The same expression without the call that led here. An edit affects every caller."""
+        return self.session.frame_of(self.frame.scope).ref(self.node, self.via)
+
+    @property
     def assigned_to(self) -> cst.BaseExpression | None:
         """The target of the assignment whose whole value this is."""
         match self.frame.tree.parent(self.node):

@@ -13,7 +13,8 @@ from shardlint.analysis.splits import Split
 from shardlint.analysis.values import Array, Const, Count, Rank, Scalar, Value
 from shardlint.project.index import Index, UnitId
 
-_REMAINDER = re.compile(r"[\w)\]] *% *[\w(]|divmod")
+_REMAINDER = re.compile(r"[\w)\]] *% *[\w(]|divmod|is_divisible")
+_TESTS = ("%", "==", "divmod", ".assert_is_divisible", "assert_is_divisible")
 _PADS = re.compile(r"(?i)(?<![a-z])pad(?!ded_(?:batch|shapes)|ding\w*\s*=|_token)")
 _LENGTHS = {"len", "shape", "size"}
 _MOST_UNITS = 80
@@ -30,6 +31,7 @@ def tests(fact: Fact, split: Split, sites: tuple[Ref, ...] = ()) -> Iterator[Ref
 
     They are sought on the value's way, wherever its names occur, and two calls down from there.
     """
+    yield from _leftovers(split)
     session, index = split.site.session, split.site.session.index
     direct = [*units_on_the_way(fact, split.site), *(site.frame.tree.id for site in sites)]
     names = sizes.names_of(fact, split) if sites else set()
@@ -40,9 +42,23 @@ def tests(fact: Fact, split: Split, sites: tuple[Ref, ...] = ()) -> Iterator[Ref
         others += (calling := calling[:_MOST_UNITS])
     for unit in dict.fromkeys(direct + others):
         if unit in direct or _REMAINDER.search(index.code(unit)):
-            for test in (t for word in ("%", "==", "divmod") for t in session.mentions(unit, word)):
+            for test in (t for word in _TESTS for t in session.mentions(unit, word)):
                 if _concerns(test, sites, names, on_the_way=unit in direct):
                     yield test
+
+
+def _is_product(node: cst.CSTNode) -> bool:
+    return isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Multiply)
+
+
+def _leftovers(split: Split) -> Iterator[Ref]:
+    """Each `size - share * n` beside a division of that size."""
+    frame = split.site.frame
+    for node in syntax.walk(frame.scope.node) if split.of_size else ():
+        match node:
+            case cst.BinaryOperation(left, cst.Subtract(), right) if _is_product(right):
+                if syntax.code(left) == syntax.code(split.subject.node):
+                    yield frame.anywhere(node)
 
 
 def _callees(index: Index, unit: UnitId) -> Iterator[UnitId]:
@@ -77,9 +93,10 @@ def _concerns(test: Ref, sites: tuple[Ref, ...], names: set[str], *, on_the_way:
         return False
     left, right = operands
     if isinstance(test.node, cst.Comparison):  # `per_device * count == size`
-        is_product = any(isinstance(side.node, cst.BinaryOperation) for side in operands)
+        is_product = any(_is_product(side.node) for side in operands)
         values = [*left.values, *right.values] if is_product or on_the_way else []
-        return any(map(is_the_size, values)) and any(isinstance(v, Count) for v in values)
+        is_counted = is_product or any(isinstance(value, Count) for value in values)
+        return is_counted and any(map(is_the_size, values))
     is_by_count = any(isinstance(value, (Count, Rank)) for value in right.values)
     if not is_by_count and any(isinstance(value, Const) for value in right.values):
         return False

@@ -185,7 +185,13 @@ def _placed(name: str, call: Call) -> Iterator[Split]:
     if data and sharding:
         for fact, parts in _of_sharding(sharding):
             parts = replace(parts, per_host="process_local" in name)
-            yield Split(call.site, data, parts, fact=fact, always=len(sharding.facts) == 1)
+            yield Split(
+                call.site,
+                data,
+                parts,
+                fact=fact,
+                always=len(set(sharding.for_any_caller.values)) == 1,
+            )
 
 
 def _mapped_over(origin: Ref) -> Iterator[Split]:

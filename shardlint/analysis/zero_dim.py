@@ -27,7 +27,7 @@ _OF_AN_ITERATOR = re.compile(
     r"array\((?:(?:zip|map|filter|set|reversed)\(|[\w.]+\.(?:values|keys|items)\(\)\)"
     r"|[^\[\n]* for )"
 )
-_ITERATED = re.compile(rf"{_CONSUMER}[\w.]*$|^for |^[\w.]+, [\w., ]+=|\.extend\(| \+= ")
+_ITERATED = re.compile(rf"{_CONSUMER}[\w.]*$|^for |^[\w.*]+, [\w.,* ]+=|\.extend\(| \+= ")
 _CONSUMED = re.compile(rf"(?:{_CONSUMER}|, \w+ = | \+= |\bzip\([^)]*)$")
 _WHOLE_VALUE = re.compile(r"(?![\w\[(]|\.(?!tolist|cpu))")
 _NAMED = re.compile(r"return |([\w.]+)(?::[^=]+)? = ")

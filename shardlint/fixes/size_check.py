@@ -52,7 +52,9 @@ def _outside_lambda(split: Split) -> tuple[Ref, Ref]:
 def _size(split: Split, site: Ref, subject: Ref, name: Namer) -> str:
     if split.of_size:
         return edits.operand(subject)
-    is_array = all(isinstance(value, Array) and not value.tree for value in subject.values)
+    is_array = all(
+        isinstance(value, Array) and not value.tree for value in subject.for_any_caller.values
+    )
     if is_array or site.name in ("reshape", "view", "split"):
         return f"len({edits.source(subject)})"
     return f"len({name('jax.tree.leaves')}({edits.source(subject)})[0])"

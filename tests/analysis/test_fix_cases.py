@@ -102,6 +102,107 @@ NOT_SAFE = {
             return np.zeros((batch_size, 4)).reshape(jax.device_count(), -1)
         run()
     """,
+    "SHL101 parameters reflected by a base class in a package": """
+        from data import Corpus
+        corpus = Corpus("train.txt", distributed=True)
+        pickle.loads(pickle.dumps(corpus))
+        # data/__init__.py
+        from .corpus import Corpus
+        # data/base.py
+        import inspect
+        class Source:
+            def __init__(self, name=None, _shard_index=0, _num_shards=1):
+                self.name = name
+                self._shard_index = _shard_index
+                self._num_shards = _num_shards
+            def __reduce__(self):
+                kwargs = {}
+                for cls in type(self).__mro__[:-1]:
+                    for key in list(inspect.signature(cls.__init__).parameters)[1:]:
+                        if hasattr(self, key):
+                            kwargs[key] = getattr(self, key)
+                return _build, (type(self), kwargs)
+        def _build(cls, kwargs):
+            return cls(**kwargs)
+        # data/corpus.py
+        from .base import Source
+        class Corpus(Source):
+            def __init__(self, path, distributed=False, **kwargs):
+                super().__init__(**kwargs)
+                self.path, self.distributed = path, distributed
+                if distributed:
+                    assert self._num_shards == 1 and self._shard_index == 0, "already sharded"
+                    self._shard_index = dist.get_rank()
+                    self._num_shards = dist.get_world_size()
+    """,
+    "SHL301 pmap or jit by the number of devices": """
+        class Agent:
+            def __init__(self, update, parallel):
+                transform = jax.pmap if parallel else jax.jit
+                self._update = transform(update)
+                self._steps = 0
+            def learn(self, params, batch):
+                self._steps += 1
+                return self._update(params, batch, self._steps)
+    """,
+    "SHL301 a flag that the function branches on": """
+        @jax.pmap
+        def forward(x, train):
+            if train:
+                return x * 2
+            return x
+        forward(batch, True)
+    """,
+    "SHL301 a size that the function uses as a shape": """
+        @jax.pmap
+        def sample(key, length):
+            return jax.random.normal(key, (length,))
+        sample(keys, 16)
+    """,
+    "SHL301 partial bound before the batch exists": """
+        step = jax.pmap(update)
+        run = functools.partial(step, rate=0.1)
+        for batch in batches:
+            run(batch)
+    """,
+    "SHL301 a callee that may be a plain function": """
+        def run(x, debug):
+            step = update if debug else jax.pmap(update)
+            return step(x, rate=0.1)
+    """,
+    "SHL301 a leaf beside a one-device subset": """
+        step = jax.pmap(update, devices=jax.devices()[:2])
+        step({"x": x, "rate": 0.1})
+    """,
+    "SHL301 a seed would be equal on all devices": """
+        @jax.pmap
+        def noisy(x, seed):
+            return x + jax.random.normal(jax.random.key(seed), x.shape)
+        noisy(batch, 0)
+    """,
+    "SHL401 the size also serves a path that never splits": """
+        def run(data, parallel, batch_size=6):
+            for x in DataLoader(data, batch_size=batch_size, drop_last=True):
+                if parallel:
+                    x = x.reshape(jax.device_count(), -1, 3)
+                print(x.mean())
+        run(data, flag)
+    """,
+    "SHL401 a constant shared with a script that never splits": """
+        from sizes import BATCH_SIZE
+        np.zeros((BATCH_SIZE, 3)).reshape(jax.device_count(), -1, 3)
+        # sizes.py
+        BATCH_SIZE = 6
+        # baseline.py
+        from sizes import BATCH_SIZE
+        print(np.zeros((BATCH_SIZE, 3)).shape)
+    """,
+    "SHL401 the caller strides by its own number": """
+        def load(data, start, batch_size=6):
+            return data[start : start + batch_size].reshape(jax.device_count(), -1, 3)
+        for start in range(0, 600, 6):
+            load(data, start)
+    """,
 }
 
 # Only `run` may count the devices: above it, that would start the backend too soon.

@@ -965,6 +965,71 @@ BUGS = {
                 pool.map(work, [shm.name] * 2)
             shm.close()
     """,
+    "SHL201 squeezed indices of a shard": """
+        def per_device(x):
+            for part in np.array_split(x, jax.local_device_count()):
+                first, *rest = np.squeeze(part)
+                print(first, rest)
+    """,
+    "SHL201 a count gathered as a plain tensor": """
+        def offsets(local):
+            size = torch.tensor(local.shape[0], device=local.device)
+            dist.all_reduce(size)
+            return list(itertools.accumulate(size.tolist()))
+    """,
+    "SHL201 torch tolist chain": """
+        def predict(model, data):
+            out = []
+            for x in DataLoader(data, batch_size=8):
+                out.extend(
+                    model(x)
+                    .squeeze()  # drop the class axis
+                    .tolist()
+                )
+            return out
+    """,
+    "SHL101 a rejected keyword": """
+        def _build(cls, kwargs):
+            return cls(**kwargs)
+        class Reader:
+            def __init__(self, path):
+                self.path = path
+                self._rank = dist.get_rank()
+            def __reduce__(self):
+                return _build, (Reader, {'path': self.path, '_rank': self._rank})
+    """,
+    "SHL701 a subclass of the sampler": """
+        class Buckets(torch.utils.data.DistributedSampler):
+            pass
+        loader = DataLoader(data, sampler=Buckets(data))
+        for epoch in range(3):
+            for batch in loader:
+                step(batch)
+    """,
+    "SHL701 the epoch is set once": """
+        sampler = torch.utils.data.DistributedSampler(data)
+        sampler.set_epoch(0)
+        loader = DataLoader(data, sampler=sampler)
+        for epoch in range(3):
+            for batch in loader:
+                step(batch)
+    """,
+    "SHL301 a state that was only replaced in part": """
+        import flax
+        @flax.struct.dataclass
+        class State:
+            step: int
+            params: dict
+        state = State(step=0, params=None).replace(params=weights)
+        jax.pmap(update)(state, batch)
+    """,
+    "SHL305 only the normaliser is summed": """
+        @jax.pmap
+        def step(state, batch):
+            def loss(params):
+                return model(params, batch).sum() / jax.lax.psum(batch.mask.sum(), "batch")
+            return state.apply_gradients(grads=jax.grad(loss)(state.params))
+    """,
 }
 
 NEAR_MISSES = {
@@ -1863,6 +1928,119 @@ NEAR_MISSES = {
         def mine(items):
             info = torch.utils.data.get_worker_info()
             return items if info is None else items[info.id :: info.num_workers]
+    """,
+    "SHL401 a product is compared with the total": """
+        def local_size(batch_size=100):
+            n = jax.process_count()
+            local = batch_size // n
+            assert local * n == batch_size
+            return local
+        loader = DataLoader(data, batch_size=local_size())
+    """,
+    "SHL201 an option with nargs is a list": """
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--shard-sizes", type=int, nargs="+", required=True)
+        args = parser.parse_args()
+        starts = list(itertools.accumulate(np.asarray(args.shard_sizes)))
+    """,
+    "SHL201 a number is repeated for each layer": """
+        def widths(width=64, depth=4):
+            if np.isscalar(width):
+                width = [width] * depth
+            return list(itertools.accumulate(np.array(width)))
+        widths()
+    """,
+    "SHL301 a test expects the error": """
+        import pytest
+        def test_scalars_are_refused():
+            with pytest.raises(ValueError):
+                jax.pmap(lambda x, y: x * y)(jnp.ones(jax.device_count()), 2.0)
+    """,
+    "SHL401 chex checks the size": """
+        import chex
+        def run(batch_size=12):
+            chex.assert_is_divisible(batch_size, jax.device_count())
+            return np.zeros((batch_size, 3)).reshape(jax.device_count(), -1, 3)
+        run()
+    """,
+    "SHL401 the last rank takes what is left": """
+        def share(batch_size=100):
+            rank, world_size = dist.get_rank(), dist.get_world_size()
+            local_batch_size = batch_size // world_size
+            if rank == world_size - 1:
+                local_batch_size = batch_size - local_batch_size * (world_size - 1)
+            return DataLoader(data, batch_size=local_batch_size)
+        share()
+    """,
+    "SHL403 failure is caught": """
+        def run(batch_size=32):
+            x = jnp.zeros((batch_size, 3))
+            try:
+                return x.reshape(jax.device_count(), -1, 3)
+            except TypeError:
+                return x[None]
+        run()
+    """,
+    "SHL501 the view's TypeError is handled": """
+        def total(name, n):
+            try:
+                shm = SharedMemory(name, create=True, size=n * 8)
+            except FileExistsError:
+                shm = SharedMemory(name)
+            try:
+                return np.ndarray((n,), buffer=shm.buf).sum()
+            except TypeError:
+                return 0.0
+            finally:
+                shm.unlink()
+    """,
+    "SHL601 both sides broadcast, with a local import": """
+        def load(accelerator, tensor):
+            import torch.distributed as distributed
+            if accelerator.is_main_process:
+                distributed.broadcast(tensor, src=0)
+            else:
+                distributed.broadcast(tensor, src=0)
+    """,
+    "SHL604 a helper has a branch for another engine": """
+        def save(model, scaler):
+            if scaler is None:
+                model.save_checkpoint("out")
+        def main(args):
+            model = torch.nn.parallel.DistributedDataParallel(create_model())
+            save(model, args.scaler)
+    """,
+    "SHL201 a loss reduces only when asked to": """
+        def loss(errors, reduction):
+            if reduction == "mean":
+                return np.mean(errors)
+            return errors
+        scores.extend(loss(errors, options.reduction))
+    """,
+    "SHL201 a text file with columns": """
+        table = np.loadtxt(path)
+        print(len(table), table[:, 0])
+    """,
+    "SHL305 a dictionary is updated with tangents": """
+        @jax.pmap
+        def trace(inputs):
+            tangents = {}
+            tangents.update(zip(names, jax.grad(total)(inputs)))
+            return tangents
+    """,
+    "SHL301 the default of a state that JAX made": """
+        import flax
+        @flax.struct.dataclass
+        class State:
+            step: int = 0
+        def train(state: State, batch):
+            return jax.pmap(update)(state.step, batch)
+    """,
+    "SHL604 the other branch took the module": """
+        def sample(model, is_distributed):
+            inner = model.module if is_distributed else model
+            return inner.reverse(z)
+        sample(torch.nn.parallel.DistributedDataParallel(Flow()), flag)
     """,
 }
 
