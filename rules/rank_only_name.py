@@ -120,13 +120,18 @@ def _exposed(test: Ref, name: str) -> Iterator[tuple[Ref, list[Ref]]]:
 
 
 def _unbound(test: Ref, name: str, binding: Binding) -> Iterator[Report]:
+    setter = test.at(binding.target)
+    same = {
+        claim for guard in setter.guards if guard.test is test for claim in guards.claims(guard)
+    }
     for read, setters in _exposed(test, name):
-        for rank in operators.RANKS:
-            is_set = any(ranks.presence(at.guards)[rank] is not False for at in setters)
-            if not is_set and _runs_on(read, rank, test):
-                yield _report(
-                    test, read, "unbound", rank, [Step(test.at(binding.target), "set here")]
-                )
+        if any(claim in same for guard in read.guards for claim in guards.claims(guard)):
+            continue
+        reached = [ranks.presence(at.guards) for at in setters]
+        missing = [r for r in operators.RANKS if all(there[r] is False for there in reached)]
+        for rank in missing if len(missing) < len(operators.RANKS) else ():
+            if _runs_on(read, rank, test):
+                yield _report(test, read, "unbound", rank, [Step(setter, "set here")])
 
 
 def _opened(test: Ref, none: Ref) -> Iterator[Report]:

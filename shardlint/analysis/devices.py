@@ -28,6 +28,7 @@ _PLACEMENTS = {
 }
 _MULTI_HOST = ("process_index", "process_count", "host_id", "host_count", "multihost_utils")
 _STARTS_ITS_RANKS = re.compile(r"\bspawn\(|start_processes\(|\bProcess\(|localhost|127\.0\.0\.1")
+_MEETS_LOCALLY = re.compile(r"""MASTER_ADDR["']\] *= *["'](?:localhost|127\.)""")
 _REFUSES_HOSTS = re.compile(
     r"(?i)\b(?:assert|if) .*(?:world_size.*(?:device_count|local_world_size)"
     r"|(?:device_count|local_world_size).*world_size|n(?:um)?_?nodes"
@@ -70,8 +71,12 @@ def _after_prefix(prefix: Ref) -> Ref | None:
 
 
 def stays_on_one_host(place: Ref) -> bool:
-    """Whether a file starts its own ranks, or refuses a job of several hosts."""
-    text = "\n".join(place.session.index.lines(place.path))
+    """Whether a program starts its own ranks, or refuses a job of several hosts."""
+    index = place.session.index
+    launchers = map(index.code, index.mentions_above(place.path, "MASTER_ADDR"))
+    if any(_MEETS_LOCALLY.search(code) for code in launchers):
+        return True
+    text = "\n".join(index.lines(place.path))
     return bool(_STARTS_ITS_RANKS.search(text) or _REFUSES_HOSTS.search(text))
 
 
@@ -80,7 +85,7 @@ def spans_hosts(place: Ref) -> bool:
     index = place.session.index
     starters = index.mentions_near(place.path, "initialize")
     is_initialised = any("distributed.initialize" in index.code(unit) for unit in starters)
-    return is_initialised or any(index.mentions_near(place.path, word) for word in _MULTI_HOST)
+    return is_initialised or any(index.mentions_above(place.path, word) for word in _MULTI_HOST)
 
 
 def placements_on_first(listing: Ref) -> Iterator[tuple[Ref, Ref]]:

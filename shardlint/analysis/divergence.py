@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from shardlint.analysis import collectives, ranks
+from shardlint.analysis import collectives, ranks, syntax
 from shardlint.analysis.collectives import Collective
 from shardlint.analysis.ranks import Presence
 from shardlint.analysis.refs import Ref, remembered
@@ -66,7 +66,10 @@ def guarded(test: Ref) -> Iterator[Divergence]:
         own = ranks.presence(guard for guard in site.guards if guard.test is test)
         for collective in _joined(site, own) if ranks.splits_ranks(own) else ():
             there = ranks.presence(site.guards)
-            if ranks.splits_ranks(there) and not _is_matched(site, collective.name, there):
+            is_matched = _is_in_callback(site, test, collective.name)
+            if ranks.splits_ranks(there) and not (
+                is_matched or _is_matched(site, collective.name, there)
+            ):
                 yield Divergence(site, there, collective)
                 break
 
@@ -86,6 +89,17 @@ def _is_matched(site: Ref, name: str, there: Presence) -> bool:
             if is_there and (False in theirs or is_opposite):
                 return True
     return False
+
+
+def _is_in_callback(site: Ref, test: Ref, name: str) -> bool:
+    """Whether a function that the other branch defines makes the same collective."""
+    tree, choice = test.frame.tree, test.parent.node
+    branches = (getattr(choice, "body", None), getattr(choice, "orelse", None))
+    others = [branch for branch in branches if branch and not tree.within(site.node, branch)]
+    inner = (
+        n for b in others for n in syntax.walk(b) if isinstance(n, (cst.FunctionDef, cst.Lambda))
+    )
+    return any(name in syntax.names_in(function) for function in inner)
 
 
 def _namesakes(site: Ref) -> list[Ref]:

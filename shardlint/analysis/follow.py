@@ -11,7 +11,7 @@ import libcst as cst
 from shardlint.analysis import callers, calls, classes, models, parameters, stores, syntax
 from shardlint.analysis.refs import Frame, Ref
 from shardlint.analysis.scopes import unpacked
-from shardlint.analysis.values import Class, Instance, Made, Map, Seq, Value
+from shardlint.analysis.values import Class, Clock, Instance, Made, Map, Seq, Value
 from shardlint.project.index import UnitId
 from shardlint.project.outline import MODULE
 
@@ -62,7 +62,7 @@ def uses(
     """Each expression that may have the value of `start`, nearest first.
 
     Names that match `skip` are not followed. With `inside`, containers of the value come too;
-    with `computed`, so do the results of arithmetic and comparisons, if `holds` accepts them.
+    with `computed`, so do comparisons, remainders and spans of time, if `holds` accepts them.
     """
     queue, seen, forward = deque([start]), {start}, _Forward(holds, skip, computed)
     while queue:
@@ -170,7 +170,12 @@ class _Forward:
                 | cst.Comparison()
             ):
                 is_container = any(isinstance(value, (Seq, Map)) for value in ref.values)
-                if is_container or self._computed:
+                is_offset = (
+                    isinstance(holder, cst.BinaryOperation)
+                    and not isinstance(holder.operator, cst.Modulo)
+                    and Clock() not in ref.values
+                )
+                if is_container or (self._computed and not is_offset):
                     yield parent.parent if isinstance(holder, cst.ComparisonTarget) else parent
             case cst.IfExp() if holder.test is node:
                 return

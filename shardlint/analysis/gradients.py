@@ -128,7 +128,7 @@ def _inputs(site: Ref) -> set[cst.CSTNode]:
 
 def _is_collective(site: Ref) -> bool:
     """Also a call that is named like one, or that maps such a function over a tree."""
-    mapping = calls.arguments(site).args[:1] if site.name in ("map", "tree_map") else ()
+    mapping = calls.arguments(site).args[:1] if "map" in site.name else ()
     names = {site.name}.union(*(syntax.names_in(function.node) for function in mapping))
     is_known = not jax.COLLECTIVES.isdisjoint(calls.library_calls(site))
     return is_known or any(map(_SYNCHRONISES.search, names))

@@ -94,16 +94,21 @@ def _uses(origin: Ref) -> Iterator[Ref]:
         ]
     origin.session.ration(1200 if is_named or origin.name not in _CLOCK_WORDS else 400)
     for start in starts:
-        whole = _expression_around(start)
-        holder = whole.parent.node
-        is_stored = isinstance(holder, (cst.Assign, cst.AnnAssign, cst.Return, cst.NamedExpr))
-        is_passed = isinstance(holder, cst.Arg) and (
-            whole is not start or isinstance(start.node, cst.Call) or not is_named
-        )
-        if (is_stored or is_passed) and not _is_renamed_alike(whole):
+        if _travels(start, is_named):
             yield from follow.uses(start, _differs, skip=_RANK_NAMES, computed=True)
         else:
             yield start
+
+
+def _travels(start: Ref, is_named: bool) -> bool:
+    """Whether a value, or a verdict on it, is stored or passed under a name that is no origin."""
+    whole = _expression_around(start)
+    is_verdict = not isinstance(whole.node, cst.BinaryOperation) or "%" in whole.text
+    if not (is_verdict or start.name in _CLOCK_WORDS) or _is_renamed_alike(whole):
+        return False  # an offset or a seed
+    if isinstance(whole.parent.node, cst.Arg):
+        return whole is not start or not is_named or isinstance(start.node, cst.Call)
+    return isinstance(whole.parent.node, (cst.Assign, cst.AnnAssign, cst.Return, cst.NamedExpr))
 
 
 def _is_renamed_alike(value: Ref) -> bool:

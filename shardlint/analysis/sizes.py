@@ -23,6 +23,11 @@ USUAL_COUNTS = (1, 2, 4, 8)
 _RESIZES = re.compile(
     r"(?i)pad|concat|repeat|tile|stack|gather|sample|init|create|split|shard|batch"
 )
+_FORCES_DEVICES = (
+    "xla_force_host_platform_device_count",
+    "jax_num_cpu_devices",
+    "set_n_cpu_devices",
+)
 _FIXED_DEVICES = re.compile(
     r"""device_count=(\d+)|(?:num_cpu_devices["'],|cpu_devices\(|host_device_count\()\s*(\d+)"""
 )
@@ -105,16 +110,14 @@ def _sizes_at(split: Split) -> Iterator[Fact]:
 
 
 def can_run_on(devices: int, fact: Fact, site: Ref) -> bool:
-    """Whether the guards on the way, and the files' own device settings, allow a device count."""
+    """Whether the guards on the way, and the program's own device settings, allow a count."""
     index = site.session.index
-    for word in (
-        "xla_force_host_platform_device_count",
-        "jax_num_cpu_devices",
-        "set_n_cpu_devices",
-    ):
-        for unit in index.mentions(site.path, word):
-            if fixed := _FIXED_DEVICES.search(index.code(unit)):
-                if int(fixed[1] or fixed[2]) != devices:
+    for word in _FORCES_DEVICES:
+        for unit in index.mentions_near(site.path, word):
+            is_helper = index.has_word(site.path, index.unit(unit).name or "?")
+            if unit.path == site.path or is_helper:
+                fixed = _FIXED_DEVICES.search(index.code(unit))
+                if not fixed or int(fixed[1] or fixed[2]) != devices:
                     return False
     return guards.feasible(fact, site, world=guards.World(devices=devices))
 

@@ -44,18 +44,30 @@ def overlaid(facts: Sequence[Fact], holder: Value, name: str, asker: Ref) -> lis
     if nearest(asker, FOREIGN + name, _MOST_UNITS) is None:
         return [*(fact._replace(loose=True) for fact in facts), asker.unknown]
     added: list[Fact] = []
-    for frame, binding in foreign(asker, name):
+    found = list(foreign(asker, name))
+    if type(holder) is Unknown and len({frame.scope for frame, _ in found}) > 1:
+        # Several objects have the name, or one is overwritten: the store that counts is unknown.
+        return [] if any(_is_rewrite(binding) for _, binding in found) else list(facts)
+    for frame, binding in found:
+        if isinstance(holder, Made) and holder.call.site.frame.scope is frame.scope:
+            frame = holder.call.site.frame  # a factory fills in the object that it made
         if frame.scope is asker.frame.scope:
             continue  # the flow within one function has accounted for it
         target = frame.ref(binding.target)
         receivers = frame.ref(cst.ensure_type(binding.target, cst.Attribute).value).values
         if any(_may_be(receiver, holder) for receiver in receivers):
-            if binding.kind == "augment" or name in syntax.names_in(binding.source):
+            if _is_rewrite(binding):
                 facts = ()
             is_sure = holder in receivers and not isinstance(holder, Instance)
             for fact in names.bound(frame, binding):
                 added.append(fact.under(target.guards)._replace(loose=fact.loose or not is_sure))
     return [*facts, *added]
+
+
+def _is_rewrite(binding: Binding) -> bool:
+    """Whether a store's value is computed from the attribute, as opposed to a namesake."""
+    old = syntax.dotted(binding.target)
+    return binding.kind == "augment" or old in map(syntax.dotted, syntax.walk(binding.source))
 
 
 def latest(holder: Fact, facts: list[Fact]) -> list[Fact]:

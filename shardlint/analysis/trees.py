@@ -21,6 +21,21 @@ _SCOPES: dict[type, str] = {
 _OPERATORS: dict[type, str] = {cst.Modulo: "%", cst.Equal: "==", cst.NotEqual: "=="}
 
 
+def _parse(text: str) -> cst.Module:
+    """Without each node's check of its own fields, a quarter of the cost of parsing.
+
+    Those checks are for nodes that a program builds; `ast` has accepted this text already.
+    """
+    check = vars(cst.CSTNode).get("__post_init__")
+    if check is None:
+        return cst.parse_module(text)
+    cst.CSTNode.__post_init__ = tuple  # type: ignore[method-assign, assignment]
+    try:
+        return cst.parse_module(text)
+    finally:
+        cst.CSTNode.__post_init__ = check  # type: ignore[method-assign]
+
+
 class Forest:
     def __init__(self, index: Index) -> None:
         self.index = index
@@ -48,7 +63,7 @@ class Tree:
         self._text = self._header + text
         self.lines = text.count("\n")
         try:
-            self.module = cst.parse_module(self._text)
+            self.module = _parse(self._text)
         except (cst.ParserSyntaxError, cst.CSTValidationError, RecursionError):
             self.module = self._stand_in()
         self.words: dict[str, list[cst.CSTNode]] = {}

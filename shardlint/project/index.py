@@ -208,6 +208,13 @@ class Index:
         return self._units_with(word, self._files_near(path, word))
 
     @_recorded
+    def mentions_above(self, path: str, word: str) -> tuple[UnitId, ...]:
+        """The same, over `path` and the files that import it."""
+        near = self._files_near(path, word)
+        users = self._modules.users(path) if near else ()
+        return self._units_with(word, [other for other in near if other in users])
+
+    @_recorded
     def definitions_near(self, path: str, name: str) -> tuple[UnitId, ...]:
         return tuple(
             UnitId(other, unit.key)

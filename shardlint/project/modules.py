@@ -93,10 +93,14 @@ class Modules:
                 graph[other].add(path)
         return graph
 
+    def users(self, path: str) -> frozenset[str]:
+        """A file, and those that import it, however indirectly."""
+        return _closure([path], self.importers)
+
     def related(self, path: str) -> frozenset[str]:
         """The files that can be loaded into one program with `path`."""
         if path not in self._related:
-            self._related[path] = _closure(_closure([path], self.importers), self.imports)
+            self._related[path] = _closure(self.users(path), self.imports)
         return self._related[path]
 
 
