@@ -52,7 +52,9 @@ def _global_index(index: Ref) -> Iterator[Report]:
         return
     fact = ranks[0]
     is_one_host = any(map(devices.stays_on_one_host, [index, *(step.at for step in fact.trail)]))
-    if not is_one_host and guards.feasible(fact, index, world=_SECOND_HOST):
+    if is_one_host or devices.is_idle(index):
+        return
+    if guards.feasible(fact, index, world=_SECOND_HOST):
         message = (
             f"`{index.text}` is the global rank, too high on a second host; use the local rank"
         )

@@ -15,7 +15,6 @@ from shardlint.fixes.imports import Namer
 from shardlint.rule import Report, Rule
 
 _ALWAYS_FITS = ("1", "(1,)", "()", "-1")
-_PRINTERS = ("debug", "format", "info", "log", "print", "warning")
 
 
 class StaleSharedMemory(Rule):
@@ -90,7 +89,7 @@ def _is_measured(use: Ref) -> bool:
         return False
     holder = calls.passed_to(measure)
     is_formatted = isinstance(measure.parent.node, cst.FormattedStringExpression)
-    return not is_formatted and not (holder and holder.name in _PRINTERS)
+    return not is_formatted and not (holder and holder.name in naming.PRINTERS)
 
 
 def _guards_other_view(check: Ref, view: View, uses: list[Ref]) -> bool:

@@ -90,10 +90,18 @@ def _has_other_branch(use: Ref, fact: Fact) -> bool:
     """Whether a test or a handler on the way shows that the code knows of the wrapper."""
     for test, holds in (*guards.context(use), *fact.guards):
         other = getattr(test.parent.node, "orelse" if holds else "body", None)
-        nodes = syntax.walk(other) if other else ()
-        if any(isinstance(node, cst.Attribute) and node.attr.value == "module" for node in nodes):
+        if other and _unwraps(other):
             return True
-    return guards.is_caught(use, "AttributeError")
+    attempts = (n for n in use.frame.tree.ancestors(use.node) if isinstance(n, cst.Try))
+    is_fallback = any(
+        _unwraps(n.body) and not use.frame.tree.within(use.node, n.body) for n in attempts
+    )
+    return is_fallback or guards.is_caught(use, "AttributeError")
+
+
+def _unwraps(block: cst.CSTNode) -> bool:
+    nodes = syntax.walk(block)
+    return any(isinstance(node, cst.Attribute) and node.attr.value == "module" for node in nodes)
 
 
 def _unwrap(use: Ref) -> Fix | None:

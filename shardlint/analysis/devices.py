@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 import libcst as cst
 
@@ -68,6 +69,15 @@ def _after_prefix(prefix: Ref) -> Ref | None:
         return calls.arguments(site).arg(0)
     site = calls.passed_to(prefix)
     return calls.arguments(site).arg(1, "index") if site and site.name == "device" else None
+
+
+def is_idle(index: Ref) -> bool:
+    """Whether the index only goes into a device that is stored and never read."""
+    around = (n for n in index.frame.tree.ancestors(index.node) if isinstance(n, cst.Call))
+    made = next((index.at(node) for node in around if syntax.last_name(node) == "device"), None)
+    if made is None or made.assigned_to is None:
+        return False
+    return len(list(islice(follow.uses(made, follow.made_by(made)), 2))) == 1
 
 
 def stays_on_one_host(place: Ref) -> bool:

@@ -99,80 +99,70 @@ def _spellings(ref: Ref) -> list[str]:
 
 
 def _users(origin: Ref, owner: Class) -> list[Class]:
-    session = origin.session
-    units = (
-        u
-        for name in _spellings(origin)
-        for u in session.index.mentions_near(origin.path, OWN + name)
-    )
-    entries = [(unit.path, session.index.unit(unit)) for unit in units]
-    keys = dict.fromkeys(
-        UnitId(path, e.key if e.kind == "class" else e.parent) for path, e in entries
-    )
-    if not keys and owner.frame.scope is owner.frame.tree.top:
-        return []
-    near = [unit for unit in keys if unit.key != MODULE]
-    holders = [Class(session.top_frame(unit)) for unit in near[:_MOST_CLASSES]]
-    heirs = callers.subclasses(owner, 6) if near else []
-    return list(dict.fromkeys([owner, *(c for c in holders if owner in classes.mro(c)), *heirs]))
+    """The class, and those of its heirs that may hold shard state."""
+    session, index = origin.session, origin.session.index
+    units = (u for name in _spellings(origin) for u in index.mentions_near(origin.path, OWN + name))
+    entries = [(unit.path, index.unit(unit)) for unit in units]
+    bodies = [UnitId(path, e.key if e.kind == "class" else e.parent) for path, e in entries]
+    near = [unit for unit in dict.fromkeys(bodies) if unit.key != MODULE][:_MOST_CLASSES]
+    if not near:
+        return [] if owner.frame.scope is owner.frame.tree.top else [owner]
+    holders = (Class(session.top_frame(unit)) for unit in near)
+    heirs = [cls for cls in holders if owner in classes.mro(cls)]
+    return list(dict.fromkeys([owner, *heirs, *callers.subclasses(owner, 6)]))
 
 
 def shard_attributes(cls: Class) -> list[str]:
     """A lone `rank` may be a matrix's, so it needs a total beside it or a launcher behind it."""
-    here = cls.frame.ref(cls.frame.scope.node)
-    fields = classes.fields(cls)
-    found = [name for name in _spellings(here) if name in fields or classes.storing(cls, name)]
-    if [name.lstrip("_") for name in found] == ["rank"] and found[
-        0
-    ] not in here.session.options.shard_attributes:
-        return found if from_launcher(cls, found[0]) else []
-    return found
+    fields, spellings = classes.fields(cls), _spellings(cls.frame.definition)
+    found = [name for name in spellings if name in fields or classes.storing(cls, name)]
+    is_lone = (
+        found in (["rank"], ["_rank"]) and found[0] not in cls.session.options.shard_attributes
+    )
+    return [] if is_lone and not from_launcher(cls, found[0]) else found
 
 
 def from_launcher(cls: Class, attribute: str) -> bool:
     """Whether the attribute is read from the job's environment."""
-    holder = cls.frame.ref(cls.frame.scope.node).holding(Instance(cls))
+    holder = cls.frame.definition.holding(Instance(cls))
     facts = holder.part("attribute", attribute).facts
     return any(isinstance(fact.value, (Rank, Count)) and not fact.loose for fact in facts)
 
 
 def _round_trip(cls: Class, hook: Frame, shard: list[str]) -> RoundTrip:
     frames = classes.with_helpers(hook)
-    words = {word for frame in frames for word in syntax.names_in(frame.scope.node.body)}  # type: ignore[attr-defined]
     carried = [entry for frame in frames for entry in _written(cls, frame)]
-    bulk = (
-        "reflection" if words & _REFLECTION else "__dict__" if words & {"__dict__", "vars"} else ""
-    )
-    if (
-        not bulk
-        and hook.scope.name == "__getstate__"
-        and "__getstate__" in words
-        and len(frames) == 1
-    ):
-        bulk = "__dict__"
-    listed = set() if bulk else _looked_up(frames)
-    bulk = bulk or ("list" if listed else "")
-    if bulk:
-        spread = any(_spreads_into_constructor(frame) for frame in frames)
-        excluded = _excluded(frames) - listed
-        accepted = constructor_parameters(cls)
-        for attribute in shard:
-            bare = attribute.lstrip("_")
-            parameter = next((name for name in (attribute, bare) if name in accepted), bare)
-            is_taken = (
-                {attribute, bare} & listed
-                if listed
-                else bulk == "__dict__" or parameter in accepted
-            )
-            is_dropped = {attribute, bare} & excluded or ("_" in excluded and attribute != bare)
-            if (
-                is_taken
-                and not is_dropped
-                and all(entry.attribute != attribute for entry in carried)
-            ):
-                carried.append(Carried(attribute, parameter if spread else ""))
+    unnamed = [name for name in shard if all(entry.attribute != name for entry in carried)]
+    if bulk := _bulk(frames):
+        carried += _in_bulk(cls, frames, bulk, unnamed)
     mine = [entry for entry in carried if entry.attribute in shard]
     return RoundTrip(cls, frames, mine, [entry for entry in carried if entry not in mine], bulk)
+
+
+def _bulk(frames: list[Frame]) -> str:
+    words = {word for frame in frames for word in syntax.names_in(frame.scope.node)}
+    if words & _REFLECTION:
+        return "reflection"
+    is_inherited = "__getstate__" in words and len(frames) == 1  # from a library's class
+    if is_inherited or words & {"__dict__", "vars"}:
+        return "__dict__"
+    return "list" if _looked_up(frames) else ""
+
+
+def _in_bulk(
+    cls: Class, frames: list[Frame], bulk: str, attributes: list[str]
+) -> Iterator[Carried]:
+    listed = _looked_up(frames) if bulk == "list" else set()
+    excluded, accepted = _excluded(frames) - listed, constructor_parameters(cls)
+    is_spread = any(map(_spreads_into_constructor, frames))
+    for attribute in attributes:
+        bare = attribute.lstrip("_")
+        spellings = {attribute, bare}
+        taken = {"__dict__": spellings, "reflection": accepted, "list": listed}[bulk]
+        is_dropped = spellings & excluded or ("_" in excluded and attribute != bare)
+        if spellings & taken and not is_dropped:
+            parameter = attribute if attribute in accepted else bare
+            yield Carried(attribute, parameter if is_spread else "")
 
 
 def _looked_up(frames: list[Frame]) -> set[str]:

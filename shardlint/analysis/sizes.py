@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from shardlint.analysis import calls, guards, splits, syntax
+from shardlint.analysis import calls, guards, quotients, splits, syntax
 from shardlint.analysis.refs import Fact, Ref, Step
 from shardlint.analysis.splits import Split
 from shardlint.analysis.values import (
@@ -129,12 +129,15 @@ def names_of(fact: Fact, split: Split) -> set[str]:
 
 
 def _is_batch_like(fact: Fact, split: Split) -> bool:
+    is_in_test = any(step.at.frame.scope.name.startswith("test") for step in fact.trail)
+    if is_in_test and split.parts.source.name in ("process_count", "host_count"):
+        return False  # a test is one process
     keyword = getattr(split.site.parent.node, "keyword", None)
     names = names_of(fact, split) | syntax.names_in(split.subject.node)
     names.add(syntax.last_name(split.site.assigned_to or keyword))
     if isinstance(split.subject.node, cst.Integer):  # needs a name that says what it is
         return any("batch" in name.lower() for name in names)
-    return splits.is_batch_like(names)
+    return quotients.is_batch_like(names)
 
 
 def listed(counts: Iterable[int]) -> str:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import libcst as cst
 
-from shardlint.analysis import calls, evidence, follow, mapped, operators, syntax
+from shardlint.analysis import calls, evidence, follow, mapped, quotients, shardings, syntax
 from shardlint.analysis.models import arrays, jax, naming
 from shardlint.analysis.refs import Call, Fact, Ref
-from shardlint.analysis.values import Array, Const, Count, Made, Seq, Unknown, Value
+from shardlint.analysis.values import Array, Count, Made, Seq, Unknown, Value
 
 # For each: the positions and names of the data and of the sharding.
 _PLACEMENTS = {
@@ -48,13 +47,6 @@ ORIGINS = (
     ),
     *(f"'{variable}'" for variable in sorted(naming.SIZE_VARIABLES)),
 )
-# `//` also shares out things of which a remainder does no harm.
-_NOT_A_BATCH = re.compile(
-    r"(?i)worker|thread|cpu|core|proc|step|epoch|iter|head|layer|dim|hidden|expert|vocab|channel"
-    r"|feature|port|seed|mem|byte|buffer|cache|interval|freq|every|warm|accum|shard|gpu|node|len"
-    r"|numel|shape|group|parallel"
-)
-_BATCH = re.compile(r"(?i)batch|(?<![a-z])bsz?(?![a-z])")
 
 _SHAPING = re.compile(
     r"(?:reshape|view|split)\(|(?:= \(|return )[\w.]*$"
@@ -109,7 +101,7 @@ def from_origin(origin: Ref, *, divisions: bool = False) -> Iterator[Split]:
         if name in _PLACEMENTS:
             yield from _placed(name, call)
         elif name in _CREATORS:
-            for fact, parts in _of_sharding(call.arg(None, "device", "out_sharding")):
+            for fact, parts in shardings.leading_parts(call.arg(None, "device", "out_sharding")):
                 yield Split(origin, origin, parts, fact=fact)
         elif name == _HOSTS and divisions:
             hosts = Count(origin.session.counts, origin)
@@ -120,10 +112,12 @@ def from_origin(origin: Ref, *, divisions: bool = False) -> Iterator[Split]:
         elif name in (naming.SHARD_MAP, "jax.jit"):
             yield from _mapped_over(origin)
         elif name == _FROM_CALLBACK and (shape := call.arg(0, "shape")):
-            for fact, parts in _of_sharding(call.arg(1, "sharding")):
+            for fact, parts in shardings.leading_parts(call.arg(1, "sharding")):
                 yield Split(origin, shape.part("item", 0), parts, of_size=True, fact=fact)
         elif name == _TO_GLOBAL and call.args:
-            for fact, parts in _of_spec(call.arg(1, "global_mesh"), call.arg(2, "pspecs")):
+            for fact, parts in shardings.parts_under(
+                call.arg(1, "global_mesh"), call.arg(2, "pspecs")
+            ):
                 yield Split(origin, call.args[0], replace(parts, per_host=True), fact=fact)
         if name in (*_PLACEMENTS, *_CREATORS, "jax.jit", jax.SHARD):
             return
@@ -148,7 +142,7 @@ def _may_divide(count: Ref, divisions: bool) -> bool:
             shared = syntax.names_in(
                 holder.left if isinstance(holder, cst.BinaryOperation) else holder.target
             )
-            return divisions and is_division and is_batch_like(shared)
+            return divisions and is_division and quotients.is_batch_like(shared)
         case cst.Arg():
             return count.parent.parent.name in ("reshape", "view", "split") or isinstance(
                 count.node, cst.Call
@@ -160,11 +154,6 @@ def _may_divide(count: Ref, divisions: bool) -> bool:
     return isinstance(holder, (cst.Return, cst.IfExp)) and not _SIZE_NAMES.fullmatch(
         count.frame.scope.name
     )
-
-
-def is_batch_like(names: Iterable[str]) -> bool:
-    text = " ".join(names)
-    return bool(_BATCH.search(text) or not _NOT_A_BATCH.search(text))
 
 
 def variable_read(origin: Ref) -> Ref:
@@ -183,7 +172,7 @@ def _counts_devices(value: Value) -> bool:
 def _placed(name: str, call: Call) -> Iterator[Split]:
     data, sharding = (call.arg(*where) for where in _PLACEMENTS[name])
     if data and sharding:
-        for fact, parts in _of_sharding(sharding):
+        for fact, parts in shardings.leading_parts(sharding):
             parts = replace(parts, per_host="process_local" in name)
             yield Split(
                 call.site,
@@ -200,70 +189,18 @@ def _mapped_over(origin: Ref) -> Iterator[Split]:
     for use in mapped.uses(origin).calls:
         mesh = use.made.call.arg(1, "mesh") if use.made.name == naming.SHARD_MAP else None
         for _, arg, spec in mapped.arguments(use):
-            for fact, parts in _of_spec(mesh, spec) if mesh else _of_sharding(spec):
+            for fact, parts in (
+                shardings.parts_under(mesh, spec) if mesh else shardings.leading_parts(spec)
+            ):
                 yield Split(use.call.site, arg, parts, fact=fact)
-
-
-def _made(ref: Ref | None, name: str) -> Iterator[tuple[Fact, Call]]:
-    for fact in ref.facts if ref else ():
-        if isinstance(fact.value, Made) and fact.value.name == name:
-            yield fact, fact.value.call
-
-
-def _of_sharding(sharding: Ref | None) -> Iterator[tuple[Fact, Count]]:
-    """Into how many parts a sharding cuts the leading axis, where that follows the device count."""
-    for outer, call in _made(sharding, "jax.sharding.NamedSharding"):
-        for inner, parts in _of_spec(call.arg(0, "mesh"), call.arg(1, "spec")):
-            for fact in outer.then([inner.noting(call.site, "this sharding spans the devices")]):
-                yield (
-                    fact._replace(trail=(*inner.trail[:0], *fact.trail[len(inner.trail) :][:1])),
-                    parts,
-                )
-
-
-def _of_spec(mesh: Ref | None, spec: Ref | None) -> Iterator[tuple[Fact, Count]]:
-    for spec_fact, call in _made(spec, "jax.sharding.PartitionSpec"):
-        wanted = _axis_names(call.arg(0))
-        for mesh_fact, sizes in _axes(mesh):
-            if wanted and all(name in sizes for name in wanted):
-                for fact, values in operators.combinations([sizes[name] for name in wanted]):
-                    parts = operators.computed(lambda *n: math.prod(n), values, call.site)
-                    if isinstance(parts, Count):
-                        joined = spec_fact.then(
-                            mesh_fact.then([fact.of(parts)], trail=False), trail=False
-                        )
-                        yield from ((found._replace(trail=()), parts) for found in joined)
-
-
-def _axis_names(ref: Ref | None) -> list[object]:
-    value = ref.values[0] if ref and len(ref.values) == 1 else None
-    if isinstance(value, Seq) and value.closed:
-        return [item.constant and item.constant.value for item in value.items]
-    return [value.value] if isinstance(value, Const) and isinstance(value.value, str) else []
-
-
-def _axes(mesh: Ref | None) -> Iterator[tuple[Fact, dict[object, Ref]]]:
-    for maker in ("jax.sharding.Mesh", "jax.make_mesh"):
-        for outer, call in _made(mesh, maker):
-            names = _axis_names(call.arg(1, "axis_names"))
-            grid = call.arg(0, "devices", "axis_shapes", "axis_sizes")
-            for fact in outer.then(grid.facts if grid else ()):
-                value = fact.value
-                sizes = (
-                    value.items[: value.placed]
-                    if isinstance(value, Seq) and "make" in maker
-                    else ()
-                )
-                if isinstance(value, Array) and value.kind == "devices":
-                    sizes = value.dims
-                if len(sizes) == len(names):
-                    yield fact, dict(zip(names, sizes, strict=True))
 
 
 def _divided_by(use: Ref, count: Count) -> Iterator[Split]:
     parent = use.parent
     match node := parent.node:
-        case cst.BinaryOperation(right=right) if right is use.node and _truncates(parent):
+        case cst.BinaryOperation(right=right) if right is use.node and quotients.drops_remainder(
+            parent
+        ):
             yield Split(parent, use.at(node.left), count, strict=False, of_size=True)
         case cst.AugAssign(operator=cst.FloorDivideAssign()) if node.value is use.node:
             yield Split(parent, use.at(node.target), count, strict=False, of_size=True)
@@ -273,26 +210,6 @@ def _divided_by(use: Ref, count: Count) -> Iterator[Split]:
                 yield Split(parent.parent, data, count)
         case cst.Arg() | cst.Element():
             yield from _shaped_by(use, count)
-
-
-def _truncates(division: Ref) -> bool:
-    """Whether a division drops its remainder, with no sign that this is meant."""
-    symbol = cst.ensure_type(division.node, cst.BinaryOperation).operator
-    whole = division
-    if isinstance(symbol, cst.Divide):
-        whole = calls.passed_to(division) or division
-        if whole.name != "int":
-            return False
-    elif not isinstance(symbol, cst.FloorDivide):
-        return False
-    outer = whole.parent.node
-    if isinstance(outer, cst.BinaryOperation):
-        divisor = syntax.code(cst.ensure_type(division.node, cst.BinaryOperation).right)
-        is_restored = divisor in (syntax.code(outer.left), syntax.code(outer.right))
-        if isinstance(outer.operator, (cst.Add, cst.Subtract)) or is_restored:
-            return False
-    around = calls.passed_to(whole)
-    return not (around and around.name == "max")
 
 
 def _shaped_by(use: Ref, count: Count) -> Iterator[Split]:

@@ -55,13 +55,21 @@ def overlaid(facts: Sequence[Fact], holder: Value, name: str, asker: Ref) -> lis
             continue  # the flow within one function has accounted for it
         target = frame.ref(binding.target)
         receivers = frame.ref(cst.ensure_type(binding.target, cst.Attribute).value).values
-        if any(_may_be(receiver, holder) for receiver in receivers):
+        if type(holder) is Unknown and not any(isinstance(value, Made) for value in receivers):
+            is_same = _holder_name(binding.target) == _holder_name(asker.node)
+        else:
+            is_same = any(_may_be(receiver, holder) for receiver in receivers)
+        if is_same:
             if _is_rewrite(binding):
                 facts = ()
             is_sure = holder in receivers and not isinstance(holder, Instance)
             for fact in names.bound(frame, binding):
                 added.append(fact.under(target.guards)._replace(loose=fact.loose or not is_sure))
     return [*facts, *added]
+
+
+def _holder_name(attribute: cst.CSTNode) -> str:
+    return syntax.last_name(getattr(attribute, "value", None))
 
 
 def _is_rewrite(binding: Binding) -> bool:

@@ -55,11 +55,10 @@ def _unwritten(trip: RoundTrip, entries: list[Carried]) -> list[Edit] | None:
     if isinstance(holder.node, cst.Tuple):
         init = classes.method(Instance(trip.cls), "__init__")
         is_tail = all(element in dropped for element in holder.node.elements[-len(dropped) :])
-        if not (
-            init
-            and is_tail
-            and all(e.parameter and init.scope.parameters[e.parameter].default for e in entries)
-        ):
+        optional = (
+            {name for name, p in init.scope.parameters.items() if p.default} if init else set()
+        )
+        if not is_tail or not optional.issuperset(entry.parameter for entry in entries):
             return None
     elif _is_read_back(trip, entries):
         return None
@@ -166,12 +165,12 @@ def _overridden(trip: RoundTrip, entries: list[Carried], harm: Harm | None) -> l
 
 def _condition(trip: RoundTrip, harm: Harm | None) -> str | None:
     """When the constructor rejects the state, in terms of `self`; None if that cannot be said."""
+    if not harm or harm.kind != "rejected":
+        return ""
     terms = []
-    for test, holds in harm.at.guards if harm and harm.kind == "rejected" else ():
-        if test.frame.tree.within(harm.at.node, test.parent.node) if harm else False:
-            stored = [
-                name for name in (test.name, "_" + test.name) if classes.storing(trip.cls, name)
-            ]
+    for test, holds in harm.at.guards:
+        if test.frame.tree.within(harm.at.node, test.parent.node):
+            stored = [n for n in (test.name, "_" + test.name) if classes.storing(trip.cls, n)]
             if not stored or not syntax.dotted(test.node):
                 return None
             terms.append(f"{'' if holds else 'not '}self.{stored[0]}")

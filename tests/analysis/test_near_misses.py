@@ -1083,6 +1083,43 @@ NEAR_MISSES = {
         def claim():
             torch.cuda.set_device(torch.distributed.get_rank())
     """,
+    "SHL401 the share is only logged": """
+        def train(data, batch_size=4):
+            logger.info("per GPU = %d", batch_size // torch.cuda.device_count())
+            return DataLoader(data, batch_size=batch_size)
+    """,
+    "SHL401 the share is clamped": """
+        def load(data, batch_size=1):
+            share = batch_size // torch.cuda.device_count()
+            if share < 1:
+                share = 1
+            return DataLoader(data, batch_size=share)
+    """,
+    "SHL401 another object has the same attribute": """
+        def initialise(hps):
+            fake = clone(hps)
+            fake.batch_size = 2
+        def share(hps):
+            return load(hps.batch_size // jax.device_count())
+    """,
+    "SHL401 a test is one host": """
+        def get_data(batch_size):
+            return load(batch_size // jax.process_count())
+        def test_data():
+            get_data(1)
+    """,
+    "SHL603 the device is never used": """
+        class Executor:
+            def __init__(self):
+                self.device = torch.device(f"cuda:{dist.get_rank()}")
+    """,
+    "SHL604 the fallback after trying the module": """
+        model = torch.nn.parallel.DistributedDataParallel(Net()) if distributed else Net()
+        try:
+            teacher = model.module.teacher
+        except AttributeError:
+            teacher = model.teacher
+    """,
 }
 
 
