@@ -18,6 +18,9 @@ class GlobalRankAsDevice(Rule):
     uses JAX's multi-host functions. It is silent on the local rank, on `rank % device_count`, and
     on code that spawns its own ranks or refuses several hosts.
 
+    It is off by default, because under 90% of its findings in real code were true: the source
+    seldom shows whether a job ever spans hosts. If yours do, add it to `extend-select`.
+
     ## Why it matters
     On one host the two numberings agree. On the second, CUDA raises "invalid device ordinal", and
     JAX "Cannot copy array to non-addressable device".
@@ -33,6 +36,7 @@ class GlobalRankAsDevice(Rule):
 
     code = "SHL603"
     name = "global-rank-as-device"
+    default = False
     origins = (*devices.CUDA_ORIGINS, "jax.devices")
 
     def worth_parsing(self, code: str, words: Sequence[str]) -> bool:

@@ -20,6 +20,9 @@ class PartialLastBatch(Rule):
     `drop_remainder`, or slices up to the end of an array, that reach a sharding, flax's `shard` or
     a reshape by the device count. It is silent where batches are padded or their length is tested.
 
+    It is off by default, because it has not reached 90% precision on real code: the source seldom
+    shows how long the data is. Add it to `extend-select` to use it.
+
     ## Why it matters
     The last batch has whatever is left of the data. The run stops at the end of its first epoch or
     evaluation with "cannot reshape array of size" or "should evenly divide the shape".
@@ -39,6 +42,7 @@ class PartialLastBatch(Rule):
 
     code = "SHL402"
     name = "partial-last-batch"
+    default = False
     origins = splits.ORIGINS
     fixable = True
 

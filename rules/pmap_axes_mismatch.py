@@ -38,35 +38,24 @@ class PmapAxesMismatch(Rule):
         for made in mapped.made_at(origin):
             spec, static = mapped.specification(made), mapped.static_positions(made)
             axes = spec.values[0] if spec and len(spec.values) == 1 else None
-            if not (spec and isinstance(axes, Seq) and axes.closed) or static is None:
-                continue
-            count = len(axes.items)
-            uses = [
-                use for use in mapped.uses(origin).calls if guards.feasible(use.fact, use.call.site)
-            ]
-            if (room := _room(made)) and count > room[0]:
-                message = (
-                    f"`in_axes` has {count} entries and the function takes {room[0]} arguments"
-                )
-                trail = [
-                    Step(room[1], "the function"),
-                    *(Step(u.call.site, "the call") for u in uses[:1]),
-                ]
-                yield Report(spec, message + "; give it one entry for each", trail)
-                continue
-            for use in uses:
-                given = len(use.call.args)
-                is_short = not static.issuperset(range(count, given))
-                if not use.call.more_args and (is_short or (count > given and not static)):
-                    message = (
-                        f"`in_axes` has {count} entries and a call passes {given} arguments"
-                        " by position"
-                    )
-                    yield Report(
-                        spec,
-                        message + "; give it one entry for each",
-                        [Step(use.call.site, "the call")],
-                    )
+            if spec and isinstance(axes, Seq) and axes.closed and static is not None:
+                for problem, trail in _problems(origin, made, len(axes.items), static):
+                    message = f"`in_axes` has {len(axes.items)} entries and {problem}"
+                    yield Report(spec, message + "; give it one for each", trail)
+
+
+def _problems(
+    origin: Ref, made: Made, count: int, static: set[int]
+) -> Iterator[tuple[str, list[Step]]]:
+    reached = [u.call for u in mapped.uses(origin).calls if guards.feasible(u.fact, u.call.site)]
+    if (room := _room(made)) and count > room[0]:
+        steps = [Step(room[1], "the function"), *(Step(c.site, "the call") for c in reached[:1])]
+        yield f"the function takes {room[0]} arguments", steps
+    for call in (call for call in reached if not call.more_args):
+        given = len(call.args)
+        # JAX lets trailing static arguments go without an entry, and then ignores a surplus.
+        if not static.issuperset(range(count, given)) or (count > given and not static):
+            yield f"a call passes {given} arguments by position", [Step(call.site, "the call")]
 
 
 def _room(made: Made) -> tuple[int, Ref] | None:
@@ -76,14 +65,8 @@ def _room(made: Made) -> tuple[int, Ref] | None:
     if len(targets) != 1 or not isinstance(targets[0].callee.value, Function):
         return None
     frame = calls.frame_for(targets[0])
-    if (
-        not frame
-        or not frame.closure
-        or any(p.star == "*" for p in frame.scope.parameters.values())
-    ):
+    if not frame or any(p.star == "*" for p in frame.scope.parameters.values()):
         return None
     if frame.scope.decorators - naming.PLAIN_DECORATORS - {"partial", "pmap", "jit"}:
         return None  # it may change the signature
-    return len(parameters.positional(frame)) - len(targets[0].call.args), frame.closure.ref(
-        frame.scope.node
-    )
+    return len(parameters.positional(frame)) - len(targets[0].call.args), frame.definition

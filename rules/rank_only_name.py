@@ -1,31 +1,25 @@
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import libcst as cst
 
 from shardlint.analysis import (
-    callers,
-    classes,
     flow,
     follow,
     guards,
-    narrowing,
     operators,
     ranks,
-    slices,
+    reach,
     syntax,
 )
-from shardlint.analysis.models import naming
-from shardlint.analysis.refs import Guard, Ref, Step, remembered
+from shardlint.analysis.refs import Ref, Step, remembered
 from shardlint.analysis.scopes import Binding
-from shardlint.analysis.values import Const, Made, Value
+from shardlint.analysis.values import Const, Value
 from shardlint.rule import Report, Rule
 
 _SETTING = ("assign", "define", "import")
-_RANK_LIKE = re.compile(r"(?i)rank|main|master|primary|chief|locals|globals")
 
 
 class RankOnlyName(Rule):
@@ -130,7 +124,7 @@ def _unbound(test: Ref, name: str, binding: Binding) -> Iterator[Report]:
         reached = [ranks.presence(at.guards) for at in setters]
         missing = [r for r in operators.RANKS if all(there[r] is False for there in reached)]
         for rank in missing if len(missing) < len(operators.RANKS) else ():
-            if _runs_on(read, rank, test):
+            if reach.runs_on(read, rank, test):
                 yield _report(test, read, "unbound", rank, [Step(setter, "set here")])
 
 
@@ -155,61 +149,5 @@ def _opened(test: Ref, none: Ref) -> Iterator[Report]:
                 for facts in possible
             ]
             for rank in operators.RANKS if not all(is_none) else ():
-                if is_none[rank] and _runs_on(use, rank, test):
+                if is_none[rank] and reach.runs_on(use, rank, test):
                     yield _report(test, use, "None", rank, possible[rank][0].trail)
-
-
-def _runs_on(place: Ref, rank: int, test: Ref, depth: int = 2) -> bool:
-    """Whether a rank is shown to get here, and nothing catches the error."""
-    frame, tree = place.frame, place.frame.tree
-    attempts = (node for node in tree.ancestors(place.node) if isinstance(node, cst.Try))
-    if any(node.handlers and tree.within(place.node, node.body) for node in attempts):
-        return False
-    if not all(_lets_in(guard, rank, test) for guard in place.guards):
-        return False
-    if frame.scope is test.frame.scope or frame.scope.kind == "module":
-        return True
-    if frame.scope.decorators - naming.PLAIN_DECORATORS or not depth:
-        return not frame.scope.decorators
-    entries = [frame] if frame.call else callers.of(frame).frames
-    if not entries:  # a program's entry point, or a method whose callers may test the rank
-        return depth < 2 and not classes.owner(frame)
-    return any(entry.call and _runs_on(entry.call.site, rank, test, depth - 1) for entry in entries)
-
-
-def _lets_in(guard: Guard, rank: int, test: Ref) -> bool:
-    """Whether a test is known to pass on the rank, or is shown to have nothing to do with ranks."""
-    if (outcome := guards.truth(guard.test, guards.World(rank=rank))) is not None:
-        return outcome == guard.holds
-    frame = guard.test.frame
-    for node, holds in narrowing.atoms(*guard.condition):
-        if guards.truth(frame.ref(node), guards.World(rank=rank)) is holds:
-            continue
-        for source in slices.sources(frame.ref(node)):
-            setters = frame.scope.bindings.get(syntax.dotted(source.node), ())
-            is_set_apart = any(frame.tree.within(b.target, test.parent.node) for b in setters)
-            if is_set_apart or _RANK_LIKE.search(source.name):
-                return False
-        # A flag that was passed in may well have been set for one rank; a step count has not.
-        tested = narrowing.none_test(node)
-        flag = tested[0] if tested else node
-        is_shared = any(
-            syntax.dotted(flag) in map(syntax.dotted, syntax.walk(g.test.node))
-            for g in (*test.guards, Guard(test, True))
-        )
-        if (
-            syntax.dotted(flag)
-            and (holds or tested)
-            and not is_shared
-            and not _is_option(frame.ref(flag))
-        ):
-            return False
-    return True
-
-
-def _is_option(flag: Ref) -> bool:
-    return any(
-        isinstance(value, Made) and value.name in naming.NAMESPACES
-        for source in islice(slices.sources(flag), 2)
-        for value in source.values
-    )

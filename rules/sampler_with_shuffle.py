@@ -48,32 +48,26 @@ class SamplerWithShuffle(Rule):
         call = calls.library_calls(origin).get(naming.DATA_LOADER)
         shuffle = call and call.arg(2, "shuffle")
         sampler = call and call.arg(3, "sampler", "batch_sampler")
-        if not shuffle or not sampler:
-            return
-        for flag in shuffle.facts:
-            is_written = (
-                isinstance(flag.value, Const) and flag.value.value is True and flag.value.sites
+        if shuffle and sampler and (fact := next(_both_set(shuffle, sampler, origin), None)):
+            message = (
+                f"torch refuses `shuffle` with a sampler; pass `shuffle={sampler.text} is None`"
             )
-            # Two variables that are set under different tests may well be kept in step.
-            is_free = len(shuffle.facts) == 1 or flag.picks or not flag.guards
-            together = [f for f in sampler.facts if is_free or set(f.guards) & set(flag.guards)]
-            for fact in flag.then(together, trail=False) if is_written else ():
-                if (
-                    isinstance(fact.value, (Made, Instance))
-                    and not fact.loose
-                    and guards.feasible(fact, origin)
-                ):
-                    message = (
-                        f"`shuffle` is true while `{sampler.text}` is set, which torch"
-                        f" refuses; pass `shuffle={sampler.text} is None`"
-                    )
-                    yield Report(
-                        shuffle,
-                        message,
-                        [*fact.trail, Step(origin, "the loader raises")],
-                        _fix(shuffle, sampler, fact),
-                    )
-                    return
+            trail = [*fact.trail, Step(origin, "the loader raises")]
+            yield Report(shuffle, message, trail, _fix(shuffle, sampler, fact))
+
+
+def _both_set(shuffle: Ref, sampler: Ref, loader: Ref) -> Iterator[Fact]:
+    """The samplers that can meet a `True` which is written in the source."""
+    for flag in shuffle.facts:
+        if not (isinstance(flag.value, Const) and flag.value.value is True and flag.value.sites):
+            continue
+        # Two variables that are set under different tests may well be kept in step.
+        is_free = len(shuffle.facts) == 1 or flag.picks or not flag.guards
+        together = [fact for fact in sampler.facts if is_free or {*fact.guards} & {*flag.guards}]
+        for fact in flag.then(together, trail=False):
+            is_set = isinstance(fact.value, (Made, Instance)) and not fact.loose
+            if is_set and guards.feasible(fact, loader):
+                yield fact
 
 
 def _fix(shuffle: Ref, sampler: Ref, fact: Fact) -> Fix | None:

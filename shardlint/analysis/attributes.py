@@ -60,10 +60,7 @@ def of(base: Ref, name: str, asker: Ref) -> list[Fact]:
 def _member(value: Value, name: str, asker: Ref) -> Iterable[Fact]:
     match value:
         case Lib("absl.flags.FLAGS"):
-            declared = [
-                f.noting(asker, f"read as `{asker.text}`") for f in configs.flags(asker, name)
-            ]
-            return stores.overlaid(declared, value, name, asker) or [asker.unknown]
+            return _option(list(configs.flags(asker, name)), value, name, asker)
         case Lib():
             return [Fact(Lib(naming.canonical(f"{value.name}.{name}")))]
         case Module():
@@ -74,8 +71,8 @@ def _member(value: Value, name: str, asker: Ref) -> Iterable[Fact]:
             return [Fact(value.cls)]
         case Instance():
             facts = _of_instance(value, name, asker)
-            is_a_subclass_s = not facts and value.call is None
-            return facts or [*(_guessed(name, asker) if is_a_subclass_s else ()), asker.unknown]
+            may_be_inherited = not facts and value.call is None
+            return facts or [*(_guessed(name, asker) if may_be_inherited else ()), asker.unknown]
         case Super(instance, after):
             return _bound(classes.member(instance.cls, name, after), instance) or [asker.unknown]
         case Class():
@@ -85,13 +82,16 @@ def _member(value: Value, name: str, asker: Ref) -> Iterable[Fact]:
             bases = classes.library_bases(value)[:1]
             return facts or [Fact(Lib(f"{base}.{name}")) for base in bases] or [asker.unknown]
         case Made() if value.name in naming.NAMESPACES:
-            declared = configs.options(value, name)
-            declared = [fact.noting(asker, f"read as `{asker.text}`") for fact in declared]
-            facts = stores.overlaid(declared, value, name, asker)
-            return facts if declared else [*facts, asker.unknown]
+            return _option(configs.options_near(value.call.site, name), value, name, asker)
         case Unknown(library=""):
             return [*_guessed(name, asker), asker.unknown]
     return [asker.unknown]
+
+
+def _option(declared: list[Fact], holder: Value, name: str, asker: Ref) -> list[Fact]:
+    read = [fact.noting(asker, f"{configs.READ} `{asker.text}`") for fact in declared]
+    facts = stores.overlaid(read, holder, name, asker)
+    return facts if declared and facts else [*facts, asker.unknown]
 
 
 def _bound(facts: Iterable[Fact], receiver: Instance | Class) -> list[Fact]:

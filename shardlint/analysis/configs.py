@@ -13,13 +13,9 @@ from shardlint.analysis.values import Const, Made, Scalar, Seq
 from shardlint.project.index import UnitId
 
 OPTION = Scalar(cause="a number from the command line")
+READ = "read as"  # starts the note of the step at which an option is read
 _MOST_PARSERS = 40
 _DEFINERS = ("DEFINE_integer", "DEFINE_float", "DEFINE_bool", "DEFINE_boolean", "DEFINE_string")
-
-
-def options(namespace: Made, name: str) -> list[Fact]:
-    """An option of what `parse_args` returned."""
-    return options_near(namespace.call.site, name)
 
 
 def options_near(ref: Ref, name: str) -> list[Fact]:

@@ -29,6 +29,7 @@ _PLACEMENTS = {
 }
 _MULTI_HOST = ("process_index", "process_count", "host_id", "host_count", "multihost_utils")
 _STARTS_ITS_RANKS = re.compile(r"\bspawn\(|start_processes\(|\bProcess\(|localhost|127\.0\.0\.1")
+_ALL_ARE_LOCAL = re.compile(r"assert [^\n]*(?:local\w*[()]* == \D|== [\w.(]*local)")
 _MEETS_LOCALLY = re.compile(r"""MASTER_ADDR["']\] *= *["'](?:localhost|127\.)""")
 _REFUSES_HOSTS = re.compile(
     r"(?i)\b(?:assert|if) .*(?:world_size.*(?:device_count|local_world_size)"
@@ -93,6 +94,11 @@ def stays_on_one_host(place: Ref) -> bool:
 def spans_hosts(place: Ref) -> bool:
     """Whether a program with this file in it uses JAX's multi-host functions."""
     index = place.session.index
+    for word in ("local_devices", "local_device_count"):
+        if any(
+            _ALL_ARE_LOCAL.search(index.code(u)) for u in index.mentions_above(place.path, word)
+        ):
+            return False
     starters = index.mentions_near(place.path, "initialize")
     is_initialised = any("distributed.initialize" in index.code(unit) for unit in starters)
     return is_initialised or any(index.mentions_above(place.path, word) for word in _MULTI_HOST)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import libcst as cst
 
 from shardlint.analysis import callers, calls, classes, models, parameters, stores, syntax
+from shardlint.analysis.models import naming
 from shardlint.analysis.refs import Frame, Ref
 from shardlint.analysis.scopes import unpacked
 from shardlint.analysis.values import Class, Clock, Instance, Made, Map, Seq, Value
@@ -19,26 +20,9 @@ Holds = Callable[[Value], bool]
 
 _MOST_UNITS = 24  # that read one name
 _TRANSPARENT = (cst.Element, cst.StarredElement, cst.DictElement, cst.StarredDictElement, cst.From)
-_HARMLESS = frozenset(
-    [
-        "append",
-        "debug",
-        "enumerate",
-        "format",
-        "hasattr",
-        "info",
-        "isinstance",
-        "islice",
-        "iter",
-        "len",
-        "list",
-        "print",
-        "repr",
-        "str",
-        "tqdm",
-        "zip",
-    ]
-)
+_OPERATIONS = (cst.BinaryOperation, cst.UnaryOperation, cst.ComparisonTarget, cst.Comparison)
+_WRAPPING = ("append", "enumerate", "islice", "iter", "list", "tqdm", "zip")
+_HARMLESS = naming.PRINTERS | {*_WRAPPING, "hasattr", "isinstance", "len", "repr", "str"}
 
 
 def made_by(origin: Ref) -> Holds:
@@ -163,24 +147,20 @@ class _Forward:
                     yield site
                 elif not site and any(isinstance(v, kinds) and self._holds(v) for v in ref.values):
                     yield parent
-            case (
-                cst.BinaryOperation()
-                | cst.UnaryOperation()
-                | cst.ComparisonTarget()
-                | cst.Comparison()
-            ):
-                is_container = any(isinstance(value, (Seq, Map)) for value in ref.values)
-                is_offset = (
-                    isinstance(holder, cst.BinaryOperation)
-                    and not isinstance(holder.operator, cst.Modulo)
-                    and Clock() not in ref.values
-                )
-                if is_container or (self._computed and not is_offset):
+            case _ if isinstance(holder, _OPERATIONS):
+                if self._survives(ref, holder):
                     yield parent.parent if isinstance(holder, cst.ComparisonTarget) else parent
             case cst.IfExp() if holder.test is node:
                 return
             case cst.BaseExpression() if not isinstance(holder, cst.Call):
                 yield parent
+
+    def _survives(self, ref: Ref, operation: cst.CSTNode) -> bool:
+        if any(isinstance(value, (Seq, Map)) for value in ref.values):
+            return True
+        symbol = operation.operator if isinstance(operation, cst.BinaryOperation) else None
+        is_offset = symbol and not isinstance(symbol, cst.Modulo) and Clock() not in ref.values
+        return self._computed and not is_offset
 
     def _after_definition(self, ref: Ref) -> Iterator[Ref]:
         statement = ref.parent if isinstance(ref.node, cst.Decorator) else ref
@@ -246,21 +226,11 @@ class _Forward:
             changes = site.frame.scope.bindings.get(syntax.dotted(node.func.value), ())
             if any(binding.source is node for binding in changes):
                 yield from self._targets(site.frame, node.func.value)
-        tree = site.frame.tree
         for target in calls.targets(site):
             if frame := calls.frame_for(target):
                 for name, declared in frame.scope.parameters.items():
                     given = parameters.argument(frame, name)
-                    is_elsewhere = given and not _is_written_in(given, site)
-                    is_this = (
-                        given
-                        and not is_elsewhere
-                        and (
-                            tree.within(argument.node, given.node)
-                            or tree.within(given.node, argument.node)
-                        )
-                    )
-                    if declared.star in ("*", "**") or is_elsewhere or is_this:
+                    if declared.star in ("*", "**") or (given and _may_hold(given, argument, site)):
                         yield from self._reads(frame, name)
             elif isinstance(cls := target.callee.value, Class):
                 for position, name in enumerate(classes.fields(cls)):
@@ -279,8 +249,12 @@ class _Forward:
             yield from (caller.call.site for caller in callers.of(frame).frames if caller.call)
 
 
-def _is_written_in(given: Ref, site: Ref) -> bool:
-    return given.frame.tree is site.frame.tree and site.frame.tree.within(given.node, site.node)
+def _may_hold(given: Ref, argument: Ref, site: Ref) -> bool:
+    """Whether what a parameter is given is this argument, a part of it, or came by `*` or `**`."""
+    tree = site.frame.tree
+    if given.frame.tree is not tree or not tree.within(given.node, site.node):
+        return True
+    return tree.within(argument.node, given.node) or tree.within(given.node, argument.node)
 
 
 def _few(ref: Ref, units: list[UnitId]) -> list[UnitId]:

@@ -6,7 +6,7 @@ import re
 
 import libcst as cst
 
-from shardlint.analysis import classes, flow, guards, mapped, remainders, syntax
+from shardlint.analysis import classes, configs, flow, guards, mapped, remainders, syntax
 from shardlint.analysis.refs import Call, Frame, Ref
 from shardlint.analysis.sizes import FixedSize
 from shardlint.analysis.values import Class, Function, Unknown, is_number
@@ -141,7 +141,7 @@ def _at_field(found: FixedSize, literal: Ref) -> list[Edit] | None:
 
 def _at_option(found: FixedSize, literal: Ref) -> list[Edit] | None:
     """Where the parsed options arrive in the function that reads the size."""
-    read = next((step.at for step in found.fact.trail if step.note.startswith("read as")), None)
+    read = next((step.at for step in found.fact.trail if step.note.startswith(configs.READ)), None)
     if (
         not read
         or not isinstance(read.node, cst.Attribute)

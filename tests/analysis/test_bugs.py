@@ -1027,6 +1027,15 @@ BUGS = {
                 return model(params, batch).sum() / jax.lax.psum(batch.mask.sum(), "batch")
             return state.apply_gradients(grads=jax.grad(loss)(state.params))
     """,
+    "SHL402 only training repeats and drops": """
+        import tensorflow as tf
+        def batches(data, size, train):
+            if train:
+                data = data.repeat()
+            for x in data.batch(size, drop_remainder=train):
+                yield x.reshape((jax.local_device_count(), -1, 3))
+        batches(load(), size(), train=False)
+    """,
 }
 
 

@@ -1120,6 +1120,20 @@ NEAR_MISSES = {
         except AttributeError:
             teacher = model.teacher
     """,
+    "SHL402 no caller turns the repeat off": """
+        import tensorflow as tf
+        def batches(data, size, repeat=True):
+            if repeat:
+                data = data.repeat()
+            for x in data.batch(size):
+                yield x.reshape((jax.local_device_count(), -1, 3))
+    """,
+    "SHL603 the caller insists on one host": """
+        def main():
+            local, everything = jax.local_devices(), jax.devices()
+            assert len(local) == len(everything)
+            return jax.jit(step, device=jax.devices("cpu")[0])(jax.process_count())
+    """,
 }
 
 

@@ -115,7 +115,7 @@ def element(fact: Fact, made: Made, at: Ref) -> Iterator[Fact]:
     batch = Array("", (size,), tree=True, kind="batch", origin=call.site)
     start = fact.noting(call.site, "batches are made here")
     yield start.of(batch)
-    for keeping in _keeps_remainder(call, is_torch):
+    for keeping in () if call.arg(None, "endless") else _keeps_remainder(call):
         yield from start.then([keeping.of(replace(batch, kind="ragged"))])
 
 
@@ -124,7 +124,7 @@ def drop_argument(call: Call) -> Ref | None:
     return call.arg(position, "drop_last", "drop_remainder")
 
 
-def _keeps_remainder(call: Call, is_torch: bool) -> Iterator[Fact]:
+def _keeps_remainder(call: Call) -> Iterator[Fact]:
     if (drop := drop_argument(call)) is None:
         if not call.is_open:
             yield Fact(Unknown(), guards=guards.context(call.site))

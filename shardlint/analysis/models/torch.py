@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from shardlint.analysis import calls, operators, slices
 from shardlint.analysis.models import function, method, naming
-from shardlint.analysis.refs import Call, Fact
-from shardlint.analysis.values import Count, Made, Rank, Unknown, is_none
+from shardlint.analysis.refs import Call, Fact, Ref
+from shardlint.analysis.values import Const, Count, Made, Rank, Unknown, is_none
 
 GLOBAL_RANKS = ("torch.distributed.get_rank", "horovod.torch.rank", "deepspeed.comm.get_rank")
 WORLD_SIZES = ("torch.distributed.get_world_size", "horovod.torch.size")
@@ -122,32 +122,17 @@ def _batch(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
         return None
     if isinstance(receiver.value, Made) or not (source := calls.receiver(site)):
         return [site.unknown]  # batches of batches
-    repeats = [ref for ref in slices.sources(source) if ref.name == "repeat"]
-    is_endless = any(set(ref.guards) <= set(site.guards) for ref in repeats)
-    is_endless |= (
-        any(
-            drop.text == test.text
-            for ref in repeats
-            for test, _ in ref.guards
-            for drop in call.everything[1:]
-        )
-        and not site.guards
-    )
-    keywords = (("drop_remainder", site.part("opaque")),) if is_endless else ()
-    return [
-        Fact(
-            Made(
-                naming.BATCHED,
-                Call(
-                    site,
-                    call.args[:1] if is_endless else call.args,
-                    keywords + call.keywords,
-                    call.more_args,
-                    call.more_keywords,
-                ),
-            )
-        )
-    ]
+    repeats = (ref for ref in slices.sources(source) if ref.name == "repeat")
+    if any(not _may_be_skipped(repeat, site) for repeat in repeats):
+        call = Call(site, call.args[:1], (*call.keywords, ("endless", site)))
+    return [Fact(Made(naming.BATCHED, call))]
+
+
+def _may_be_skipped(repeat: Ref, site: Ref) -> bool:
+    """Whether a `repeat` is behind a flag that some caller is shown to turn off."""
+    flags = (guard for guard in repeat.guards if guard not in site.guards)
+    values = ((value, holds) for test, holds in flags for value in test.values)
+    return any(isinstance(value, Const) and bool(value.value) != holds for value, holds in values)
 
 
 @method(

@@ -1,0 +1,69 @@
+"""Whether a given rank is shown to get to a place, past tests that may hide the rank."""
+
+from __future__ import annotations
+
+import re
+from itertools import islice
+
+import libcst as cst
+
+from shardlint.analysis import callers, classes, guards, narrowing, slices, syntax
+from shardlint.analysis.models import naming
+from shardlint.analysis.refs import Guard, Ref
+from shardlint.analysis.values import Made
+
+_RANK_LIKE = re.compile(r"(?i)rank|main|master|primary|chief|locals|globals")
+
+
+def runs_on(place: Ref, rank: int, test: Ref, depth: int = 2) -> bool:
+    """`test` is the one that splits the ranks. A handler around the place counts against."""
+    frame, tree = place.frame, place.frame.tree
+    attempts = (node for node in tree.ancestors(place.node) if isinstance(node, cst.Try))
+    if any(node.handlers and tree.within(place.node, node.body) for node in attempts):
+        return False
+    if not all(_lets_in(guard, rank, test) for guard in place.guards):
+        return False
+    if frame.scope is test.frame.scope or frame.scope.kind == "module":
+        return True
+    if frame.scope.decorators - naming.PLAIN_DECORATORS or not depth:
+        return not frame.scope.decorators
+    entries = [frame] if frame.call else callers.of(frame).frames
+    if not entries:  # a program's entry point, or a method whose callers may test the rank
+        return depth < 2 and not classes.owner(frame)
+    return any(entry.call and runs_on(entry.call.site, rank, test, depth - 1) for entry in entries)
+
+
+def _lets_in(guard: Guard, rank: int, test: Ref) -> bool:
+    """Whether a test is known to pass on the rank, or is shown to have nothing to do with ranks."""
+    world = guards.World(rank=rank)
+    if (outcome := guards.truth(guard.test, world)) is not None:
+        return outcome == guard.holds
+    parts = (Guard(guard.test.at(node), holds) for node, holds in narrowing.atoms(*guard.condition))
+    open_parts = (part for part in parts if guards.truth(part.test, world) is not part.holds)
+    return not any(
+        _is_by_rank(part.test, test) or _may_be_by_rank(part, test) for part in open_parts
+    )
+
+
+def _is_by_rank(part: Ref, test: Ref) -> bool:
+    scope, tree = part.frame.scope, part.frame.tree
+    for source in slices.sources(part):
+        setters = scope.bindings.get(syntax.dotted(source.node), ())
+        if _RANK_LIKE.search(source.name) or any(
+            tree.within(b.target, test.parent.node) for b in setters
+        ):
+            return True
+    return False
+
+
+def _may_be_by_rank(part: Guard, test: Ref) -> bool:
+    """A flag that was passed in may well have been set for one rank; a count or an option not."""
+    tested = narrowing.none_test(part.test.node)
+    flag = part.test.at(tested[0]) if tested else part.test
+    if not (name := syntax.dotted(flag.node)) or not (part.holds or tested):
+        return False
+    around = (test, *(guard.test for guard in test.guards))
+    if any(name in map(syntax.dotted, syntax.walk(other.node)) for other in around):
+        return False
+    values = (value for source in islice(slices.sources(flag), 2) for value in source.values)
+    return not any(isinstance(value, Made) and value.name in naming.NAMESPACES for value in values)
