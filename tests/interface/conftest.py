@@ -21,3 +21,14 @@ def loose(tmp_path, monkeypatch) -> Workspace:
 def work(loose) -> Workspace:
     loose.write({"pyproject.toml": ""})
     return loose
+
+
+@pytest.fixture
+def as_owner(monkeypatch):
+    """Root may write anything, so permissions are answered as for a file's owner."""
+
+    def access(path, mode):
+        return os.stat(path).st_mode >> 6 & mode == mode
+
+    if os.geteuid() == 0:
+        monkeypatch.setattr(os, "access", access)

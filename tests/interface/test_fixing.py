@@ -90,11 +90,7 @@ def test_link_out_of_the_paths_is_edited_only_when_named(work, target):
     assert os.path.islink("src/a.py")
 
 
-def test_read_only_file_is_left_alone_and_reported(work, monkeypatch):
-    if os.geteuid() == 0:  # root may write anything, so answer as for the file's owner
-        monkeypatch.setattr(
-            os, "access", lambda path, mode: bool(os.stat(path).st_mode >> 6 & mode)
-        )
+def test_read_only_file_is_left_alone_and_reported(work, as_owner):
     work.write({"a.py": ZERO_DIM, "b.py": ZERO_DIM})
     os.chmod("a.py", 0o444)
     done = work.run("--fix")

@@ -92,7 +92,7 @@ def test_fix_that_never_settles_is_dropped(work, rewrite):
     assert "a.py: not fixed: its fixes did not settle" in done.err
 
 
-def test_fix_across_files_is_applied_whole_or_not_at_all(work, rewrite):
+def test_fix_across_files_is_applied_whole_or_not_at_all(work, rewrite, as_owner):
     rewrite({"old": "new"}, also=[at_top("b.py", "new = 1\n")])
     work.write({"a.py": "old\n", "b.py": ""})
     before = work.snapshot()
