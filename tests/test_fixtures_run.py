@@ -30,7 +30,7 @@ def test_good_program_passes(fixture):
 
 
 @each_fixed
-def test_fixed_program_passes_or_explains_its_failure(fixture):
+def test_fixed_program_passes_or_fails_as_it_says(fixture):
     explanation = programs.stated_failure(fixture.fixed)
     if explanation is None:
         for devices in sorted({1, fixture.devices}):

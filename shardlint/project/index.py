@@ -21,6 +21,7 @@ from shardlint.project.outline import (
     bound_name,
     code_only,
     digest,
+    unwrapped,
 )
 
 Query = tuple[Any, ...]
@@ -109,11 +110,11 @@ class Index:
         return self.unit(unit).text(self._split(unit.path))
 
     def code(self, unit: UnitId) -> str:
-        """The unit's text without comments, docstrings and aliases, to search before parsing."""
+        """The unit's text without comments, docstrings, aliases and wrapping, to search."""
         self._unit_digest(*unit)
         aliases = self.aliases(unit.path)
         if unit not in self._code:
-            code, words = code_only(self.text(unit)), self.unit(unit).words
+            code, words = unwrapped(code_only(self.text(unit))), self.unit(unit).words
             for alias in (alias for alias in aliases if f" {alias} " in words):
                 code = re.sub(rf"(?<![\w.]){alias}\b", aliases[alias], code)
             self._code[unit] = code

@@ -22,6 +22,7 @@ _PROSE = re.compile(
     r"""|'''(?:[^\\]|\\.)*?'''|'[^'\\\n]*(?:\\.[^'\\\n]*)*')""",
     re.DOTALL,
 )
+_QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _SEPARATORS = bytes(c if c > 127 or chr(c).isalnum() or c == 95 else 32 for c in range(256))
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -100,6 +101,25 @@ def digest(text: str) -> str:
 def code_only(text: str) -> str:
     """The text without comments and docstrings."""
     return "".join(filter(None, _PROSE.split(text)))
+
+
+def unwrapped(code: str) -> str:
+    """Code without comments, with each statement on one line however it was formatted."""
+    pieces: list[str] = []
+    depth, last = 0, "\n"
+    for line in filter(str.strip, code.splitlines()):
+        bare = line.strip()
+        if depth <= 0 and last != "\\":
+            depth, bare = 0, "\n" + line.rstrip()
+        elif bare[0] in ")]}":
+            pieces[-1] = pieces[-1].removesuffix(",")
+        elif bare[0] not in ".," and last not in "([{.=":
+            bare = " " + bare
+        plain = _QUOTED.sub("", bare) if "'" in bare or '"' in bare else bare
+        depth += sum(map(plain.count, "([{")) - sum(map(plain.count, ")]}"))
+        last = bare[-1]
+        pieces.append(bare.removesuffix("\\").rstrip())
+    return "".join(pieces)[1:] + "\n"
 
 
 def syntax_problem(text: str) -> Problem | None:

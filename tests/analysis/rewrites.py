@@ -2,8 +2,10 @@
 
 import ast
 import builtins
+import io
 import re
 import symtable
+import tokenize
 
 from shardlint.analysis import evidence, pickling
 
@@ -196,6 +198,29 @@ def moved(sources, random):
     trees[f"{module}.py"] = ast.Module([*imports, node], [])
     body[body.index(node)] = ast.ImportFrom(module, [ast.alias(node.name)], 0)
     return _printed(trees)
+
+
+def wrapped(sources, random):
+    """Lines are broken inside brackets, as a formatter with a narrow page would break them."""
+    return {path: _wrapped(text, random) for path, text in _printed(_parsed(sources)).items()}
+
+
+def _wrapped(text, random):
+    lines, breaks, brackets = text.split("\n"), [], []
+    for token in tokenize.generate_tokens(io.StringIO(text).readline):
+        if token.type != tokenize.OP or re.search(r"\bf[\"']", token.line):
+            continue
+        if token.string in "([{":
+            brackets.append(random.random() < 0.7)
+            breaks += [token.end] * brackets[-1]
+        elif token.string in ")]}":
+            breaks += [token.start] * brackets.pop()
+        elif brackets and brackets[-1] and token.string != ":":
+            breaks.append(token.end if token.string in ",=" else token.start)
+    for row, column in reversed(breaks):
+        line, note = lines[row - 1], random.choice(["", "  # why"])
+        lines[row - 1] = f"{line[:column]}{note}\n        {line[column:]}"
+    return "\n".join(lines)
 
 
 def _is_import(statement):

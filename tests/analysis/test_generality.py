@@ -6,9 +6,13 @@ from random import Random
 import pytest
 
 from . import rewrites
-from .projects import FIXTURES, codes, read
+from .projects import FIXTURES, codes, project, read
+from .test_bugs import BUGS
+from .test_near_misses import NEAR_MISSES
 
-REWRITES = ("renamed", "aliased", "moved")
+pytestmark = pytest.mark.slow
+
+REWRITES = ("renamed", "aliased", "moved", "wrapped")
 CASES = [
     (program, rewrite)
     for folder in sorted(FIXTURES.glob("SHL*"))
@@ -27,3 +31,9 @@ def test_findings_survive(program, rewrite):
     rewritten = getattr(rewrites, rewrite)(read(FIXTURES / program), Random(program))
     shown = "\n".join(f"# {path}\n{text}" for path, text in rewritten.items())
     assert codes(rewritten) == _as_written(program), shown
+
+
+@pytest.mark.parametrize("name", BUGS | NEAR_MISSES)
+def test_line_breaks_change_no_case(name):
+    sources = project((BUGS | NEAR_MISSES)[name])
+    assert codes(rewrites.wrapped(sources, Random(name))) == codes(sources)
