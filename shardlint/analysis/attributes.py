@@ -17,7 +17,7 @@ from shardlint.analysis import (
     stores,
     syntax,
 )
-from shardlint.analysis.models import naming, objects
+from shardlint.analysis.models import naming, objects, records
 from shardlint.analysis.refs import Fact, Frame, Ref
 from shardlint.analysis.values import (
     Class,
@@ -27,12 +27,16 @@ from shardlint.analysis.values import (
     Instance,
     Lib,
     Made,
+    Map,
     Module,
+    Seq,
     Super,
     Unknown,
     Value,
     is_none,
 )
+
+_MOST_HEIRS = 6
 
 
 def read(ref: Ref, node: cst.Attribute) -> Sequence[Fact]:
@@ -47,6 +51,8 @@ def read(ref: Ref, node: cst.Attribute) -> Sequence[Fact]:
 
 def of(base: Ref, name: str, asker: Ref) -> list[Fact]:
     found: list[Fact] = []
+    if name == "value" and _is_enum_member(base):
+        return list(base.facts)
     for fact in base.facts:
         modelled = objects.attribute(fact, name, asker)
         if modelled is None:
@@ -55,6 +61,12 @@ def of(base: Ref, name: str, asker: Ref) -> list[Fact]:
         else:
             found += modelled
     return found
+
+
+def _is_enum_member(ref: Ref) -> bool:
+    owners = ref.at(ref.node.value).values if type(ref.node) is cst.Attribute else ()
+    bases = (base for v in owners if isinstance(v, Class) for base in classes.library_bases(v))
+    return any(base.startswith("enum.") for base in bases)
 
 
 def _member(value: Value, name: str, asker: Ref) -> Iterable[Fact]:
@@ -71,6 +83,10 @@ def _member(value: Value, name: str, asker: Ref) -> Iterable[Fact]:
             return [Fact(value.cls)]
         case Instance():
             facts = _of_instance(value, name, asker)
+            if not facts and value.call and records.takes_any_name(value):
+                facts = stores.overlaid(records.given(value.call, name), value, name, asker)
+            if value.call is None and _is_placeholder(facts):
+                facts = [*facts, *_overrides(value, name, asker)]
             may_be_inherited = not facts and value.call is None
             return facts or [*(_guessed(name, asker) if may_be_inherited else ()), asker.unknown]
         case Super(instance, after):
@@ -81,11 +97,42 @@ def _member(value: Value, name: str, asker: Ref) -> Iterable[Fact]:
                 facts.append(asker.unknown)
             bases = classes.library_bases(value)[:1]
             return facts or [Fact(Lib(f"{base}.{name}")) for base in bases] or [asker.unknown]
+        case Map() | Seq() if records.has_field(value, name):
+            key = value.fields.index(name) if isinstance(value, Seq) else name
+            facts = list(containers.item(Fact(value), asker, key))
+            return stores.overlaid(facts, value, name, asker) if isinstance(value, Map) else facts
         case Made() if value.name in naming.NAMESPACES:
+            is_parsed = value.call.site.name.startswith("parse_")
+            if not is_parsed and (facts := records.given(value.call, name)):
+                return stores.overlaid(facts, value, name, asker)
             return _option(configs.options_near(value.call.site, name), value, name, asker)
         case Unknown(library=""):
             return [*_guessed(name, asker), asker.unknown]
     return [asker.unknown]
+
+
+def _is_placeholder(facts: list[Fact]) -> bool:
+    """Whether a class leaves a member to its heirs: it is None, or a method that does nothing."""
+
+    def is_empty(value: Value) -> bool:
+        if not isinstance(value, Function):
+            return is_none(value)
+        scope = value.frame.scope
+        is_refusing = all("NotImplemented" in syntax.last_name(call) for call in scope.calls)
+        return (
+            is_refusing and bool(scope.name) and not (scope.exits or scope.bindings or scope.yields)
+        )
+
+    return bool(facts) and all(is_empty(fact.value) for fact in facts)
+
+
+def _overrides(instance: Instance, name: str, asker: Ref) -> Iterator[Fact]:
+    """What the heirs of a class have for a member. Facts of two heirs are never combined."""
+    for heir in callers.subclasses(instance.cls, _MOST_HEIRS)[1:]:
+        if name in heir.frame.scope.bindings:
+            pick = (instance.cls.frame.scope.node, heir)
+            for fact in _of_instance(Instance(heir), name, asker):
+                yield fact._replace(picks=(*fact.picks, pick))
 
 
 def _option(declared: list[Fact], holder: Value, name: str, asker: Ref) -> list[Fact]:

@@ -9,7 +9,7 @@ from typing import Any
 import libcst as cst
 
 from shardlint.analysis import calls, classes, syntax
-from shardlint.analysis.models import objects, slicing
+from shardlint.analysis.models import objects, records, slicing
 from shardlint.analysis.refs import Fact, Ref
 from shardlint.analysis.values import (
     Array,
@@ -127,6 +127,10 @@ def item(fact: Fact, at: Ref, key: Any) -> Iterator[Fact]:
             yield fact.of(Scalar(value.library, "one element of an array"))
         case Array(kind="keys", closed=True):
             yield fact.of(Scalar("jax", "a PRNG key", content="key"))
+        case Instance() if (plain := records.plain(value, at)) != value:
+            yield from item(fact.of(plain), at, key)
+        case Instance() if isinstance(key, str) and records.takes_any_name(value):
+            yield from fact.then(at.holding(value).part("attribute", key).facts, trail=False)
         case Made() if isinstance(key, str):
             yield from fact.then(at.holding(value).part("attribute", key).facts, trail=False)
         case Const(None):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import libcst as cst
 
 from shardlint.analysis import callers, calls, classes, models, parameters, stores, syntax
-from shardlint.analysis.models import naming
+from shardlint.analysis.models import naming, records
 from shardlint.analysis.refs import Frame, Ref
 from shardlint.analysis.scopes import unpacked
 from shardlint.analysis.values import Class, Clock, Instance, Made, Map, Seq, Value
@@ -79,6 +79,10 @@ def carries(ref: Ref, holds: Holds, depth: int = 2) -> bool:
         if holds(value):
             return True
         parts: tuple[Ref, ...] = ()
+        if isinstance(value, Instance) and value.call:
+            value = records.plain(value, value.call.site)
+        elif isinstance(value, Made) and value.name in naming.NAMESPACES:
+            parts = value.call.everything
         if isinstance(value, Seq):
             parts = value.items
         elif isinstance(value, Map):
@@ -145,7 +149,9 @@ class _Forward:
                 kinds = (Made, Instance) if calls.passed_to(parent) else (Made,)  # a bound method
                 if site and models.has_method(parent.name):
                     yield site
-                elif not site and any(isinstance(v, kinds) and self._holds(v) for v in ref.values):
+                is_its_own = any(isinstance(v, kinds) and self._holds(v) for v in ref.values)
+                is_field = any(records.may_have_field(value, parent.name) for value in ref.values)
+                if is_field or (is_its_own and not site):
                     yield parent
             case _ if isinstance(holder, _OPERATIONS):
                 if self._survives(ref, holder):
@@ -235,7 +241,7 @@ class _Forward:
             elif isinstance(cls := target.callee.value, Class):
                 for position, name in enumerate(classes.fields(cls)):
                     if target.call.arg(position, name) is argument:
-                        yield from self._attribute_reads(site, name)
+                        yield from (*self._attribute_reads(site, name), site)
             elif models.passes_on(target.callee.value):
                 yield site
 

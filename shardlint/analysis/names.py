@@ -43,7 +43,18 @@ def lookup(frame: Frame, node: cst.CSTNode, name: str) -> Sequence[Fact]:
         facts = _on_entry(frame, name)
         if is_static(facts):
             return facts
+    elif scope.kind == "function" and (setters := _setters_within(frame, node, name)):
+        stored = (f for s in setters for b in s.scope.bindings[name] for f in bound(s, b))
+        return [*(fact._replace(loose=True) for fact in stored), *UNKNOWN]
     return seen(frame, flow.reaching(scope, node, name), name, lambda: _on_entry(frame, name))
+
+
+def _setters_within(frame: Frame, node: cst.CSTNode, name: str) -> list[Frame]:
+    """The functions, defined ahead of `node`, that rebind a variable with `nonlocal`."""
+    tree = frame.tree
+    inner = (s for s in tree.sharing if s.parent is frame.scope and name in s.declared)
+    earlier = (s for s in inner if name in s.bindings and tree.order(s.node) < tree.order(node))
+    return [frame.session.frame_of(scope, None, frame) for scope in earlier]
 
 
 def seen(

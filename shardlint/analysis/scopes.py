@@ -112,6 +112,8 @@ class Scope:
                 self.yields.append(node)
             case cst.Global() | cst.Nonlocal():
                 self.declared.update(item.name.value for item in node.names)
+                if isinstance(node, cst.Nonlocal):
+                    self.tree.sharing.append(self)
             case cst.Import() | cst.ImportFrom():
                 self._import(node)
             case cst.Del():

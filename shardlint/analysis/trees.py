@@ -68,6 +68,7 @@ class Tree:
             self.module = self._stand_in()
         self.words: dict[str, list[cst.CSTNode]] = {}
         self.targets: set[int] = set()
+        self.sharing: list[Scope] = []  # those with a `nonlocal`
         self.memo: dict[Any, Any] = {}
         self._inner: dict[int, Scope] = {}
         self._places: dict[int, tuple[cst.CSTNode, Scope, int]] = {}

@@ -84,6 +84,7 @@ class Seq(Value):
     placed: int = 0
     closed: bool = False
     length: Ref | None = None
+    fields: tuple[str, ...] = ()  # of a named tuple
 
 
 @dataclass(frozen=True, slots=True)

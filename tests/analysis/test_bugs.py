@@ -1036,6 +1036,21 @@ BUGS = {
                 yield x.reshape((jax.local_device_count(), -1, 3))
         batches(load(), size(), train=False)
     """,
+    "SHL301 pmapped function in a named tuple": """
+        from typing import NamedTuple
+        class Steps(NamedTuple):
+            init: object
+            train: object
+        def build():
+            return Steps(jax.pmap(init), jax.pmap(train))
+        _, run = build()
+        run(batch(), 0.1)
+    """,
+    "SHL301 pmapped function in a namespace": """
+        from types import SimpleNamespace
+        steps = SimpleNamespace(train=jax.pmap(train))
+        steps.train(batch(), 0.1)
+    """,
 }
 
 

@@ -164,6 +164,92 @@ CASES = {
             return config
         probe(large().size)  # 2
     """,
+    "named tuples": """
+        from collections import namedtuple
+        from typing import NamedTuple
+        Old = namedtuple("Old", "a, b")
+        probe(Old(1, b=2).b)  # 2
+        probe(namedtuple("Listed", ["a", "b"])(1, 2).a)  # 1
+        probe(namedtuple("Computed", names())(1, 2).a)  # nothing
+        class New(NamedTuple):
+            a: int
+            b: int = 4
+        a, b = New(3)
+        probe(b)  # 4
+        probe(New(3)._replace(a=5)[0])  # 5
+    """,
+    "dictionaries read by attribute": """
+        import ml_collections
+        from omegaconf import OmegaConf
+        config = ml_collections.ConfigDict({"train": {"size": 1}})
+        probe(config.train.size)  # 1
+        probe(ml_collections.FrozenConfigDict(config).train["size"])  # 1
+        probe(OmegaConf.create({"items": 2}).size)  # nothing
+        class Bag:
+            def __init__(self, **given):
+                self.__dict__.update(given)
+        class Dots(dict):
+            __getattr__ = dict.__getitem__
+        class Picky:
+            def __init__(self, rows):
+                pass
+        probe(Bag(rows=3).rows)  # 3
+        probe(Dots({"rows": 4}).rows)  # 4
+        probe(Picky(rows=5).rows)  # nothing
+    """,
+    "objects as dictionaries": """
+        import dataclasses
+        from typing import TypedDict
+        @dataclasses.dataclass
+        class Settings:
+            size: int = 1
+            more: dict = dataclasses.field(default_factory=lambda: {"size": 2})
+        class Plain:
+            def __init__(self):
+                self.size = 3
+        class Typed(TypedDict):
+            size: int
+        probe(dataclasses.asdict(Settings())["size"])  # 1
+        probe(Settings().more["size"])  # 2
+        probe(vars(Plain())["size"])  # 3
+        probe(Typed(size=4)["size"])  # 4
+    """,
+    "enumerations and sweeps": """
+        import enum
+        class Size(enum.Enum):
+            SMALL = 1
+        probe(Size.SMALL.value)  # 1
+        for size, _ in itertools.product([2, 3], "ab"):
+            probe(size)  # 2, 3
+        for other in itertools.chain([4], [5]):
+            probe(other)  # 4, 5
+    """,
+    "members left to the heirs": """
+        class Base:
+            rows = None
+            def columns(self):
+                raise NotImplementedError("override this")
+            def cells(self):
+                probe(self.rows * self.columns())  # 6, 35
+        class Small(Base):
+            rows = 2
+            def columns(self):
+                return 3
+        class Large(Base):
+            rows = 5
+            def columns(self):
+                return 7
+    """,
+    "nonlocal": """
+        def outer():
+            size = 1
+            probe(size)  # 1
+            def grow():
+                nonlocal size
+                size = 2
+            grow()
+            probe(size)  # 2
+    """,
 }
 
 

@@ -45,7 +45,7 @@ def method(*names: str) -> Callable[[_Model], _Model]:
 
 @cache
 def _load() -> None:
-    for name in ("python", "arrays", "jax", "torch"):
+    for name in ("python", "records", "arrays", "jax", "torch"):
         import_module(f"{__name__}.{name}")
 
 
@@ -59,7 +59,7 @@ def passes_on(callee: Value) -> bool:
     _load()
     if isinstance(callee, Lib):
         return callee.name in _FUNCTIONS or naming.is_object(callee.name)
-    return isinstance(callee, Made) and callee.name in naming.WRAPPERS
+    return isinstance(callee, Made) and callee.name in (*naming.WRAPPERS, naming.NAMED_TUPLE)
 
 
 def result(callee: Lib | Made | Member, call: Call) -> Iterable[Fact]:

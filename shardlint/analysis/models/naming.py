@@ -31,6 +31,7 @@ _ALIASES = {
     "jax.tree_util.tree_multimap": "jax.tree.map",
     "ml_collections.config_dict.ConfigDict": "ml_collections.ConfigDict",
     "ml_collections.config_dict.config_dict.ConfigDict": "ml_collections.ConfigDict",
+    "ml_collections.config_dict.FrozenConfigDict": "ml_collections.FrozenConfigDict",
     "tensorflow.app.flags": "absl.flags",
     "tensorflow.flags": "absl.flags",
     "torch.distributed.distributed_c10d": "torch.distributed",
@@ -57,6 +58,7 @@ SAMPLER = "torch.utils.data.DistributedSampler"
 SEGMENT = "multiprocessing.shared_memory.SharedMemory"
 TRAIN_STATE = "flax.training.train_state.TrainState.create"
 BATCHED = "tensorflow.data.Dataset.batch"
+NAMED_TUPLE = "collections.namedtuple"
 GRADIENT = "gradient"
 
 MODEL_WRAPPERS = frozenset({DDP, "torch.nn.DataParallel"})
@@ -70,8 +72,12 @@ NAMESPACES = frozenset(
         "ml_collections.ConfigDict",
         "types.SimpleNamespace",
         "easydict.EasyDict",
+        "ml_collections.config_dict.create",
+        "munch.Munch",
+        "omegaconf.OmegaConf.create",
     }
 )
+DEFAULTS = ("pydantic.Field", "typer.Argument", "typer.Option")  # take the default first
 _OBJECTS = frozenset(
     {
         *(
@@ -83,6 +89,7 @@ _OBJECTS = frozenset(
             SAMPLER,
             SEGMENT,
             TRAIN_STATE,
+            NAMED_TUPLE,
         ),
         *("accelerate.Accelerator", "accelerate.PartialState", "operator.itemgetter"),
         *("jax.make_mesh", "jax.sharding.Mesh", "jax.sharding.NamedSharding"),

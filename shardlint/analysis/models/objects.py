@@ -67,8 +67,7 @@ def _of_object(fact: Fact, made: Made, name: str, at: Ref) -> Iterable[Fact] | N
     if position is not None and (given := made.call.arg(position, name)):
         return fact.then(given.facts)
     if made.name in naming.NAMESPACES:
-        given = made.call.arg(None, name) if made.call.site.name != "parse_args" else None
-        return fact.then(given.facts) if given else None
+        return None
     if made.name.startswith("absl.flags") and name == "value":
         return fact.then(configs.flag_value(made.call), trail=False)
     if made.name.startswith("accelerate.") and name in _ACCELERATOR:

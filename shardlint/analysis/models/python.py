@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from shardlint.analysis import calls, classes, configs, containers, operators, parameters
+from shardlint.analysis import calls, classes, containers, operators, parameters
 from shardlint.analysis.models import function, method, naming, objects
 from shardlint.analysis.refs import Call, Fact, Ref
 from shardlint.analysis.values import (
-    Class,
     Clock,
     Const,
     Instance,
@@ -46,6 +45,7 @@ _FIRST_ARGUMENT = {
     **dict.fromkeys(("flax.core.freeze", "flax.core.unfreeze", "flax.core.FrozenDict"), 0),
     **dict.fromkeys(("jax.device_get", "jax.block_until_ready", "jax.lax.stop_gradient"), 0),
     **dict.fromkeys(("tensorflow_datasets.as_numpy", "flax.jax_utils.prefetch_to_device"), 0),
+    **dict.fromkeys(("types.MappingProxyType", "ml_collections.FrozenConfigDict"), 0),
     "typing.cast": 1,
     "flax.training.checkpoints.restore_checkpoint": 1,
     "flax.serialization.from_bytes": 0,
@@ -121,13 +121,13 @@ def _range(call: Call, name: str) -> Iterable[Fact]:
     return [Fact(Seq("range", (index,), length=call.args[0] if len(call.args) == 1 else None))]
 
 
-@function("enumerate", "zip")
+@function("enumerate", "zip", "itertools.product")
 def _paired(call: Call, name: str) -> Iterable[Fact]:
     site = call.site
     parts = tuple(arg.part("element") for arg in call.args)
     if name == "enumerate":
         parts = (site.holding(Scalar(cause="a loop index")), *parts[:1])
-    pair = Seq("tuple", parts, len(parts), closed=not call.more_args)
+    pair = Seq("tuple", parts, len(parts), closed=not (call.more_args or call.arg(None, "repeat")))
     return [Fact(Seq("iterator", (site.holding(pair),)))]
 
 
@@ -141,42 +141,14 @@ def _map(call: Call, name: str) -> Iterable[Fact]:
 
 @function("itertools.accumulate", "itertools.chain")
 def _iterator(call: Call, name: str) -> Iterable[Fact]:
-    return [Fact(Seq("iterator", ()))]
+    chained = call.args if name == "itertools.chain" and not call.more_args else ()
+    return [Fact(Seq("iterator", tuple(arg.part("element") for arg in chained)))]
 
 
 @function("dict", "collections.OrderedDict")
 def _dictionary(call: Call, name: str) -> Iterable[Fact]:
     start = containers.as_map(call.args[0]) if call.args else Map(())
     return [Fact(containers.merged(start, Map(call.keywords, closed=not call.is_open)))]
-
-
-@function("vars")
-def _variables(call: Call, name: str) -> Iterator[Fact]:
-    for fact in call.args[0].facts if call.args else [call.site.unknown]:
-        if isinstance(made := fact.value, Made) and made.name == "argparse.Namespace":
-            keys = configs.declared_names(made)
-            entries = tuple((key, call.args[0].part("attribute", key)) for key in keys)
-            yield fact.of(Map(entries, closed=False))
-        else:
-            yield call.site.unknown
-
-
-@function("dataclasses.replace")
-def _replace(call: Call, name: str) -> Iterator[Fact]:
-    for fact in call.args[0].facts if call.args else [call.site.unknown]:
-        yield from _replaced(fact, call, name) or [fact.of(Unknown(call.site))]
-
-
-@method("replace", "_replace")
-def _replaced(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
-    old = receiver.value
-    if not isinstance(old, Instance) or call.is_open or not (names := classes.fields(old.cls)):
-        return None
-    if old.call is None and containers.is_pytree(old):
-        return None
-    kept = {key: call.site.holding(old).part("attribute", key) for key in names}
-    fields = tuple({**kept, **dict(call.keywords)}.items())
-    return [receiver.of(Instance(old.cls, Call(call.site, (), fields)))]
 
 
 @function("functools.partial")
@@ -215,18 +187,6 @@ def _getattr(call: Call, name: str) -> Iterable[Fact]:
         if not (isinstance(fact.value, Made) and fact.value in call.args[0].values)
     ]
     return [*found, *fallback] or [call.site.unknown]
-
-
-@function("dataclasses.field", "flax.struct.field", "attr.ib", "attrs.field", "pydantic.Field")
-def _field(call: Call, name: str) -> Iterator[Fact]:
-    if default := call.arg(0 if name == "pydantic.Field" else None, "default"):
-        yield from default.facts
-    elif factory := call.arg(None, "default_factory"):
-        for value in factory.values:
-            made = Instance(value, Call(factory)) if isinstance(value, Class) else Unknown(factory)
-            yield Fact(made)
-    else:
-        yield call.site.unknown
 
 
 @function("os.getenv", "os.environ.get")
