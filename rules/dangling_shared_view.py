@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from shardlint.analysis import classes, departures, follow, pickling, segments, syntax
+from shardlint.analysis import calls, classes, departures, pickling, segments, syntax
+from shardlint.analysis.models import records
 from shardlint.analysis.refs import Ref, Step
 from shardlint.analysis.segments import View
 from shardlint.analysis.values import Class, Instance, Member
@@ -47,7 +48,7 @@ class DanglingSharedView(Rule):
         owners = [v.owner for v in view.buffer.values if isinstance(v, Member)] if view else []
         if not view or not (segment := next(filter(segments.is_segment, owners), None)):
             return
-        for use in follow.uses(origin, follow.made_by(origin), inside=True):
+        for use in segments.with_parts(origin):
             yield from _pickled(use)
             # `frombuffer` keeps the memory mapped.
             if view.function == "numpy.ndarray" and use.frame is origin.frame:
@@ -59,13 +60,24 @@ def _outlived(view: View, use: Ref, opened: Ref) -> Iterator[Report]:
         message = f"`{use.text}` is used after `close()`, which unmaps its memory; copy it first"
         yield Report(view.site, message, [Step(close, "closed here"), Step(use, "used here")])
         return
-    leaves = isinstance(use.parent.node, cst.Return) or isinstance(use.assigned_to, cst.Attribute)
-    if leaves and segments.is_handle_dropped(view, opened):
+    if _leaves(use) and segments.is_handle_dropped(view, opened):
         message = (
             "this view outlives the handle that keeps its memory mapped; keep the two together"
         )
         trail = [Step(opened, "the handle is local"), Step(use, "the view leaves the function")]
         yield Report(view.site, message, trail)
+
+
+def _leaves(use: Ref) -> bool:
+    """Whether a value is returned or stored, itself or in the object that it is given to."""
+    if (site := calls.passed_to(use)) and _leaves(site):
+        return any(_keeps(value, use) for value in site.values if isinstance(value, Instance))
+    return isinstance(use.parent.node, cst.Return) or isinstance(use.assigned_to, cst.Attribute)
+
+
+def _keeps(made: Instance, given: Ref) -> bool:
+    attributes = (given.holding(made).part("attribute", n) for n in records.attribute_names(made))
+    return any(value in given.values for ref in attributes for value in ref.values)
 
 
 def _pickled(use: Ref) -> Iterator[Report]:
@@ -86,5 +98,6 @@ def _pickled(use: Ref) -> Iterator[Report]:
 def _is_made_again(cls: Class, attribute: str) -> bool:
     """Whether a pickling hook, or a method that a worker may call, can renew the attribute."""
     at_first = {frame.scope for frame in classes.construction(Instance(cls))}
-    is_set_later = any(setter.scope not in at_first for setter in classes.storing(cls, attribute))
+    later = [setter for setter in classes.storing(cls, attribute) if setter.scope not in at_first]
+    is_set_later = any(value.name != "None" for *_, value in pickling.assignments(later, attribute))
     return is_set_later or any(classes.member(cls, h) for h in (*pickling.HOOKS, "__setstate__"))

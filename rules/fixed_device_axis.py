@@ -64,7 +64,9 @@ def _beside_device_sized(use: mapped.Use) -> Iterator[Report]:
     arrays = [(arg, fact) for arg, fact, _ in mapped.along_first_axis(use)]
     sized = [(arg, fact) for arg, fact in arrays if mapped.is_device_sized(fact.value)]
     site = use.call.site
-    for arg, array in arrays if sized and not use.made.call.arg(None, "devices") else ():
+    chosen = use.made.call.arg(None, "devices")
+    is_on_all = not chosen or all(map(mapped.is_device_sized, chosen.values))
+    for arg, array in arrays if sized and is_on_all else ():
         others = [other for other, fact in sized if other is not arg and fact.agrees(array)]
         rows = array.value.dims[0] if isinstance(array.value, Array) else None
         if not (others and rows and (size := rows.constant) and size.sites and size.value != -1):

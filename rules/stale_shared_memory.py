@@ -52,8 +52,7 @@ class StaleSharedMemory(Rule):
     fixable = True
 
     def check(self, origin: Ref) -> Iterator[Report]:
-        call = calls.library_calls(origin).get(naming.SEGMENT)
-        if not call or segments.creates(call) is not False or not segments.may_be_stale(origin):
+        if not segments.attaches_to_old(origin):
             return
         uses = segments.handle_and_buffer(origin)
         checks = [use for use in uses if _is_measured(use)]

@@ -12,9 +12,10 @@ from shardlint.analysis import calls, classes, follow, names
 from shardlint.analysis.models import naming
 from shardlint.analysis.refs import Call, Frame, Ref, remembered
 from shardlint.analysis.scopes import Scope
-from shardlint.analysis.values import Class, Function, Lib, Made, Partial, Value
+from shardlint.analysis.values import Class, Function, Instance, Lib, Made, Partial, Value
 
 _MOST = 12
+_TRACED_DUNDERS = ("__init__", "__call__")
 
 
 class Callers(NamedTuple):
@@ -36,19 +37,22 @@ def _callers(definition: Ref) -> Callers:
         definition.frame.tree.inner(definition.node), None, definition.frame
     )
     cls, name = classes.owner(function), function.scope.name
-    if cls and name != "__init__" and (name.startswith("__") or name == "forward"):
+    if cls and name not in _TRACED_DUNDERS and (name.startswith("__") or name == "forward"):
         return Callers()
     with session.searching() as is_allowed:
         if not is_allowed:
             return Callers()
         if cls and name == "__init__":
             sites, escapes = list(_construction_sites(cls)), False
+        elif cls and name == "__call__":
+            sites, escapes = list(filter(None, map(calls.called_at, instances(cls)))), True
         else:
             sites, escapes = _call_sites(definition, function.scope)
         frames = [f for site in sites for f in calls.entered(site) if f.scope is function.scope]
     word = classes.name_of(cls) if cls and name == "__init__" else name
     mentions = session.index.mentions_near(definition.path, word) if cls else ()
-    unresolved = len(mentions) > 1 or (escapes and isinstance(definition.node, cst.Lambda))
+    is_nameless = isinstance(definition.node, cst.Lambda) or name == "__call__"
+    unresolved = len(mentions) > 1 or (escapes and is_nameless)
     complete = not (cls or escapes or len(sites) >= _MOST or follow.is_crowded(definition))
     return Callers(
         tuple(dict.fromkeys(frames)), complete, unresolved or follow.is_crowded(definition)
@@ -86,6 +90,9 @@ def _call_sites(definition: Ref, scope: Scope) -> tuple[list[Ref], bool]:
 
 def _construction_sites(cls: Class, depth: int = 3) -> Iterator[Ref]:
     """Calls of the class or of a subclass, and calls of its `__init__` by a subclass's."""
+    for method in classes.methods(cls, "classmethod"):
+        if classes.owner(method) == cls and "classmethod" in method.scope.decorators:
+            yield from (call for call in method.calls if call.name == classes.self_name(method))
     for use in islice(_class_uses(cls), _MOST):
         if site := calls.called_at(use):
             yield site
@@ -95,6 +102,17 @@ def _construction_sites(cls: Class, depth: int = 3) -> Iterator[Ref]:
             for fact in classes.member(heir, "__init__"):
                 if isinstance(fact.value, Function) and classes.owner(fact.value.frame) == heir:
                     yield from (c for c in fact.value.frame.calls if c.name == "__init__")
+
+
+def instances(cls: Class) -> Iterator[Ref]:
+    """The expressions that are an instance of the class, one of its bound methods, or hold one."""
+
+    def holds(value: Value) -> bool:
+        instance = value.receiver if isinstance(value, Function) else value
+        return isinstance(instance, Instance) and instance.cls == cls
+
+    for call in constructions(cls.frame):
+        yield from follow.uses(call.site, holds, inside=True)
 
 
 def _class_uses(cls: Class) -> Iterator[Ref]:

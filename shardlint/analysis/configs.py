@@ -67,10 +67,12 @@ def click_default(function: Ref, name: str) -> list[Fact]:
 
 def option_value(call: Call, name: str) -> Iterator[Fact]:
     """Its default, and whatever else the user may give."""
+    kind, default = call.arg(None, "type"), call.arg(None, "default")
     if (many := call.arg(None, "nargs")) and _text(many) != "?":
         yield Fact(Seq("list", (call.site.part("opaque"),)))
+        if default and default.name == "None" and not call.arg(None, "required"):
+            yield from (fact.noting(default, f"the default of `{name}`") for fact in default.facts)
         return
-    kind, default = call.arg(None, "type"), call.arg(None, "default")
     is_single = not call.arg(None, "nargs", "action", "multiple")
     if default and is_single and not (kind and _text(default)):  # a string would be converted
         yield from (fact.noting(default, f"the default of `{name}`") for fact in default.facts)

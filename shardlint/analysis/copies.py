@@ -34,6 +34,7 @@ _TO_OTHER_RANKS = frozenset(
 def harm(trip: RoundTrip) -> Harm | None:
     searches = (
         refusals.unexpected_keywords,
+        refusals.doubled_keywords,
         refusals.rejected_arguments,
         refusals.rejected_state,
         reslicing.by_constructor,

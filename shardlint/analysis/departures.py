@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from shardlint.analysis import callers, calls, follow
+from shardlint.analysis import callers, calls
 from shardlint.analysis.refs import Ref
-from shardlint.analysis.values import Class, Function, Instance, Value
+from shardlint.analysis.values import Class
 
 TO_WORKERS = frozenset(
     {"Process", "apply", "apply_async", "imap", "map", "spawn", "starmap", "submit"}
@@ -16,13 +16,7 @@ TO_BYTES = frozenset({"deepcopy", "dump", "dumps", "put", "save", "send"})
 
 def of(cls: Class) -> Iterator[Ref]:
     """The calls that are given an instance, one of its bound methods, or a container of either."""
-
-    def holds(value: Value) -> bool:
-        instance = value.receiver if isinstance(value, Function) else value
-        return isinstance(instance, Instance) and instance.cls == cls
-
-    for call in callers.constructions(cls.frame):
-        yield from filter(None, map(calls.passed_to, follow.uses(call.site, holds, inside=True)))
+    return filter(None, map(calls.passed_to, callers.instances(cls)))
 
 
 def pickles_for_worker(site: Ref) -> bool:

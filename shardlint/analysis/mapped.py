@@ -67,10 +67,12 @@ def uses(origin: Ref) -> Uses:
         return uses(applied) if applied else Uses()
     is_it = follow.made_by(origin)
 
-    def holds(value: Value) -> bool:
-        return is_it(value) or (
-            isinstance(value, Partial) and any(map(is_it, value.function.values))
-        )
+    def holds(value: Value, depth: int = 2) -> bool:
+        inner = value.function if isinstance(value, Partial) else None
+        if isinstance(value, Made) and value.name in naming.COMPILERS:
+            inner = function_of(value)
+        wrapped = inner.values if inner and depth and not is_it(value) else ()
+        return is_it(value) or any(holds(part, depth - 1) for part in wrapped)
 
     found: list[Use] = []
     complete = True

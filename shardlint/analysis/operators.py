@@ -140,7 +140,16 @@ def _binary(at: Ref, name: str, left: Ref, right: Ref, first: Value, second: Val
                 return replace(array, tree=False)
             if name == "MatrixMultiply" and array is first and len(array.dims) > 1:
                 return Array(array.library, array.dims[:1])
+            if name in _ARITHMETIC and _broadcasts_into(other, array):
+                return Array(array.library, array.dims)
     return Unknown(at, library_of(first) or library_of(second))
+
+
+def _broadcasts_into(other: Value, array: Array) -> bool:
+    """Whether an operand is shown to have too few axes to change the array's rows."""
+    if not isinstance(other, Array) or other.tree or array.tree:
+        return False
+    return other.closed and len(other.dims) < len(array.dims)
 
 
 def _of_sequence(at: Ref, name: str, left: Ref, right: Ref, first: Value, second: Value) -> Value:

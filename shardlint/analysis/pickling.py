@@ -34,6 +34,8 @@ TOTALS = [
     "num_hosts",
 ]
 _REFLECTION = frozenset({"signature", "getargs", "getfullargspec", "getargspec", "co_varnames"})
+_FIELD_READERS = frozenset({"asdict", "astuple", "fields"})
+_RANK_SOURCES = ("get_rank", "process_index", "RANK", "LOCAL_RANK", "SLURM_PROCID")
 _MOST_CLASSES = 24
 
 
@@ -106,7 +108,8 @@ def _users(origin: Ref, owner: Class) -> list[Class]:
     bodies = [UnitId(path, e.key if e.kind == "class" else e.parent) for path, e in entries]
     near = [unit for unit in dict.fromkeys(bodies) if unit.key != MODULE][:_MOST_CLASSES]
     if not near:
-        return [] if owner.frame.scope is owner.frame.tree.top else [owner]
+        is_local = owner.frame.scope is not owner.frame.tree.top
+        return [owner] if is_local or any(_ranks_read(owner)) else []
     holders = (Class(session.top_frame(unit)) for unit in near)
     heirs = [cls for cls in holders if owner in classes.mro(cls)]
     return list(dict.fromkeys([owner, *heirs, *callers.subclasses(owner, 6)]))
@@ -116,10 +119,23 @@ def shard_attributes(cls: Class) -> list[str]:
     """A lone `rank` may be a matrix's, so it needs a total beside it or a launcher behind it."""
     fields, spellings = classes.fields(cls), _spellings(cls.frame.definition)
     found = [name for name in spellings if name in fields or classes.storing(cls, name)]
+    found += [name for name in dict.fromkeys(_ranks_read(cls)) if name not in found]
     is_lone = (
         found in (["rank"], ["_rank"]) and found[0] not in cls.session.options.shard_attributes
     )
     return [] if is_lone and not from_launcher(cls, found[0]) else found
+
+
+def _ranks_read(cls: Class) -> Iterator[str]:
+    """The attributes, whatever they are called, in which an object keeps its process's rank."""
+    for frame in (method for word in _RANK_SOURCES for method in classes.methods(cls, word)):
+        own = classes.self_name(frame) + "."
+        kept = [key.removeprefix(own) for key in frame.scope.bindings if key.startswith(own)]
+        for name in kept + [frame.scope.name] * ("cached_property" in frame.scope.decorators):
+            holder = cls.frame.definition.holding(Instance(cls))
+            for value in holder.part("attribute", name).values if name.isidentifier() else ():
+                if isinstance(value, Rank) and value.samples in ((0, 1, 2, 3), (0, 1, 0, 1)):
+                    yield name
 
 
 def from_launcher(cls: Class, attribute: str) -> bool:
@@ -134,19 +150,27 @@ def _round_trip(cls: Class, hook: Frame, shard: list[str]) -> RoundTrip:
     carried = [entry for frame in frames for entry in _written(cls, frame)]
     unnamed = [name for name in shard if all(entry.attribute != name for entry in carried)]
     if bulk := _bulk(frames):
-        carried += _in_bulk(cls, frames, bulk, unnamed)
+        data = sorted(constructor_parameters(cls) - {*shard, *(e.attribute for e in carried)})
+        carried += _in_bulk(cls, frames, bulk, [*unnamed, *data * (bulk == "reflection")])
     mine = [entry for entry in carried if entry.attribute in shard]
     return RoundTrip(cls, frames, mine, [entry for entry in carried if entry not in mine], bulk)
 
 
 def _bulk(frames: list[Frame]) -> str:
     words = {word for frame in frames for word in syntax.names_in(frame.scope.node)}
-    if words & _REFLECTION:
+    if any(map(_reflects, frames)):
         return "reflection"
     is_inherited = "__getstate__" in words and len(frames) == 1  # from a library's class
     if is_inherited or words & {"__dict__", "vars"}:
         return "__dict__"
     return "list" if _looked_up(frames) else ""
+
+
+def _reflects(frame: Frame) -> bool:
+    """Whether a method asks for its constructor's parameters or its dataclass fields."""
+    readers = (site for site in frame.calls if site.name in _FIELD_READERS)
+    of_dataclass = any(f"dataclasses.{site.name}" in calls.library_calls(site) for site in readers)
+    return of_dataclass or bool(_REFLECTION & syntax.names_in(frame.scope.node))
 
 
 def _in_bulk(
@@ -203,6 +227,8 @@ def _written(cls: Class, frame: Frame) -> Iterator[Carried]:
             passed |= dict(constructor.call.keywords if constructor.call else ())
             for name, given in passed.items():
                 yield from (Carried(r.name, name, r) for r in _own_reads(frame, given))
+            for given in _surplus(cls, constructor):
+                yield from (Carried(r.name, r.name, r) for r in _own_reads(frame, given))
         if not any(_constructors(cls, function, packed)):
             fields = dict(zip(classes.fields(cls), _items(packed), strict=False))
             is_record = fields and any(isinstance(value, Class) for value in function.values)
@@ -211,6 +237,15 @@ def _written(cls: Class, frame: Frame) -> Iterator[Carried]:
             states += [] if is_record else [packed]
     for whole in states:
         yield from (Carried(read.name, "", read) for read in _own_reads(frame, whole))
+
+
+def _surplus(cls: Class, constructor: Frame) -> tuple[Ref, ...]:
+    """The positional arguments that the class's constructor has no room for."""
+    is_its_own = getattr(constructor.receiver, "cls", None) == cls
+    has_room = any(p.star == "*" for p in constructor.scope.parameters.values())
+    if not constructor.call or has_room or not is_its_own:
+        return ()
+    return constructor.call.args[len(parameters.positional(constructor)) :]
 
 
 def _own_reads(frame: Frame, value: Ref | None) -> Iterator[Ref]:
@@ -237,13 +272,14 @@ def _constructors(cls: Class, function: Ref, packed: Ref) -> Iterator[Frame]:
 
 
 def _spreads_into_constructor(frame: Frame) -> bool:
-    for function, *_ in results(frame):
+    for function, packed, *_ in results(frame):
         restorers = [value.frame for value in function.values if isinstance(value, Function)]
         sites = [node for restorer in restorers for node in restorer.scope.calls]
         sites += [function.node] if isinstance(function.node, cst.Call) else []  # a `partial`
         if any(arg.star == "**" for node in sites for arg in node.args):
             return True
-        if not restorers and _REFLECTION & syntax.names_in(frame.scope.node):
+        inputs = {source.name for source in slices.sources(packed, into_calls=True)}
+        if not restorers and _reflects(frame) and inputs & (_REFLECTION | _FIELD_READERS):
             return True
     return False
 

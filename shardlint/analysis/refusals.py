@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from shardlint.analysis import classes, guards, narrowing, pickling, syntax
+from shardlint.analysis import calls, classes, guards, narrowing, pickling, syntax
 from shardlint.analysis.pickling import Carried, Harm, RoundTrip
 from shardlint.analysis.refs import Call, Frame, Guard, Ref
 from shardlint.analysis.values import Const, Instance, Rank
@@ -51,6 +51,20 @@ def unexpected_keywords(trip: RoundTrip) -> Iterator[Harm]:
     for entry in () if any(p.star == "**" for p in accepted.values()) else trip.shard:
         if entry.parameter and entry.parameter not in accepted:
             yield Harm("unexpected", entry, init.definition, certain=True)
+
+
+def doubled_keywords(trip: RoundTrip) -> Iterator[Harm]:
+    """The shard is in the `**` of a factory that also passes its own."""
+    for function, *_ in pickling.results(trip.frames[0]):
+        for frame in filter(None, map(calls.frame_for, calls.resolve(function, Call(function)))):
+            rest = {name for name, p in frame.scope.parameters.items() if p.star == "**"}
+            untouched = {name for name in rest if len(frame.tree.reads(name)) == 1}
+            for node in frame.scope.calls:
+                if any(a.star == "**" and syntax.dotted(a.value) in untouched for a in node.args):
+                    for entry in trip.shard:
+                        is_in_rest = entry.parameter not in frame.scope.parameters
+                        if is_in_rest and syntax.keyword(node, entry.parameter):
+                            yield Harm("rejected", entry, frame.ref(node), certain=True)
 
 
 def rejected_arguments(trip: RoundTrip) -> Iterator[Harm]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from shardlint.analysis import calls, guards, operators, sizes, stores, syntax
+from shardlint.analysis import calls, guards, operators, sizes, slices, stores, syntax
 from shardlint.analysis.refs import Fact, Ref
 from shardlint.analysis.splits import Split
 from shardlint.analysis.values import Array, Const, Count, Rank, Scalar, Value
@@ -93,8 +93,10 @@ def _concerns(test: Ref, sites: tuple[Ref, ...], names: set[str], *, on_the_way:
         return False
     left, right = operands
     if isinstance(test.node, cst.Comparison):  # `per_device * count == size`
-        is_product = any(_is_product(side.node) for side in operands)
-        values = [*left.values, *right.values] if is_product or on_the_way else []
+        plain = [side for side in operands if not _is_product(side.node)]
+        is_product = len(plain) < 2
+        sides = (plain or operands) if is_product or on_the_way else ()
+        values = [value for side in sides for value in side.values]
         is_counted = is_product or any(isinstance(value, Count) for value in values)
         return is_counted and any(map(is_the_size, values))
     is_by_count = any(isinstance(value, (Count, Rank)) for value in right.values)
@@ -133,7 +135,7 @@ def _is_handled(fact: Fact, loader: Ref, split: Split) -> bool:
     if any(_PADS.search(index.code(unit)) for unit in sorted({*later, split.site.frame.tree.id})):
         return True
     conditions = (*fact.guards, *guards.context(split.site))
-    if any(_LENGTHS & syntax.names_in(guard.test.node) for guard in conditions):
+    if any(source.name in _LENGTHS for test, _ in conditions for source in slices.sources(test)):
         return True
     collate = _argument(loader, None, "collate_fn")
     if collate and "pad" in collate.text.lower():

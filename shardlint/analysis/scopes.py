@@ -31,7 +31,9 @@ _MUTATORS = frozenset(
         "update",
     ]
 )
-_FILLS_ARGUMENT = re.compile(r"broadcast(?!_to|_arrays|_shapes|_tensors)|all_?reduce|scatter_obj")
+_FILLS_ARGUMENT = re.compile(
+    r"broadcast(?!_to|_arrays|_shapes|_tensors)|all_?(?:reduce|gather)|scatter_obj"
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from shardlint.analysis import callers, calls, flow, follow, syntax
+from shardlint.analysis import callers, calls, flow, follow, guards, slices, syntax
 from shardlint.analysis.models import naming
 from shardlint.analysis.refs import Call, Frame, Ref
 from shardlint.analysis.values import Made, Member, Value
@@ -65,6 +65,18 @@ def handle_and_buffer(origin: Ref) -> list[Ref]:
     return list(follow.uses(origin, holds))
 
 
+def with_parts(view: Ref, depth: int = 2) -> Iterator[Ref]:
+    """The uses of a view, and of the slices and reshapes of it, which share its memory."""
+    for use in follow.uses(view, follow.made_by(view), inside=True):
+        yield use
+        match (part := use.parent).node:
+            case cst.Subscript(value, [cst.SubscriptElement(cst.Slice()), *_]) if value is use.node:
+                is_read = id(part.node) not in part.frame.tree.targets
+                yield from with_parts(part, depth - 1) if depth and is_read else ()
+            case cst.Attribute() if part.name in ("T", "reshape", "view") and depth:
+                yield from with_parts(calls.called_at(part) or part, depth - 1)
+
+
 def _handle_reads(view: View) -> list[Ref]:
     frame, buffer = view.site.frame, view.buffer.node
     name = syntax.dotted(buffer.value) if isinstance(buffer, cst.Attribute) else ""
@@ -106,7 +118,28 @@ def _keeps(handle: Ref, frame: Frame) -> bool:
     return handle.frame is not frame or is_bound_method or not is_looked_at
 
 
-def may_be_stale(attach: Ref, depth: int = 1) -> bool:
+def attaches_to_old(site: Ref) -> bool:
+    """Whether a `SharedMemory` call may open a segment that an earlier run left."""
+    call = calls.library_calls(site).get(naming.SEGMENT)
+    if not call or creates(call):
+        return False
+    if creates(call) is False:
+        return _may_be_stale(site)
+    if not (flag := call.arg(1, "create")):
+        return False
+    if any("exists" in source.name for source in slices.sources(flag)):
+        return True
+    is_retried = site.loops and guards.is_caught(site, "FileExistsError")
+    if is_retried and {True, False} <= {getattr(value, "value", None) for value in flag.values}:
+        return True
+    for caller in callers.of(site.frame).frames if site.frame.scope.kind == "function" else ():
+        given = caller.ref(flag.node).constant
+        if given and not given.value and caller.call and _may_be_stale(caller.call.site, 0):
+            return True
+    return False
+
+
+def _may_be_stale(attach: Ref, depth: int = 1) -> bool:
     """Whether an attach is the fallback of a create, or does not mind finding nothing."""
     tree = attach.frame.tree
     chain = [attach.node, *tree.ancestors(attach.node)]
@@ -130,7 +163,7 @@ def may_be_stale(attach: Ref, depth: int = 1) -> bool:
     known = (
         callers.of(attach.frame).frames if depth and attach.frame.scope.kind == "function" else ()
     )
-    return any(frame.call and may_be_stale(frame.call.site, depth - 1) for frame in known)
+    return any(frame.call and _may_be_stale(frame.call.site, depth - 1) for frame in known)
 
 
 def _follows_failed_create(attach: Ref) -> bool:

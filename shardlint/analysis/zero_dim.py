@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import libcst as cst
 
-from shardlint.analysis import calls, follow, guards, slices, syntax
+from shardlint.analysis import calls, follow, guards, mapped, slices, syntax
 from shardlint.analysis.models import arrays
 from shardlint.analysis.refs import Fact, Ref
 from shardlint.analysis.values import Array, Scalar
@@ -28,9 +28,10 @@ _OF_AN_ITERATOR = re.compile(
     r"|[^\[\n]* for )"
 )
 _ITERATED = re.compile(rf"{_CONSUMER}[\w.]*$|^for |^[\w.*]+, [\w.,* ]+=|\.extend\(| \+= ")
+_IN_A_CALL = re.compile(r"(?:^|\)|[(,] ?[\w.]*)$")
 _CONSUMED = re.compile(rf"(?:{_CONSUMER}|, \w+ = | \+= |\bzip\([^)]*)$")
 _WHOLE_VALUE = re.compile(r"(?![\w\[(]|\.(?!tolist|cpu))")
-_NAMED = re.compile(r"return |([\w.]+)(?::[^=]+)? = ")
+_NAMED = re.compile(r"return\b ?|([\w.]+)(?::[^=]+)? = ")
 _EVERYDAY = {"squeeze", *arrays.REDUCTIONS, *(n.rpartition(".")[2] for n in arrays.CONVERSIONS)}
 _SHARES_OUT = re.compile(r"(?:all_)?gather(?:_for_metrics)?|\w*allgather|(?:array|tensor)_split")
 _PER_EXAMPLE = ("`zip`", "`extend`", "`accumulate`")
@@ -45,7 +46,7 @@ def worth_parsing(code: str, words: Sequence[str]) -> bool:
         before = code[code.rfind("\n", 0, made.start()) + 1 : made.start()].strip()
         if " += " in before and not made["squeezed"]:
             continue
-        if _ITERATED.search(before) or (made["squeezed"] and before[-1:] in "(,)"):
+        if _ITERATED.search(before) or (made["squeezed"] and _IN_A_CALL.search(before)):
             return True
         target = _NAMED.match(before)
         is_whole = target and re.fullmatch(r"[\w.]*", before[target.end() :])
@@ -123,6 +124,9 @@ def _squeezes_a_batch(squeeze: Ref, consumer: str) -> bool:
             ]
             if batches:
                 return any(map(_may_end_in_one, batches))
+        whole = source.frame.ref(source.node).values if is_looped else ()
+        if any(map(mapped.is_device_sized, whole)):
+            return True
         if _is_a_share(source) or (
             consumer in _PER_EXAMPLE and _is_called_a_batch(source, is_looped, is_passed)
         ):

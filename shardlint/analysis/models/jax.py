@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from shardlint.analysis import calls
+from shardlint.analysis import calls, containers
 from shardlint.analysis.models import arrays, function, method, naming
 from shardlint.analysis.refs import Call, Fact, Ref
 from shardlint.analysis.values import (
@@ -15,6 +15,7 @@ from shardlint.analysis.values import (
     Count,
     Function,
     Made,
+    Map,
     Rank,
     Scalar,
     Unknown,
@@ -199,5 +200,17 @@ def _init(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
 @method("replace", "apply_gradients")
 def _updated(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
     value = receiver.value
+    if isinstance(value, Array) and value.kind == "replicated" and name == "replace":
+        return _with_leaves(receiver, value, call)
     is_state = isinstance(value, Made) and value.name == naming.TRAIN_STATE
     return [receiver] if is_state and not call.arg(None, "step") and not call.is_open else None
+
+
+def _with_leaves(receiver: Fact, state: Array, call: Call) -> Iterable[Fact] | None:
+    """A replicated state with some fields set anew. A static field is no leaf."""
+    original = state.origin and calls.arguments(state.origin).arg(0)
+    facts = original.facts if original else ()
+    leaves = {key for fact in facts for key, _ in containers.branches(fact, call.site) or ()}
+    changed = [(key, given) for key, given in call.keywords if key in leaves]
+    others = (..., call.site.holding(state))
+    return [receiver.of(Map((others, *changed), closed=False))] if changed else None

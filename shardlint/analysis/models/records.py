@@ -78,7 +78,7 @@ def _as_dictionary(call: Call, name: str) -> Iterator[Fact]:
             case Made("argparse.Namespace"):
                 keys = configs.declared_names(value)
             case Instance():
-                keys = [*classes.fields(value.cls), *_set_at_first(value)]
+                keys = list(attribute_names(value))
             case _:
                 yield call.site.unknown
                 continue
@@ -86,7 +86,9 @@ def _as_dictionary(call: Call, name: str) -> Iterator[Fact]:
         yield fact.of(Map(entries, closed=False))
 
 
-def _set_at_first(instance: Instance) -> Iterator[str]:
+def attribute_names(instance: Instance) -> Iterator[str]:
+    """Its fields, and what its constructor sets."""
+    yield from classes.fields(instance.cls)
     for frame in classes.construction(instance):
         for holder, _, name in (key.partition(".") for key in frame.scope.bindings):
             if holder == classes.self_name(frame) and name.isidentifier():
