@@ -6,9 +6,9 @@ import libcst as cst
 
 from shardlint.analysis import calls, mapped, syntax
 from shardlint.analysis.mapped import MappedScalar, Use
-from shardlint.analysis.models import naming
+from shardlint.analysis.models import arrays, naming
 from shardlint.analysis.refs import Ref, Step
-from shardlint.analysis.values import Array, Const, Made, Map, Scalar, Unknown
+from shardlint.analysis.values import Array, Const, Made, Map, Scalar, Unknown, library_of
 from shardlint.findings import Edit, Fix
 from shardlint.fixes import edits
 from shardlint.fixes.imports import Namer
@@ -40,10 +40,10 @@ class PmapScalarArgument(Rule):
     Give the argument `in_axes=None`, or replicate it. Keywords are always mapped. Split a key.
 
     ## Fix safety
-    Safe: `in_axes=None` where every call is known and passes a scalar there, and otherwise a
-    broadcast at the call. Unsafe: a broadcast of what may also be an array; splitting a key, which
-    picks the random draws, or sharing a seed; and replicating a state, which later code sees too.
-    There is no fix for a flag or a shape, which has to be made static.
+    Safe: `in_axes=None`, or `P()` under `shard_map`, where every call is known and passes a scalar
+    there, and otherwise a broadcast at the call. Unsafe: a broadcast of what may also be an array;
+    splitting a key, which picks the random draws, or sharing a seed; and replicating a state, which
+    later code sees too. There is no fix for a flag or a shape, which has to be made static.
     """
 
     code = "SHL301"
@@ -77,7 +77,9 @@ def _message(use: Use, found: MappedScalar) -> str:
 
 def _fix(origin: Ref, use: Use, found: MappedScalar) -> Fix | None:
     arg = found.arg
-    if use.made.name != naming.PMAP or arg.via:
+    if use.made.name == naming.SHARD_MAP:
+        return _unsharded(origin, use, found)
+    if arg.via:
         return None
     if state := next((value for value in arg.values if isinstance(value, Made)), None):
         return _replicated(arg, state)
@@ -109,10 +111,28 @@ def _fix(origin: Ref, use: Use, found: MappedScalar) -> Fix | None:
     return edits.fix("Broadcast it over the devices", change, name.edits, safe=safe)
 
 
+def _unsharded(origin: Ref, use: Use, found: MappedScalar) -> Fix | None:
+    specs, site = mapped.specification(use.made), use.made.call.site
+    if not (specs and isinstance(specs.node, cst.Tuple) and isinstance(found.where, int)):
+        return None
+    spec, is_own = mapped.part_of(specs, found.where), specs.frame is site.frame and not specs.via
+    is_always = found.where in mapped.always_scalar(origin)
+    if not (spec and is_own and (is_always or len(mapped.uses(origin).calls) == 1)) or found.keys:
+        return None
+    name = Namer(spec)
+    change = edits.replace(spec, name("jax.sharding.PartitionSpec") + "()")
+    safe = is_always and mapped.role(use, found.where) != "seed"
+    return edits.fix("Pass it to every device with `P()`", change, name.edits, safe=safe)
+
+
 def _broadcast(found: MappedScalar, name: Namer, after: str) -> list[Edit] | None:
     arg, keys = found.arg, found.keys
     before = name("jax.numpy.broadcast_to") + "("
     if not keys:
+        made = getattr(found.fact.value, "origin", None)
+        if made and made.name in arrays.REDUCTIONS and library_of(found.fact.value) == "jax":
+            # A reduction of pmap's results lies on every device, and pmap would refuse that layout.
+            before, after = before + name("jax.device_get") + "(", ")" + after
         return edits.wrap(arg, before, after)
     whole = arg.values[0]
     leaf = dict(whole.entries).get(keys[0]) if isinstance(whole, Map) and not keys[1:] else None
@@ -159,12 +179,12 @@ def _with_axes(use: Use, unmapped: set[int]) -> list[Edit] | None:
 
 def _rows(use: Use, scalar: Ref, name: Namer) -> tuple[str, bool]:
     """The length of the mapped axis as code, and whether the other arguments show it."""
-    arrays = list(mapped.along_first_axis(use))
-    is_device_sized = any(mapped.is_device_sized(fact.value) for _, fact, _ in arrays)
+    others = list(mapped.along_first_axis(use))
+    is_device_sized = any(mapped.is_device_sized(fact.value) for _, fact, _ in others)
     is_at_call = scalar.frame is use.call.site.frame and scalar.frame.tree.within(
         scalar.node, use.call.site.node
     )
-    for arg, fact, keys in arrays if is_at_call and not is_device_sized else ():
+    for arg, fact, keys in others if is_at_call and not is_device_sized else ():
         variable = syntax.dotted(arg.node) if arg.frame is scalar.frame and not arg.via else ""
         if variable and all(isinstance(v, Array) and not v.tree for v in arg.values):
             return f"len({variable})", True

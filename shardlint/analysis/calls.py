@@ -233,7 +233,8 @@ def result(site: Ref) -> list[Fact]:
 def decorated(decorator: Ref) -> Sequence[Fact]:
     """Most decorators leave a function as it is, for our purposes; those that map it do not."""
     function = operand(decorator)
-    words = syntax.names_in(decorator.node)
+    aliases = decorator.frame.tree.aliases
+    words = {aliases.get(word, word) for word in syntax.names_in(decorator.node)}
     if words & naming.PLAIN_DECORATORS:
         return function.facts
     return [fact for fact in result(decorator) if _changes_calls(fact.value)] or function.facts

@@ -86,7 +86,7 @@ def loop_source(frame: Frame, node: cst.CSTNode, name: str) -> Ref | None:
 def bound(frame: Frame, binding: Binding) -> Iterable[Fact]:
     target, source = frame.ref(binding.target), binding.source
     if binding.kind == "assign":
-        note = f"assigned to `{syntax.dotted(binding.target)}`"
+        note = f"assigned to `{syntax.dotted(binding.target) or target.text}`"
         return [fact.noting(target, note) for fact in frame.ref(source, binding.via).facts]
     if binding.kind == "define":
         return outermost(definition(target)).facts

@@ -15,7 +15,8 @@ from shardlint.analysis.values import Instance
 def by_constructor(trip: RoundTrip) -> Iterator[Harm]:
     entries = [entry for entry in trip.shard if entry.parameter]
     made = classes.construction(Instance(trip.cls)) if entries else ()
-    for sent in trip.others:
+    put_back = {entry.attribute for entry in trip.others if not entry.parameter}
+    for sent in (entry for entry in trip.others if entry.attribute not in put_back):
         for _, _, value in pickling.assignments(made, sent.attribute):
             offsets = [(value, entry) for entry in entries if _is_offset(value, entry)]
             for data, entry in (*_cuts(value, entries), *offsets):
@@ -29,8 +30,20 @@ def by_setstate(trip: RoundTrip) -> Iterator[Harm]:
     for attribute in dict.fromkeys(name for frame in restoring for name in _assigned(frame)):
         for _, _, value in pickling.assignments(restoring, attribute):
             for data, entry in _cuts(value, entries) if _is_sent(trip, attribute) else ():
-                if _reads_old_value(data, attribute) and _always(data, entries):
+                is_cut = _reads_old_value(data, attribute) and _always(data, entries)
+                if is_cut and not _is_put_back(restoring[0], attribute, entries):
                     yield Harm("resliced", entry, value)
+
+
+def _is_put_back(setstate: Frame, attribute: str, entries: list[Carried]) -> bool:
+    """Whether the last thing that `__setstate__` does about an attribute is to restore it."""
+    tree = setstate.tree
+    helpers = (frame.call.site for frame in classes.with_helpers(setstate) if frame.call)
+    called = [tree.order(site.node) for site in helpers if site.frame is setstate]
+    for _, target, value in list(pickling.assignments([setstate], attribute))[-1:]:
+        is_last = tree.order(target.node) > max(called, default=0) and not target.guards
+        return is_last and not any(_cuts(value, entries))
+    return False
 
 
 def _assigned(frame: Frame) -> list[str]:

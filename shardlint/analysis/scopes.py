@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import libcst as cst
 
-from shardlint.analysis.syntax import dotted, last_name
+from shardlint.analysis.syntax import dotted, last_name, string
 from shardlint.project.outline import Import
 
 if TYPE_CHECKING:
@@ -72,7 +72,8 @@ class Scope:
 
     @property
     def decorators(self) -> set[str]:
-        return {last_name(entry.decorator) for entry in getattr(self.node, "decorators", ())}
+        written = (last_name(entry.decorator) for entry in getattr(self.node, "decorators", ()))
+        return {self.tree.aliases.get(name, name) for name in written}
 
     def owns(self, name: str) -> bool:
         if name in self.parameters:
@@ -150,6 +151,10 @@ class Scope:
         name = last_name(node.func)
         if name in _MUTATORS and type(node.func) is cst.Attribute:
             self._add(dotted(node.func.value), Binding("mutate", node.func, node))
+        elif name in ("setattr", "__setattr__") and len(node.args) == 3:
+            holder, key, value = (arg.value for arg in node.args)
+            if dotted(holder) and (attribute := string(key)):
+                self._add(f"{dotted(holder)}.{attribute}", Binding("assign", node, value))
         elif node.args and _FILLS_ARGUMENT.search(name):
             filled = node.args[0].value
             self._add(dotted(filled), Binding("opaque", filled, node))

@@ -41,6 +41,7 @@ class FixedSize(NamedTuple):
     fact: Fact
     split: Split
     fails_on: tuple[int, ...]
+    used_as: Ref  # the expression that gives the batch its rows
 
     @property
     def trail(self) -> list[Step]:
@@ -87,7 +88,7 @@ def fixed_sizes(origin: Ref, *, divisions: bool = False) -> Iterator[FixedSize]:
     """Each size fixed in the source that reaches a split and does not always divide."""
     for split in splits.from_origin(origin, divisions=divisions):
         is_handled = guards.is_caught(split.site, "TypeError", "ValueError")
-        for fact in () if is_handled else split.fact.then(_sizes_at(split)):
+        for rows, fact in () if is_handled else _sizes_at(split):
             size = fact.value
             if not (isinstance(size, Const) and type(size.value) is int and size.sites):
                 continue
@@ -97,16 +98,17 @@ def fixed_sizes(origin: Ref, *, divisions: bool = False) -> Iterator[FixedSize]:
                 samples = zip(origin.session.counts, split.parts.samples, strict=True)
                 uneven = [n for n, parts in samples if parts and size.value % parts]
                 if failing := tuple(n for n in uneven if can_run_on(n, fact, split.site)):
-                    yield FixedSize(size.value, size.sites, fact, split, failing)
+                    yield FixedSize(size.value, size.sites, fact, split, failing, rows)
 
 
-def _sizes_at(split: Split) -> Iterator[Fact]:
+def _sizes_at(split: Split) -> Iterator[tuple[Ref, Fact]]:
     if split.of_size:
-        yield from split.subject.facts
+        yield from ((split.subject, fact) for fact in split.fact.then(split.subject.facts))
         return
-    for fact in batches(split.subject):
-        if isinstance(fact.value, Array) and fact.value.kind != "ragged":
-            yield from fact.then(fact.value.dims[0].facts)
+    for batch in batches(split.subject):
+        if isinstance(batch.value, Array) and batch.value.kind != "ragged":
+            rows = batch.value.dims[0]
+            yield from ((rows, fact) for fact in split.fact.then(batch.then(rows.facts)))
 
 
 def can_run_on(devices: int, fact: Fact, site: Ref) -> bool:

@@ -43,7 +43,8 @@ class Forest:
         self._trees: dict[UnitId, Tree] = {}
 
     def tree(self, unit: UnitId) -> Tree:
-        self.index.unit(unit)
+        self.index.unit(unit)  # a job depends on both, whoever parsed the tree
+        self.index.aliases(unit.path)
         if unit not in self._trees:
             tree = self._trees[unit] = Tree(self.index, unit)
             self.lines += tree.lines
@@ -57,6 +58,7 @@ class Tree:
         self.id = unit
         self.path = unit.path
         self.unit = index.unit(unit)
+        self.aliases = index.aliases(unit.path)
         text = index.text(unit)
         # Dedenting would change multi-line strings and columns; a header changes neither.
         self._header = "if 1:\n" if self.unit.kind != "module" and text[:1] in " \t" else ""

@@ -117,6 +117,13 @@ def add_argument(call: Ref, text: str) -> list[Edit] | None:
     return [Edit(call.path, at, at, f",{gap}{text}")]
 
 
+def add_element(ref: Ref, text: str) -> list[Edit] | None:
+    """Appends to a tuple that has an element."""
+    last = cst.ensure_type(ref.node, cst.Tuple).elements[-1].value
+    at = ref.frame.tree.span(last.rpar[-1] if last.rpar else last)[1]
+    return [Edit(ref.path, at, at, f", {text}")]
+
+
 def set_keyword(call: Ref, name: str, value: str) -> list[Edit] | None:
     given = syntax.keyword(cst.ensure_type(call.node, cst.Call), name)
     return replace(call.at(given.value), value) if given else add_argument(call, f"{name}={value}")

@@ -19,12 +19,15 @@ _DECLARES_DEFAULT = ("add_argument", "DEFINE", "option", "field")
 
 def rounded(found: FixedSize) -> Fix | None:
     literal, split = found.sites[0], found.split
-    is_roundable = backend.is_jax(split.parts) and isinstance(literal.node, cst.Integer)
-    for attempt in (_at_assignment, _at_default, _at_field, _at_option, _in_place) * is_roundable:
+    # Rounding a literal helps only if the size is a multiple of it.
+    written = literal.node.evaluated_value if isinstance(literal.node, cst.Integer) else 0
+    is_factor = bool(written) and found.size % written == 0
+    at_literal = (_at_assignment, _at_default, _at_field, _at_option, _in_place) * is_factor
+    for attempt in (*at_literal, _at_only_use) * backend.is_jax(split.parts):
         if change := attempt(found, literal):
             summary = "Round the size up to a multiple of the device count"
             caution = "; look for code that expects one row" * (found.size == 1)
-            safe = attempt is not _in_place and _changes_only_failures(found)
+            safe = attempt not in (_in_place, _at_only_use) and _changes_only_failures(found)
             return edits.fix(summary + caution, change, safe=safe)
     match split.site.node:
         case cst.BinaryOperation(operator=cst.FloorDivide(), left=left, right=right):
@@ -84,20 +87,25 @@ def _replaced(found: FixedSize, literal: Ref) -> list[Edit] | None:
     return edits.joined(edits.replace(literal, text), _imports(found, literal, name))
 
 
-def _rebinding(found: FixedSize, at: Ref, variable: str) -> tuple[list[str], list[Edit] | None]:
+def _rebinding(
+    found: FixedSize, at: Ref, variable: str, is_frozen: bool = False
+) -> tuple[list[str], list[Edit] | None]:
     """Statements that round a variable in place, and their imports."""
     name, devices = Namer(at), edits.fresh_name(at, *backend.NAMES)
-    lines = [
-        f"{devices} = {backend.query(found.split.parts, name)}",
-        f"{variable} = {name('math.ceil')}({variable} / {devices}) * {devices}",
-    ]
+    value = f"{name('math.ceil')}({variable} / {devices}) * {devices}"
+    lines = [f"{devices} = {backend.query(found.split.parts, name)}", f"{variable} = {value}"]
+    if is_frozen:
+        holder, _, field = variable.partition(".")
+        lines[1] = f"object.__setattr__({holder}, {edits.quoted(at, field)}, {value})"
     return lines, _imports(found, at, name)
 
 
-def _on_entry(found: FixedSize, function: Frame, variable: str) -> list[Edit] | None:
+def _on_entry(
+    found: FixedSize, function: Frame, variable: str, is_frozen: bool = False
+) -> list[Edit] | None:
     if not (statements := edits.body(function)):
         return None
-    lines, imports = _rebinding(found, statements[0], variable)
+    lines, imports = _rebinding(found, statements[0], variable, is_frozen)
     return edits.joined(edits.insert_before(statements[0], lines), imports)
 
 
@@ -122,19 +130,21 @@ def _at_default(found: FixedSize, literal: Ref) -> list[Edit] | None:
 
 
 def _at_field(found: FixedSize, literal: Ref) -> list[Edit] | None:
-    """In the `__post_init__` of a dataclass that may be changed."""
+    """In the `__post_init__` of a dataclass that is no pytree, which JAX would make anew."""
     body, field = literal.frame, literal.parent.node
     if not isinstance(body.scope.node, cst.ClassDef) or not isinstance(field, cst.AnnAssign):
         return None
     decorators = " ".join(map(syntax.code, body.scope.node.decorators))
-    if "dataclass" not in decorators or re.search("frozen|struct|chex", decorators):
+    if "dataclass" not in decorators or re.search("struct|chex|register", decorators):
         return None
-    variable = syntax.dotted(field.target)
+    variable, is_frozen = syntax.dotted(field.target), "frozen" in decorators
     for existing, *_ in classes.member(Class(body), "__post_init__"):
         if not isinstance(existing, Function) or classes.owner(existing.frame) != Class(body):
             return None
-        return _on_entry(found, existing.frame, f"{classes.self_name(existing.frame)}.{variable}")
-    lines, imports = _rebinding(found, literal, f"self.{variable}")
+        return _on_entry(
+            found, existing.frame, f"{classes.self_name(existing.frame)}.{variable}", is_frozen
+        )
+    lines, imports = _rebinding(found, literal, f"self.{variable}", is_frozen)
     method = ["def __post_init__(self):", *("\t" + line for line in lines)]
     return edits.joined(edits.add_method(body, method), imports)
 
@@ -180,3 +190,13 @@ def _in_place(found: FixedSize, literal: Ref) -> list[Edit] | None:
     )
     is_on_import = literal.frame.scope.kind != "function"
     return None if is_default and is_on_import else _replaced(found, literal)
+
+
+def _at_only_use(found: FixedSize, literal: Ref) -> list[Edit] | None:
+    """Where an attribute is read just once, so that nothing is left with the old size."""
+    use = found.used_as
+    if use.via or not isinstance(use.node, cst.Attribute):
+        return None
+    units = use.session.index.mentions_near(use.path, use.name)[:12]
+    reads = [read for unit in units for read in use.session.mentions(unit, "." + use.name)]
+    return _replaced(found, use.for_any_caller) if len(reads) == 1 and len(units) < 12 else None

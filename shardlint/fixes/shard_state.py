@@ -4,43 +4,66 @@ from __future__ import annotations
 
 import libcst as cst
 
-from shardlint.analysis import classes, pickling, slices, syntax
+from shardlint.analysis import classes, parameters, pickling, slices, syntax
 from shardlint.analysis.pickling import Carried, Harm, RoundTrip
 from shardlint.analysis.refs import Frame, Ref
+from shardlint.analysis.scopes import unpacked
 from shardlint.analysis.values import Instance, Map, Seq
 from shardlint.findings import Edit, Fix
-from shardlint.fixes import edits
+from shardlint.fixes import edits, same_shard
 
 
 def left_out(trip: RoundTrip, harm: Harm | None) -> Fix | None:
     if harm and harm.kind == "resliced":
-        return edits.fix("Pickle the data from before the cut", _uncut(trip, harm), safe=False)
+        return same_shard.restored(trip, harm)
     is_reduced = trip.frames[0].scope.name != "__getstate__"
     remaking = list(classes.construction(Instance(trip.cls))) if is_reduced else []
     remaking += pickling.restoring(trip.cls)
-    entries = [entry for entry in trip.shard if _is_worked_out(remaking, entry)]
+    entries = [entry for entry in trip.shard if _is_worked_out(trip, remaking, entry, harm)]
     if not entries or (harm and harm.entry not in entries):
-        return edits.fix("Have the copy work out its own shard", _renewed(trip), safe=False)
+        return _not_worked_out(trip, harm)
     is_own = classes.owner(trip.frames[0]) == trip.cls
     if all(entry.written for entry in entries):
-        change = _unwritten(trip, entries) if is_own else None
+        change = _unwritten(trip, entries) if is_own else _own_hook(trip)
     else:
         change = _filtered(trip, entries) if is_own else _overridden(trip, entries, harm)
+    if change is None:
+        return same_shard.restored(trip, harm) if harm else None
     safe = bool(harm and harm.certain) and len(entries) == len(trip.shard)
     return edits.fix("Leave the shard state out of the pickle", change, safe=safe)
 
 
-def _is_worked_out(frames: list[Frame], entry: Carried) -> bool:
+def _not_worked_out(trip: RoundTrip, harm: Harm | None) -> Fix | None:
+    """Leaving the state out would silently make the copy shard 0."""
+    if harm and harm.kind == "unexpected" and trip.bulk == "__dict__":
+        if pair := same_shard.returned_pair(trip):
+            keys = _keys(trip, trip.shard, pair)
+            state = f"{{k: v for k, v in vars(self).items() if k in {keys}}}"
+            if classes.owner(pair.frame) != trip.cls:
+                change = _overridden(trip, trip.shard, harm, state)
+            else:
+                change = edits.joined(_filtered(trip, trip.shard), edits.add_element(pair, state))
+            return edits.fix("Set the shard state after the copy is made", change, safe=False)
+    if harm and (fix := same_shard.restored(trip, harm)):
+        return fix
+    return edits.fix("Have the copy work out its own shard", _renewed(trip), safe=False)
+
+
+def _is_worked_out(trip: RoundTrip, frames: list[Frame], entry: Carried, harm: Harm | None) -> bool:
     """Whether the copy sets the attribute without being given it."""
-    for _, _, value in pickling.assignments(frames, entry.attribute):
+    getter = classes.method(Instance(trip.cls), entry.attribute)
+    if getter and "cached_property" in getter.scope.decorators:
+        return True
+    if harm and harm.certain and isinstance(harm.at.node, cst.Call):
+        if syntax.keyword(harm.at.node, entry.parameter):
+            return True  # the factory passes its own
+    for frame, _, value in pickling.assignments(frames, entry.attribute):
         sources = list(slices.sources(value))
         if any(isinstance(source.node, cst.Call) for source in sources):
-            given = {entry.parameter, entry.attribute}
-            if (
-                not given & {source.name for source in sources}
-                or value.guards
-                or isinstance(value.node, (cst.IfExp, cst.BooleanOperation))
-            ):
+            outermost = (s for s in sources if s.frame is not frame) if frame.call else sources
+            words = {source.name for source in list(outermost) or sources}
+            is_optional = value.guards or isinstance(value.node, (cst.IfExp, cst.BooleanOperation))
+            if is_optional or words.isdisjoint({entry.parameter, entry.attribute}):
                 return True
     return False
 
@@ -85,9 +108,11 @@ def _comprehension(source: str, keys: str) -> str:
 
 def _bulk_argument(frame: Frame) -> tuple[int, int | None, Ref] | None:
     """Where the dictionary is in what `__reduce__` returns: which part, and which of its items."""
-    for _, packed, *state in pickling.results(frame):
+    for function, packed, *state in pickling.results(frame):
         items = next((v.items for v in packed.values if isinstance(v, Seq)), ())
         places = [(1, i, item) for i, item in enumerate(items)] + [(2, None, s) for s in state[:1]]
+        spread = (arg.value for arg in getattr(function.node, "args", ()) if arg.star == "**")
+        places += [(0, None, function.at(node)) for node in spread]  # into a `partial`
         for part, position, ref in places:
             words = {source.name for source in slices.sources(ref)}
             is_dictionary = any(isinstance(value, Map) for value in ref.values) or words & {
@@ -118,8 +143,10 @@ def _filtered(trip: RoundTrip, entries: list[Carried]) -> list[Edit] | None:
     return edits.replace(state, _comprehension(edits.operand(state), keys))
 
 
-def _overridden(trip: RoundTrip, entries: list[Carried], harm: Harm | None) -> list[Edit] | None:
-    """A hook of the class's own, so that its siblings keep the inherited one."""
+def _overridden(
+    trip: RoundTrip, entries: list[Carried], harm: Harm | None, state: str = ""
+) -> list[Edit] | None:
+    """A hook of the class's own, so that its siblings keep the inherited one. It adds `state`."""
     hook, here = trip.frames[0], trip.cls.frame.ref(trip.cls.frame.scope.node)
     name, keys = hook.scope.name, _keys(trip, entries, here)
     if _is_read_back(trip, entries):
@@ -127,40 +154,32 @@ def _overridden(trip: RoundTrip, entries: list[Carried], harm: Harm | None) -> l
     if name == "__getstate__":
         lines = ["\tstate = super().__getstate__()", f"\treturn {_comprehension('state', keys)}"]
         return edits.add_method(trip.cls.frame, ["def __getstate__(self):", *lines])
-    if not (found := _bulk_argument(hook)) or (condition := _condition(trip, harm)) is None:
+    found = _bulk_argument(hook)
+    if not found or found[0] == 0 or (condition := _condition(trip, harm)) is None:
         return None
-    extra = "protocol" if name == "__reduce_ex__" else ""
+    parts, given = ("rebuild, args" if state else "rebuild, args, *rest"), f"args[{found[1]}]"
     if found[1] is None:
-        unpacked, dropping = (
+        parts, dropping = (
             "rebuild, args, state, *rest",
             [f"state = {_comprehension('state', keys)}"],
         )
-    else:
-        unpacked, dropping = (
-            "rebuild, args, *rest",
-            [f"for key in {keys}:", f"\targs[{found[1]}].pop(key, None)"],
-        )
-        if trip.bulk != "reflection":  # the dictionary may be the object's own
-            dropping = [
-                "args = list(args)",
-                f"args[{found[1]}] = {_comprehension(f'args[{found[1]}]', keys)}",
-                "args = tuple(args)",
-            ]
+    elif trip.bulk == "reflection":
+        dropping = [f"for key in {keys}:", f"\t{given}.pop(key, None)"]
+    else:  # the dictionary may be the object's own
+        filtered = f"{given} = {_comprehension(given, keys)}"
+        dropping = ["args = list(args)", filtered, "args = tuple(args)"]
     if condition:
         dropping = [f"if {condition}:", *("\t" + line for line in dropping)]
+    extra = "protocol" if name == "__reduce_ex__" else ""
+    why = "does not take the shard" if state else "works the shard out again"
     body = [
-        f"{unpacked} = super().{name}({extra})",
-        "# The constructor works the shard out again.",
+        f"{parts} = super().{name}({extra})",
+        f"# The constructor {why}.",
         *dropping,
-        f"return ({unpacked})",
+        f"return {parts}, {state}" if state else f"return ({parts})",
     ]
-    return edits.add_method(
-        trip.cls.frame,
-        [
-            f"def {name}({', '.join(filter(None, ['self', extra]))}):",
-            *("\t" + line for line in body),
-        ],
-    )
+    header = f"def {name}({', '.join(filter(None, ['self', extra]))}):"
+    return edits.add_method(trip.cls.frame, [header, *("\t" + line for line in body)])
 
 
 def _condition(trip: RoundTrip, harm: Harm | None) -> str | None:
@@ -180,82 +199,34 @@ def _condition(trip: RoundTrip, harm: Harm | None) -> str | None:
 def _renewed(trip: RoundTrip) -> list[Edit] | None:
     """Repeats the constructor's own assignments in `__setstate__`."""
     made = list(classes.construction(Instance(trip.cls)))
+    own = {f"self.{entry.attribute}" for entry in trip.shard}
     lines = []
     for entry in trip.shard:
         found = list(pickling.assignments(made, entry.attribute))
         if entry.parameter or len(found) != 1:
             return None
         frame, target, value = found[0]
-        is_local = any(
-            frame.scope.owns(node.value)
-            for node in syntax.walk(value.node)
-            if isinstance(node, cst.Name)
-        )
+        whole = frame.ref(value.node)
+        targets = whole.assigned_to
+        is_local = any(map(frame.scope.owns, syntax.names_in(whole.node)))
         is_elsewhere = frame.tree.path != trip.cls.frame.tree.path
-        if is_local or is_elsewhere or value.via or target.guards or "\n" in edits.source(value):
+        if is_local or is_elsewhere or target.guards or not targets or "\n" in edits.source(whole):
             return None
-        lines.append(f"self.{entry.attribute} = {edits.source(value)}")
-    restoring = pickling.restoring(trip.cls)
-    if restoring and classes.owner(restoring[0]) == trip.cls:
-        statements = edits.body(restoring[0])
-        is_plain = (
-            statements
-            and classes.self_name(restoring[0]) == "self"
-            and not restoring[0].scope.exits
-        )
-        return edits.insert_after(statements[-1], lines) if is_plain else None
-    has_base = restoring or classes.library_bases(trip.cls)
-    if (
-        has_base
-        and not restoring
-        and any("torch.nn" in base for base in classes.library_bases(trip.cls))
-    ):
-        return None
-    first = "super().__setstate__(state)" if restoring else "self.__dict__.update(state)"
-    return edits.add_method(
-        trip.cls.frame,
-        ["def __setstate__(self, state):", *("\t" + line for line in (first, *lines))],
-    )
+        if not own.issuperset(syntax.dotted(leaf) for leaf, _ in unpacked(targets)):
+            return None
+        lines.append(f"{edits.source(whole.at(targets))} = {edits.source(whole)}")
+    return same_shard.after_restoring(trip, list(dict.fromkeys(lines)))
 
 
-def _uncut(trip: RoundTrip, harm: Harm) -> list[Edit] | None:
-    """If another attribute holds the whole of the data, pickles that."""
-    cut = harm.at.node
-    if not isinstance(cut, cst.Subscript) or classes.owner(trip.frames[0]) != trip.cls:
+def _own_hook(trip: RoundTrip) -> list[Edit] | None:
+    """For an heir whose constructor takes only the first of the arguments that are pickled."""
+    taken = [entry.written for entry in trip.others if entry.parameter]
+    init, pair = classes.method(Instance(trip.cls), "__init__"), same_shard.returned_pair(trip)
+    if not (init and pair) or len(taken) != len(parameters.positional(init)):
         return None
-    target = harm.at.parent.node
-    stored = syntax.last_name(target.targets[0].target) if isinstance(target, cst.Assign) else ""
-    sent = [entry.written for entry in trip.others if entry.attribute == stored and entry.written]
-    whole = cut.value
-    if len(sent) == 1 and isinstance(whole, cst.Attribute) and whole.attr.value != stored:
-        if syntax.dotted(whole.value) == classes.self_name(harm.at.frame):
-            return edits.replace(sent[0], f"{classes.self_name(sent[0].frame)}.{whole.attr.value}")
-    # Otherwise the copy is made as the only shard, and is then told which one it is.
-    packed = sent[0].parent.parent if len(sent) == 1 else None
-    returned = packed.parent.parent if packed else None
-    if not returned or not isinstance(returned.node, cst.Tuple) or len(returned.node.elements) != 2:
+    if not all(ref and isinstance(ref.parent.node, cst.Element) for ref in taken):
         return None
-    if pickling.restoring(trip.cls) or not all(
-        e.written and e.written.parent.parent is packed for e in trip.shard
-    ):
-        return None
-    assert packed and isinstance(packed.node, cst.Tuple)
-    neutral = {
-        id(e.written.node): "1" if e.attribute.lstrip("_") in pickling.TOTALS else "0"
-        for e in trip.shard
-        if e.written
-    }
-    args = ", ".join(
-        neutral.get(id(e.value)) or edits.source(packed.at(e.value)) for e in packed.node.elements
-    )
-    state = ", ".join(
-        f"{edits.quoted(packed, e.attribute)}: {edits.source(e.written)}"
-        for e in trip.shard
-        if e.written
-    )
-    function = edits.source(returned.at(returned.node.elements[0].value))
-    return (
-        None
-        if "#" in edits.source(returned)
-        else edits.replace(returned, f"{function}, ({args}), {{{state}}}")
-    )
+    args = ", ".join(f"self.{ref.name}" for ref in taken if ref) + "," * (len(taken) == 1)
+    name = trip.frames[0].scope.name
+    header = f"def {name}(self{', protocol' * (name == '__reduce_ex__')}):"
+    return edits.add_method(trip.cls.frame, [header, f"\treturn type(self), ({args})"])

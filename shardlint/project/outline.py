@@ -176,6 +176,8 @@ def _targets(node: ast.AST) -> list[ast.expr]:
         stack = [node.target]
     elif isinstance(node, ast.With):
         stack = [item.optional_vars for item in node.items if item.optional_vars]
+    elif isinstance(node, ast.Expr):
+        return _set_by_name(node.value)
     else:
         return []
     found = []
@@ -188,6 +190,16 @@ def _targets(node: ast.AST) -> list[ast.expr]:
         else:
             found.append(target)
     return found
+
+
+def _set_by_name(node: ast.expr) -> list[ast.expr]:
+    match node:
+        case ast.Call(
+            ast.Name("setattr") | ast.Attribute(attr="__setattr__"),
+            [holder, ast.Constant(str(name)), _],
+        ):
+            return [ast.Attribute(holder, name, ast.Store())]
+    return []
 
 
 def imports_of(node: ast.AST) -> list[Import]:

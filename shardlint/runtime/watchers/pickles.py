@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 _HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__")
 _DEFINES_HOOK = re.compile(rf"def\s+(?:{'|'.join(_HOOKS)})".encode())
+_TOO_MANY = re.compile(r"__init__\(\) takes .* positional argument")
 _DUMPED, _LOADED = "pickled", "unpickled"
 _OBJECTS_SEARCHED = 2000
 _COPIES_KEPT = 100
@@ -117,7 +118,9 @@ class Pickles(Watcher):
 
     def settle(self, *, crashed: bool, exiting: bool) -> None:
         """A spawned worker unpickles its arguments first, and learns its rank afterwards."""
-        while self._rankless and ranks.in_group():
+        workers = sys.modules.get("multiprocessing")
+        is_worker = exiting and workers is not None and workers.parent_process() is not None
+        while self._rankless and (ranks.in_group() or (is_worker and ranks.rank() is not None)):
             if (obj := self._rankless.pop()()) is not None:
                 self._note(_LOADED, obj)
 
@@ -166,6 +169,7 @@ class Pickles(Watcher):
             place = failure.place or next(failures.stack(self.watch.plan), None)
             name = type_name(kind)
             rejects = isinstance(error, Exception) and shards.rejects_shard(error, names)
+            rejects |= bool(targets) and bool(_TOO_MANY.search(str(error)))  # this names nothing
             outcome: Outcome = "violated" if rejects else "undecided"
             how = "rejected the shard state that it was given" if rejects else "could not be made"
             message = f"the copy of {name} {how}: {failure.headline}"
