@@ -20,6 +20,7 @@ from shardlint.analysis.values import (
 )
 
 USUAL_COUNTS = (1, 2, 4, 8)
+_DATA_SET = 10_000
 _RESIZES = re.compile(
     r"(?i)pad|concat|repeat|tile|stack|gather|sample|init|create|split|shard|batch"
 )
@@ -137,7 +138,8 @@ def _is_batch_like(fact: Fact, split: Split) -> bool:
     keyword = getattr(split.site.parent.node, "keyword", None)
     names = names_of(fact, split) | syntax.names_in(split.subject.node)
     names.add(syntax.last_name(split.site.assigned_to or keyword))
-    if isinstance(split.subject.node, cst.Integer):  # needs a name that says what it is
+    # A bare number, or one as large as a data set, needs a name that says what it is.
+    if isinstance(split.subject.node, cst.Integer) or getattr(fact.value, "value", 0) > _DATA_SET:
         return any("batch" in name.lower() for name in names)
     return quotients.is_batch_like(names)
 

@@ -1051,6 +1051,21 @@ BUGS = {
         steps = SimpleNamespace(train=jax.pmap(train))
         steps.train(batch(), 0.1)
     """,
+    "SHL501 a helper is told to create, and then not to": """
+        def segment(name, size, create):
+            return SharedMemory(name, create=create, size=size)
+        def table(name, rows):
+            try:
+                shm = segment(name, rows * 8, True)
+            except FileExistsError:
+                shm = segment(name, rows * 8, False)
+            return shm, np.ndarray((rows,), np.int64, buffer=shm.buf)
+    """,
+    "SHL501 created only if its file is missing": """
+        def table(name, rows):
+            shm = SharedMemory(name, create=not os.path.exists("/dev/shm/" + name), size=rows * 8)
+            return shm, np.ndarray((rows,), np.int64, buffer=shm.buf)
+    """,
 }
 
 

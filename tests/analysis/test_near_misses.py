@@ -1134,6 +1134,30 @@ NEAR_MISSES = {
             assert len(local) == len(everything)
             return jax.jit(step, device=jax.devices("cpu")[0])(jax.process_count())
     """,
+    "SHL401 a data set is shared out among the hosts": """
+        TRAIN_IMAGES = 1281167
+        def first_row():
+            share = TRAIN_IMAGES // jax.process_count()
+            return share * jax.process_index()
+    """,
+    "SHL301 a static field of a replicated state is replaced": """
+        import flax
+        @flax.struct.dataclass
+        class State:
+            params: dict
+            epoch: int = flax.struct.field(pytree_node=False)
+        state = jax_utils.replicate(State(init(), 0)).replace(epoch=3)
+        jax.pmap(step)(state, batch())
+    """,
+    "SHL301 an inner function fills the placeholder": """
+        def main():
+            rate = 0.0
+            def load():
+                nonlocal rate
+                rate = jax_utils.replicate(0.1)
+            load()
+            jax.pmap(step)(batch(), rate)
+    """,
 }
 
 
