@@ -52,7 +52,7 @@ class StaleSharedMemory(Rule):
     fixable = True
 
     def check(self, origin: Ref) -> Iterator[Report]:
-        if not segments.attaches_to_old(origin):
+        if not (attaches := list(segments.stale_attaches(origin))):
             return
         uses = segments.handle_and_buffer(origin)
         checks = [use for use in uses if _is_measured(use)]
@@ -61,7 +61,7 @@ class StaleSharedMemory(Rule):
             if not view or not view.shape or view.shape.text in _ALWAYS_FITS:
                 continue
             is_checked = any(not _guards_other_view(check, view, uses) for check in checks)
-            if not is_checked and (fact := _unhandled(view, origin)):
+            if not is_checked and (fact := _unhandled(view, attaches)):
                 message = (
                     f"`{view.buffer.text}` may be left from an earlier run and is viewed at shape"
                     f" `{view.shape.text}` unchecked; compare its size first"
@@ -71,13 +71,20 @@ class StaleSharedMemory(Rule):
                 yield Report(site, message, trail, _fix(view, fact))
 
 
-def _unhandled(view: View, attach: Ref) -> Fact | None:
+def _unhandled(view: View, attaches: list[Ref]) -> Fact | None:
     """How the attached segment gets to the view, if it can and nothing catches the error."""
     for fact in () if guards.is_caught(view.site, "TypeError", "ValueError") else view.buffer.facts:
         opened = fact.value.owner.call.site if isinstance(fact.value, Member) else None
-        if opened and opened.node is attach.node and guards.feasible(fact, view.buffer, opened):
-            return fact
+        if opened and any(_is_same_run(opened, attach) for attach in attaches):
+            if guards.feasible(fact, view.buffer, opened):
+                return fact
     return None
+
+
+def _is_same_run(opened: Ref, attach: Ref) -> bool:
+    wanted, given = attach.frame.call, opened.frame.call
+    is_same_caller = not (wanted and given) or given.site.node is wanted.site.node
+    return opened.node is attach.node and is_same_caller
 
 
 def _is_measured(use: Ref) -> bool:
@@ -112,7 +119,7 @@ def _fix(view: View, fact: Fact) -> Fix | None:
         return None
     name, needed = Namer(site), edits.fresh_name(site, "needed")
     items = edits.operand(view.shape)
-    if view.shape is not call.arg(2, "count"):
+    if view.shape is not call.arg(2, "count") and not items.isdecimal():
         items = f"int({name('numpy.prod')}({items}))"
     dtype = edits.source(view.dtype) if view.dtype else "float"
     message = [

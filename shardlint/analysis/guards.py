@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import libcst as cst
@@ -106,7 +106,7 @@ def feasible(fact: Fact, *sites: Ref, world: World = ANYWHERE) -> bool:
     guards = (*fact.guards, *(guard for site in sites for guard in context(site)))
     claimed: dict[Hashable, bool] = {}
     for guard in guards:
-        for claim, holds in claims(guard):
+        for claim, holds in (*claims(guard), *_claims_of_origin(guard, fact)):
             if claimed.setdefault(claim, holds) != holds:
                 return False
     return all_hold(guards, world._replace(picks=fact.picks)) is not False
@@ -146,6 +146,16 @@ def claims(guard: Guard) -> list[tuple[Hashable, bool]]:
                 holds = holds == isinstance(symbol, cst.Equal)
         found.append(((_subject(guard.test.at(subject)), form), holds))
     return found
+
+
+def _claims_of_origin(guard: Guard, fact: Fact) -> Iterator[tuple[Hashable, bool]]:
+    """A flag that was handed on is the same flag under each of its names."""
+    for node, holds in narrowing.atoms(*guard.condition):
+        if syntax.dotted(node):
+            with guard.test.session.aside():
+                values = [f.value for f in guard.test.at(node).facts if fact.agrees(f)]
+            ends = (value.at for value in values if isinstance(value, Unknown))
+            yield from ((end, holds) for end in ends if end and isinstance(end.node, cst.Param))
 
 
 def _subject(ref: Ref) -> Hashable:

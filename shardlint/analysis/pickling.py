@@ -130,18 +130,27 @@ def _ranks_read(cls: Class) -> Iterator[str]:
     """The attributes, whatever they are called, in which an object keeps its process's rank."""
     for frame in (method for word in _RANK_SOURCES for method in classes.methods(cls, word)):
         own = classes.self_name(frame) + "."
-        kept = [key.removeprefix(own) for key in frame.scope.bindings if key.startswith(own)]
-        for name in kept + [frame.scope.name] * ("cached_property" in frame.scope.decorators):
-            holder = cls.frame.definition.holding(Instance(cls))
-            for value in holder.part("attribute", name).values if name.isidentifier() else ():
-                if isinstance(value, Rank) and value.samples in ((0, 1, 2, 3), (0, 1, 0, 1)):
-                    yield name
+        kept = [
+            (key.removeprefix(own), frame.ref(binding.source, binding.via))
+            for key, bindings in frame.scope.bindings.items()
+            for binding in bindings
+            if key.startswith(own) and binding.kind == "assign"
+            if any(word in syntax.code(binding.source) for word in _RANK_SOURCES)
+        ]
+        found = [(name, value) for name, source in kept for value in source.values]
+        if "cached_property" in frame.scope.decorators:
+            found += [(frame.scope.name, fact.value) for fact in calls.returned(frame)]
+        for name, value in found:
+            is_rank = isinstance(value, Rank) and value.samples in ((0, 1, 2, 3), (0, 1, 0, 1))
+            if is_rank and name.isidentifier():
+                yield name
 
 
 def from_launcher(cls: Class, attribute: str) -> bool:
     """Whether the attribute is read from the job's environment."""
     holder = cls.frame.definition.holding(Instance(cls))
-    facts = holder.part("attribute", attribute).facts
+    with cls.session.aside():
+        facts = holder.part("attribute", attribute).facts
     return any(isinstance(fact.value, (Rank, Count)) and not fact.loose for fact in facts)
 
 

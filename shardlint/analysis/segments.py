@@ -118,28 +118,31 @@ def _keeps(handle: Ref, frame: Frame) -> bool:
     return handle.frame is not frame or is_bound_method or not is_looked_at
 
 
-def attaches_to_old(site: Ref) -> bool:
-    """Whether a `SharedMemory` call may open a segment that an earlier run left."""
+def stale_attaches(site: Ref) -> Iterator[Ref]:
+    """A `SharedMemory` call, for each way of running it that may open an earlier run's segment."""
     call = calls.library_calls(site).get(naming.SEGMENT)
     if not call or creates(call):
-        return False
-    if creates(call) is False:
-        return _may_be_stale(site)
-    if not (flag := call.arg(1, "create")):
-        return False
+        return
+    flag = call.arg(1, "create")
+    if _may_be_stale(site) if creates(call) is False else flag and _falls_back(site, flag):
+        yield site
+    elif site.frame.scope.kind == "function":
+        for caller in callers.of(site.frame).frames:
+            mine = caller.ref(site.node)
+            is_attach = creates(calls.library_calls(mine).get(naming.SEGMENT, call)) is False
+            if is_attach and caller.call and _may_be_stale(caller.call.site):
+                yield mine
+
+
+def _falls_back(site: Ref, flag: Ref) -> bool:
+    """Whether `create` is false because the segment is there already."""
     if any("exists" in source.name for source in slices.sources(flag)):
         return True
-    is_retried = site.loops and guards.is_caught(site, "FileExistsError")
-    if is_retried and {True, False} <= {getattr(value, "value", None) for value in flag.values}:
-        return True
-    for caller in callers.of(site.frame).frames if site.frame.scope.kind == "function" else ():
-        given = caller.ref(flag.node).constant
-        if given and not given.value and caller.call and _may_be_stale(caller.call.site, 0):
-            return True
-    return False
+    is_retried = bool(site.loops) and guards.is_caught(site, "FileExistsError")
+    return is_retried and {True, False} <= {getattr(value, "value", None) for value in flag.values}
 
 
-def _may_be_stale(attach: Ref, depth: int = 1) -> bool:
+def _may_be_stale(attach: Ref) -> bool:
     """Whether an attach is the fallback of a create, or does not mind finding nothing."""
     tree = attach.frame.tree
     chain = [attach.node, *tree.ancestors(attach.node)]
@@ -158,12 +161,7 @@ def _may_be_stale(attach: Ref, depth: int = 1) -> bool:
             and any("suppress" in syntax.names_in(i) for i in outer.items)
         ) or (isinstance(outer, cst.If) and "exists" in syntax.names_in(outer.test)):
             return True
-    if _follows_failed_create(attach):
-        return True
-    known = (
-        callers.of(attach.frame).frames if depth and attach.frame.scope.kind == "function" else ()
-    )
-    return any(frame.call and _may_be_stale(frame.call.site, depth - 1) for frame in known)
+    return _follows_failed_create(attach)
 
 
 def _follows_failed_create(attach: Ref) -> bool:

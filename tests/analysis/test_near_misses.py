@@ -1158,6 +1158,31 @@ NEAR_MISSES = {
             load()
             jax.pmap(step)(batch(), rate)
     """,
+    "SHL301 one flag chooses both the value and the pmap": """
+        divide = jax.pmap(lambda total, weight: total / weight)
+        class Mean:
+            def __init__(self, total, weight, is_spread):
+                self.total, self.weight, self._spread = total, weight, is_spread
+            @classmethod
+            def zeros(cls, total, on_all):
+                weight = jax_utils.replicate(0) if on_all else jnp.zeros([])
+                return cls(total, weight, on_all)
+            def value(self):
+                return divide(self.total, self.weight) if self._spread else self.total / self.weight
+    """,
+    "SHL501 another caller of the helper tolerates a missing segment": """
+        def segment(name, create):
+            return SharedMemory(name, create=create)
+        def is_taken(name):
+            try:
+                segment(name, False).close()
+            except FileNotFoundError:
+                return False
+            return True
+        def read(name, rows):
+            shm = segment(name, False)
+            return np.ndarray((rows,), np.int64, buffer=shm.buf).sum()
+    """,
 }
 
 
