@@ -82,14 +82,16 @@ def _beside_device_sized(use: mapped.Use) -> Iterator[Report]:
 
 def _unpacked(origin: Ref, parts: Ref) -> Iterator[Report]:
     def is_it(value: Value) -> bool:
-        return follow.made_by(origin)(value) or getattr(value, "origin", None) is origin
+        made = getattr(value, "origin", None)
+        return follow.made_by(origin)(value) or (made is not None and made.node is origin.node)
 
     origin.session.ration(1000)
-    if not origin.assigned_to or any(isinstance(value, Const) for value in parts.values):
+    is_kept = origin.assigned_to or isinstance(origin.parent.node, cst.Return)
+    if not is_kept or any(isinstance(value, Const) for value in parts.values):
         return
     counted = [(fact, fact.value) for fact in parts.facts if isinstance(fact.value, Count)]
     for fact, count in counted[:1]:
-        is_direct = not isinstance(origin.assigned_to, cst.Name)
+        is_direct = isinstance(origin.assigned_to, (cst.Tuple, cst.List))
         for use in [origin] if is_direct else follow.uses(origin, is_it):
             names = getattr(use.assigned_to, "elements", ())
             if not names or any(isinstance(name, cst.StarredElement) for name in names):

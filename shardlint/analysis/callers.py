@@ -59,6 +59,19 @@ def _callers(definition: Ref) -> Callers:
     )
 
 
+def runs_eagerly(frame: Frame, depth: int = 3) -> bool:
+    """Whether plain calls lead to a function from a module or a test, so that none traces it."""
+    scope = frame.scope
+    if scope.kind == "module" or (scope.name.startswith("test") and not scope.decorators):
+        return True
+    if not (depth and scope.name) or scope.decorators:
+        return False
+    sites = [caller.call.site for caller in of(frame).frames if caller.call]
+    callees = (site.at(site.node.func) for site in sites if isinstance(site.node, cst.Call))
+    is_plain = all(runs(value, scope, depth=0) for callee in callees for value in callee.values)
+    return bool(sites) and is_plain and all(runs_eagerly(s.frame, depth - 1) for s in sites)
+
+
 def runs(value: Value, scope: Scope, depth: int = 3) -> bool:
     """Whether calling the value runs that function."""
     if isinstance(value, Function):

@@ -125,6 +125,8 @@ def item(fact: Fact, at: Ref, key: Any) -> Iterator[Fact]:
             yield fact
         case Array(dims=(_,), closed=True, kind="") if isinstance(key, int):
             yield fact.of(Scalar(value.library, "one element of an array"))
+        case Array(dims=(_, _, *_), kind="", tree=False) if isinstance(key, int):
+            yield fact.of(Array(value.library, value.dims[1:], value.closed))
         case Array(kind="keys", closed=True):
             yield fact.of(Scalar("jax", "a PRNG key", content="key"))
         case Instance() if (plain := records.plain(value, at)) != value:

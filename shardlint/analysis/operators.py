@@ -146,10 +146,10 @@ def _binary(at: Ref, name: str, left: Ref, right: Ref, first: Value, second: Val
 
 
 def _broadcasts_into(other: Value, array: Array) -> bool:
-    """Whether an operand is shown to have too few axes to change the array's rows."""
+    """Whether an operand seems to have too few axes to change the array's rows."""
     if not isinstance(other, Array) or other.tree or array.tree:
         return False
-    return other.closed and len(other.dims) < len(array.dims)
+    return other.closed and (len(other.dims) < len(array.dims) or not array.closed)
 
 
 def _of_sequence(at: Ref, name: str, left: Ref, right: Ref, first: Value, second: Value) -> Value:

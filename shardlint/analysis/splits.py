@@ -9,14 +9,25 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from shardlint.analysis import calls, evidence, follow, mapped, quotients, shardings, syntax
+from shardlint.analysis import (
+    callers,
+    calls,
+    evidence,
+    follow,
+    mapped,
+    quotients,
+    shardings,
+    syntax,
+)
 from shardlint.analysis.models import arrays, jax, naming
 from shardlint.analysis.refs import Call, Fact, Ref
 from shardlint.analysis.values import Array, Count, Made, Seq, Unknown, Value
 
+_CONSTRAINT = "jax.lax.with_sharding_constraint"
 # For each: the positions and names of the data and of the sharding.
 _PLACEMENTS = {
     "jax.device_put": ((0, "x"), (1, "device")),
+    _CONSTRAINT: ((0, "x"), (1, "shardings")),
     "jax.reshard": ((0, "xs"), (1, "out_shardings")),
     "jax.sharding.reshard": ((0, "xs"), (1, "out_shardings")),
     "jax.make_array_from_process_local_data": ((1, "local_data"), (0, "sharding")),
@@ -51,6 +62,7 @@ ORIGINS = (
 _SHAPING = re.compile(
     r"(?:reshape|view|split)\(|(?:= \(|return )[\w.]*$"
     rf"|^\s*(?![\w.]*\b{evidence.SIZE_NAMES} )[\w.]+ = [\w.]*$"
+    rf"|^\s*(?![^=]*\b{evidence.SIZE_NAMES}\b)[\w.]+(?:, [\w.]+)+ = .*, [\w.]*$"
 )
 _DIVIDING = re.compile(r"/=? *[\w.]*$")
 
@@ -74,6 +86,8 @@ def worth_parsing(code: str, words: Sequence[str], *, divisions: bool = False) -
     for word in words:
         if word in ("jit", "pjit"):
             is_worth = "in_shardings" in code
+        elif word == "with_sharding_constraint":
+            is_worth = "NamedSharding" in code and not code[:1].isspace()  # a layer is traced
         elif word in ("process_count", "host_count"):
             is_worth = divisions and "/" in code
         elif f"jax.numpy.{word}" in _CREATORS:
@@ -148,7 +162,9 @@ def _may_divide(count: Ref, divisions: bool) -> bool:
                 count.node, cst.Call
             )
         case cst.Element():
-            return getattr(count.parent.parent.node, "elements", [None])[0] is holder
+            whole = count.parent.parent
+            is_unpacked = isinstance(whole.assigned_to, cst.Tuple)
+            return is_unpacked or getattr(whole.node, "elements", [None])[0] is holder
         case cst.Assign():
             return not _SIZE_NAMES.fullmatch(syntax.last_name(holder.targets[0].target))
     return isinstance(holder, (cst.Return, cst.IfExp)) and not _SIZE_NAMES.fullmatch(
@@ -171,7 +187,7 @@ def _counts_devices(value: Value) -> bool:
 
 def _placed(name: str, call: Call) -> Iterator[Split]:
     data, sharding = (call.arg(*where) for where in _PLACEMENTS[name])
-    if data and sharding:
+    if data and sharding and (name != _CONSTRAINT or callers.runs_eagerly(call.site.frame)):
         for fact, parts in shardings.leading_parts(sharding):
             parts = replace(parts, per_host="process_local" in name)
             yield Split(

@@ -1066,6 +1066,45 @@ BUGS = {
             shm = SharedMemory(name, create=not os.path.exists("/dev/shm/" + name), size=rows * 8)
             return shm, np.ndarray((rows,), np.int64, buffer=shm.buf)
     """,
+    "SHL301 a sweep over linspace": """
+        for temperature in np.linspace(1.5, 3.5, 3):
+            jax.pmap(relax)(spins(), 1 / temperature)
+    """,
+    "SHL303 keys are split in a helper": """
+        def keys(seed):
+            return jax.random.split(jax.random.key(seed), jax.local_device_count())
+        first, second = keys(0)
+    """,
+    "SHL401 rows of a table of indices": """
+        from flax.training.common_utils import shard
+        def batches(data, size):
+            steps = len(data["ids"]) // size
+            for chosen in np.arange(steps * size).reshape((steps, size)):
+                yield {key: column[chosen] for key, column in data.items()}
+        for batch in batches(load(), 6):
+            shard(batch)
+    """,
+    "SHL401 an eager sharding constraint": """
+        def place(x, mesh):
+            return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, P("data")))
+        place(jnp.linspace(0, 1, 25), Mesh(jax.devices(), ("data",)))
+    """,
+    "SHL401 rank and size are read together": """
+        def local_queries(batch_size):
+            me, everyone = dist.get_rank(), dist.get_world_size()
+            return torch.empty(batch_size // everyone, 8)
+        local_queries(10)
+    """,
+    "SHL401 noise is added to one field": """
+        def members(field, count):
+            return field + np.random.normal(size=(count, *field.shape))
+        sharding = NamedSharding(Mesh(jax.devices(), ("x",)), P("x"))
+        jax.device_put(members(np.zeros((8, 16)), 51), sharding)
+    """,
+    "SHL401 random tokens are viewed by rank": """
+        prompts = torch.randint(100, (6, 5))
+        prompts.view(dist.get_world_size(), -1, 5)
+    """,
 }
 
 

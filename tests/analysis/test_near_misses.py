@@ -1183,6 +1183,13 @@ NEAR_MISSES = {
             shm = segment(name, False)
             return np.ndarray((rows,), np.int64, buffer=shm.buf).sum()
     """,
+    "SHL401 the function with the constraint is jitted": """
+        def place(x):
+            return jax.lax.with_sharding_constraint(x, NamedSharding(Mesh(jax.devices(), "d"), P("d")))
+        def forward(x):
+            return place(x) * 2
+        jax.jit(forward)(jnp.ones((6, 3)))
+    """,
 }
 
 

@@ -56,7 +56,11 @@ _SHAPE_POSITION = {
     "numpy.random.choice": 1,
     "jax.random.choice": 2,
     "numpy.random.standard_normal": 0,
+    **{f"jax.random.{name}": 1 for name in ("exponential", "gumbel", "laplace", "rademacher")},
+    "jax.random.bernoulli": 2,
+    "jax.random.truncated_normal": 3,
     "jax.ShapeDtypeStruct": 0,
+    "torch.normal": 2,
 }
 _SPREAD_SHAPE = ("numpy.random.rand", "numpy.random.randn", "torch.rand", "torch.randn")
 
@@ -97,6 +101,22 @@ def _filled(call: Call, name: str) -> Iterable[Fact]:
     return shaped(shape, naming.array_library(name), call.site)
 
 
+@function("torch.randint")
+def _integers(call: Call, name: str) -> Iterable[Fact]:
+    return shaped(
+        call.arg(None, "size") or (call.args[-1] if call.args else None), "torch", call.site
+    )
+
+
+@function(*_everywhere(["geomspace", "linspace", "logspace"]))
+def _spaced(call: Call, name: str) -> Iterable[Fact]:
+    are_numbers = len(call.args) > 1 and all(is_number(v) for a in call.args[:2] for v in a.values)
+    if not are_numbers or call.is_open or call.arg(None, "retstep"):
+        return [_unknown(call, name)]
+    size = call.arg(2, "num", "steps") or call.site.part("opaque")
+    return [Fact(Array(naming.array_library(name), (size,), closed=True))]
+
+
 @method("normal", "uniform", "integers", "random", "standard_normal", "choice", "randint")
 def _drawn(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
     position = {"random": 0, "standard_normal": 0, "choice": 1}.get(name, 2)
@@ -109,6 +129,8 @@ def _drawn(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
 def _counted(call: Call, name: str) -> Iterable[Fact]:
     if len(call.args) == 1 and all(map(is_number, call.args[0].values)):
         return [Fact(Array(naming.array_library(name), call.args, closed=True))]
+    if name.endswith("arange") and call.args:
+        return [Fact(Array(naming.array_library(name), (call.site.part("opaque"),), closed=True))]
     return [_unknown(call, name)]
 
 
