@@ -1185,7 +1185,8 @@ NEAR_MISSES = {
     """,
     "SHL401 the function with the constraint is jitted": """
         def place(x):
-            return jax.lax.with_sharding_constraint(x, NamedSharding(Mesh(jax.devices(), "d"), P("d")))
+            mesh = Mesh(jax.devices(), "d")
+            return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, P("d")))
         def forward(x):
             return place(x) * 2
         jax.jit(forward)(jnp.ones((6, 3)))
