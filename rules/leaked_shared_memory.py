@@ -70,7 +70,8 @@ def _may_be_unlinked(origin: Ref) -> bool:
 def _may_unlink(unlink: Ref, origin: Ref) -> bool:
     """Whether its receiver is this segment, an attach, or unknown and not named like a file."""
     base = unlink.at(cst.ensure_type(unlink.node, cst.Attribute).value)
-    for value in base.values:
+    # An element of a container that other functions fill has no known value.
+    for value in base.values or [Unknown()]:
         if isinstance(value, Made) and segments.is_segment(value):
             if value.call.site.node is origin.node or not segments.creates(value.call):
                 return True

@@ -85,8 +85,8 @@ def _fix(origin: Ref, use: Use, found: MappedScalar) -> Fix | None:
         return _replicated(arg, state)
     name = Namer(arg)
     if mapped.is_key(found.fact.value):
-        split = edits.wrap(arg, f"{name('jax.random.split')}(", f", {_rows(use, arg, name)[0]})")
-        change = None if found.keys else split
+        rows = name("jax.local_device_count") + "()" if _loop(arg) else _rows(use, arg, name)[0]
+        change = None if found.keys else _once(arg, name("jax.random.split") + "(", f", {rows})")
         return edits.fix("Split the key, one for each device", change, name.edits, safe=False)
     roles = {
         where: mapped.role(use, where) for where in {found.where, *mapped.always_scalar(origin)}
@@ -135,10 +135,12 @@ def _broadcast(found: MappedScalar, name: Namer, after: str) -> list[Edit] | Non
             before, after = before + name("jax.device_get") + "(", ")" + after
         return edits.wrap(arg, before, after)
     whole = arg.values[0]
-    leaf = dict(whole.entries).get(keys[0]) if isinstance(whole, Map) and not keys[1:] else None
+    entries = dict(whole.entries) if isinstance(whole, Map) and not keys[1:] else {}
+    leaf = entries.get(keys[0])
     if leaf and leaf.frame is arg.frame and arg.frame.tree.within(leaf.node, arg.node):
         return edits.wrap(leaf, before, after)
-    if leaf and isinstance(keys[0], str) and (variable := syntax.dotted(arg.node)):
+    is_dict = leaf and ... not in entries  # else it may be any pytree with such a field
+    if is_dict and isinstance(keys[0], str) and (variable := syntax.dotted(arg.node)):
         key = edits.quoted(arg, keys[0])
         return edits.replace(arg, f"{{**{variable}, {key}: {before}{variable}[{key}]{after}}}")
     if not any(isinstance(key, str) for key in keys):
@@ -186,6 +188,8 @@ def _rows(use: Use, scalar: Ref, name: Namer) -> tuple[str, bool]:
     )
     for arg, fact, keys in others if is_at_call and not is_device_sized else ():
         variable = syntax.dotted(arg.node) if arg.frame is scalar.frame and not arg.via else ""
+        if arg.node is scalar.node or any(map(mapped.is_scalar, arg.values)):
+            continue
         if variable and all(isinstance(v, Array) and not v.tree for v in arg.values):
             return f"len({variable})", True
         if variable and not keys and isinstance(fact.value, (Array, Unknown)):
@@ -201,16 +205,28 @@ def _replicated(arg: Ref, state: Made) -> Fix | None:
         name = Namer(made)
         change = edits.wrap(made.at(made.node.func), name("jax.pmap") + "(", ")")
         return edits.fix("Make the state on each device", change, name.edits, safe=False)
-    name, variable = Namer(arg), syntax.dotted(arg.node)
+    name = Namer(arg)
     if arg.session.index.imports_package(arg.path, "flax") or state.name == naming.TRAIN_STATE:
         before = name("flax.jax_utils.replicate") + "("
     else:
         stack = f"{name('jax.numpy.stack')}([leaf] * {name('jax.local_device_count')}())"
         before = f"{name('jax.tree.map')}(lambda leaf: {stack}, "
-    targets = [binding.target for binding in arg.frame.scope.bindings.get(variable, ())]
-    loops = [loop for loop in arg.loops if any(arg.frame.tree.within(t, loop) for t in targets)]
-    if loops:  # the call's own result comes round again, and is replicated already
-        change = edits.insert_before(arg.at(loops[-1]), [f"{variable} = {before}{variable})"])
-    else:
-        change = edits.wrap(arg, before, ")") if len(arg.values) == 1 else None
+    change = _once(arg, before, ")") if _loop(arg) or len(arg.values) == 1 else None
     return edits.fix("Replicate the state", change, name.edits, safe=False)
+
+
+def _loop(arg: Ref) -> Ref | None:
+    """The outermost loop in which the call's own result comes round again as this argument."""
+    tree, bindings = arg.frame.tree, arg.frame.scope.bindings.get(syntax.dotted(arg.node), ())
+    results = [binding.target for binding in bindings if tree.within(arg.node, binding.source)]
+    others = [binding.target for binding in bindings if binding.target not in results]
+    loops = [loop for loop in arg.loops if not any(tree.within(other, loop) for other in others)]
+    return arg.at(loops[-1]) if results and loops else None
+
+
+def _once(arg: Ref, before: str, after: str) -> list[Edit] | None:
+    """Gives an argument its device axis, which a result of the call has already."""
+    if loop := _loop(arg):
+        variable = syntax.dotted(arg.node)
+        return edits.insert_before(loop, [f"{variable} = {before}{variable}{after}"])
+    return edits.wrap(arg, before, after)

@@ -51,8 +51,20 @@ def is_renewed(trip: RoundTrip, entry: Carried) -> bool:
     given = {entry.parameter, entry.attribute}
     values = (value for _, _, value in pickling.assignments(renewing, entry.attribute))
     return any(
-        not value.guards and not given & {source.name for source in slices.sources(value)} - {""}
+        guards.all_hold(value.guards, guards.World(rank=1))
+        and not given & {source.name for source in slices.sources(value)} - {""}
         for value in values
+    )
+
+
+def _may_be_told(trip: RoundTrip, attribute: str) -> bool:
+    """Whether the receiver of a copy may set its rank, directly or by calling a method."""
+    index, path = trip.cls.session.index, trip.hook.path
+    return any(stores.foreign(trip.hook, attribute)) or any(
+        f".{setter.scope.name}(" in index.code(unit).replace(f"self.{setter.scope.name}(", "")
+        for setter in classes.storing(trip.cls, attribute)
+        if not setter.scope.name.startswith("__")
+        for unit in index.mentions_near(path, setter.scope.name)
     )
 
 
@@ -63,9 +75,8 @@ def _moved(trip: RoundTrip) -> Iterator[Harm]:
             entry.is_index
             and not is_renewed(trip, entry)
             and pickling.from_launcher(trip.cls, entry.attribute)
+            and not _may_be_told(trip, entry.attribute)
         ):
-            if any(stores.foreign(trip.hook, entry.attribute)):
-                continue  # whoever receives the copy may tell it its rank
             sites = filter(_goes_to_other_ranks, departures.of(trip.cls))
             yield from (Harm("moved", entry, site) for site in sites)
 

@@ -127,6 +127,9 @@ def _binary(at: Ref, name: str, left: Ref, right: Ref, first: Value, second: Val
         return containers.merged(first, second)
     if is_number(first) and is_number(second):
         if name in _ARITHMETIC and (outcome := computed(_ARITHMETIC[name], (first, second), at)):
+            is_per_host = name == "Modulo" and isinstance(second, Const)
+            if is_per_host and isinstance(outcome, Rank) and outcome.kind == "global":
+                return replace(outcome, kind="local")  # a larger job than the sample wraps round
             return outcome
         if Clock() in (first, second):
             return Clock()

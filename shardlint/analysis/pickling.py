@@ -23,6 +23,8 @@ INDEXES = [
     "shard_idx",
     "process_index",
     "host_id",
+    "dp_rank",
+    "data_parallel_rank",
 ]
 TOTALS = [
     "num_shards",
@@ -32,6 +34,9 @@ TOTALS = [
     "num_replicas",
     "process_count",
     "num_hosts",
+    "dp_size",
+    "dp_world_size",
+    "data_parallel_size",
 ]
 _REFLECTION = frozenset({"signature", "getargs", "getfullargspec", "getargspec", "co_varnames"})
 _FIELD_READERS = frozenset({"asdict", "astuple", "fields"})

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from shardlint.analysis import calls, classes, guards, narrowing, pickling, syntax
+from shardlint.analysis import calls, classes, flow, guards, narrowing, pickling, syntax
 from shardlint.analysis.pickling import Carried, Harm, RoundTrip
 from shardlint.analysis.refs import Call, Frame, Guard, Ref
 from shardlint.analysis.values import Const, Instance, Rank
@@ -121,17 +121,23 @@ def rejected_state(trip: RoundTrip) -> Iterator[Harm]:
         is_reset = any(pickling.assignments(frames[:1], entry.attribute))
         for frame in frames[:1] if is_reset else frames:
             for when, around in _refusals(frame):
-                for node, holds in narrowing.atoms(*when.condition):
-                    tested = narrowing.none_test(node)
-                    if (
-                        tested
-                        and tested[1] != holds
-                        and syntax.last_name(tested[0]) == entry.attribute
-                    ):
-                        yield Harm("rejected", entry, when.test)
-                    elif (
-                        holds
-                        and syntax.last_name(node) == "hasattr"
-                        and entry.attribute in _strings(node)
-                    ):
-                        yield Harm("rejected", entry, when.test, certain=not around)
+                atoms = list(narrowing.atoms(*when.condition))
+                if all(_is_about_presence(node) for node, _ in atoms):
+                    yield from _refuses_presence(entry, when, atoms, not around)
+
+
+def _is_about_presence(test: cst.BaseExpression) -> bool:
+    """Whether a test asks if something is set, as opposed to comparing its value."""
+    is_flag = bool(syntax.dotted(test)) or syntax.last_name(test) == "hasattr"
+    return is_flag or bool(narrowing.none_test(test))
+
+
+def _refuses_presence(
+    entry: Carried, when: Guard, atoms: list[flow.Condition], is_reached: bool
+) -> Iterator[Harm]:
+    for node, holds in atoms:
+        tested = narrowing.none_test(node)
+        if tested and tested[1] != holds and syntax.last_name(tested[0]) == entry.attribute:
+            yield Harm("rejected", entry, when.test)
+        elif holds and syntax.last_name(node) == "hasattr" and entry.attribute in _strings(node):
+            yield Harm("rejected", entry, when.test, certain=is_reached and len(atoms) == 1)

@@ -9,7 +9,7 @@ import libcst as cst
 from shardlint.analysis import classes, configs, flow, guards, mapped, remainders, syntax
 from shardlint.analysis.refs import Call, Frame, Ref
 from shardlint.analysis.sizes import FixedSize
-from shardlint.analysis.values import Class, Function, Unknown, is_number
+from shardlint.analysis.values import Class, Const, Function, Unknown, is_number
 from shardlint.findings import Edit, Fix
 from shardlint.fixes import backend, edits
 from shardlint.fixes.imports import Namer
@@ -23,11 +23,11 @@ def rounded(found: FixedSize) -> Fix | None:
     written = literal.node.evaluated_value if isinstance(literal.node, cst.Integer) else 0
     is_factor = bool(written) and found.size % written == 0
     at_literal = (_at_assignment, _at_default, _at_field, _at_option, _in_place) * is_factor
-    for attempt in (*at_literal, _at_only_use) * backend.is_jax(split.parts):
+    for attempt in (*at_literal, _at_only_use, _at_first_name) * backend.is_jax(split.parts):
         if change := attempt(found, literal):
             summary = "Round the size up to a multiple of the device count"
             caution = "; look for code that expects one row" * (found.size == 1)
-            safe = attempt not in (_in_place, _at_only_use) and _changes_only_failures(found)
+            safe = attempt in at_literal[:-1] and _changes_only_failures(found)
             return edits.fix(summary + caution, change, safe=safe)
     match split.site.node:
         case cst.BinaryOperation(operator=cst.FloorDivide(), left=left, right=right):
@@ -132,6 +132,8 @@ def _at_default(found: FixedSize, literal: Ref) -> list[Edit] | None:
 def _at_field(found: FixedSize, literal: Ref) -> list[Edit] | None:
     """In the `__post_init__` of a dataclass that is no pytree, which JAX would make anew."""
     body, field = literal.frame, literal.parent.node
+    if isinstance(field, cst.Arg) and literal.parent.parent.name == "field":
+        field = literal.parent.parent.parent.node
     if not isinstance(body.scope.node, cst.ClassDef) or not isinstance(field, cst.AnnAssign):
         return None
     decorators = " ".join(map(syntax.code, body.scope.node.decorators))
@@ -200,3 +202,21 @@ def _at_only_use(found: FixedSize, literal: Ref) -> list[Edit] | None:
     units = use.session.index.mentions_near(use.path, use.name)[:12]
     reads = [read for unit in units for read in use.session.mentions(unit, "." + use.name)]
     return _replaced(found, use.for_any_caller) if len(reads) == 1 and len(units) < 12 else None
+
+
+def _at_first_name(found: FixedSize, literal: Ref) -> list[Edit] | None:
+    """After the first assignment of the whole size, for one that is computed or parsed."""
+    for step in found.fact.trail:
+        target, scope = step.at, step.at.frame.scope
+        bindings = scope.bindings.get(variable := syntax.dotted(target.node), ())
+        binding = next((b for b in bindings if b.target is target.node), None)
+        if not binding or binding.kind != "assign" or scope.kind == "class":
+            continue
+        source = target.frame.ref(binding.source, binding.via).for_any_caller
+        is_size = any(isinstance(v, Const) and v.value == found.size for v in source.values)
+        is_numeric = all(is_number(v) or isinstance(v, Unknown) for v in source.values)
+        if is_size and is_numeric and source.assigned_to:
+            lines, imports = _rebinding(found, source, variable)
+            if change := edits.joined(edits.insert_after(source, lines), imports):
+                return change
+    return None

@@ -1105,6 +1105,31 @@ BUGS = {
         prompts = torch.randint(100, (6, 5))
         prompts.view(dist.get_world_size(), -1, 5)
     """,
+    "SHL101 the copy reads its rank only if it has none": """
+        class Cursor:
+            def __init__(self, items):
+                self.items = items
+                self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
+            def __getstate__(self):
+                return dict(vars(self))
+            def __setstate__(self, state):
+                vars(self).update(state)
+                if self.rank is None:
+                    self.rank = dist.get_rank()
+        box = [Cursor(load()) if dist.get_rank() == 0 else None]
+        dist.broadcast_object_list(box)
+    """,
+    "SHL101 a data-parallel rank is applied twice": """
+        class Files:
+            def __init__(self, files, dp_rank, dp_size):
+                self.dp_rank, self.dp_size = dp_rank, dp_size
+                self.files = files[dp_rank::dp_size]
+            def __reduce__(self):
+                return Files, (self.files, self.dp_rank, self.dp_size)
+    """,
+    "SHL603 the rank modulo the size of the job": """
+        torch.cuda.set_device(dist.get_rank() % dist.get_world_size())
+    """,
 }
 
 

@@ -87,6 +87,74 @@ SAFE = {
     ),
 }
 
+# The same for fixes that may be unsafe.
+OFFERED = {
+    "SHL301 a scalar is no measure of the axis": (
+        """
+        def run(load, number=0):
+            return jax.pmap(update)(load(), number=number)
+        run(reader)
+        run(reader, later())
+        """,
+        "broadcast_to(number, (jax.local_device_count(),))",
+    ),
+    "SHL301 a key that comes round again is split once": (
+        """
+        step = jax.pmap(update)
+        key = jax.random.key(0)
+        for batch in batches:
+            loss, key = step(batch, key)
+        """,
+        "key = jax.random.split(key, jax.local_device_count())\nfor batch",
+    ),
+    "SHL301 a key made in the loop is split there": (
+        """
+        step = jax.pmap(update)
+        for batch in batches:
+            key = jax.random.key(0)
+            loss, key = step(batch, key)
+        """,
+        "step(batch, jax.random.split(key, ",
+    ),
+    "SHL301 a replaced field of a state that is no dict": (
+        """
+        from flax.training.train_state import TrainState
+        state = jax_utils.replicate(TrainState.create(apply_fn=f, params=weights, tx=tx))
+        state = state.replace(step=0)
+        jax.pmap(update)(state)
+        """,
+        "jax.tree.map(lambda leaf:",
+    ),
+    "SHL401 the default of a dataclass field": (
+        """
+        from dataclasses import field
+        @dataclass
+        class Config:
+            batch_size: int = field(default=6)
+        def run(config):
+            np.zeros((config.batch_size, 3)).reshape(jax.local_device_count(), -1, 3)
+        run(Config())
+        """,
+        "self.batch_size = math.ceil(self.batch_size / n_devices) * n_devices",
+    ),
+    "SHL401 the default of an environment variable": (
+        """
+        def run():
+            batch_size = int(os.environ.get("BATCH", "6"))
+            np.zeros((batch_size, 3)).reshape(jax.local_device_count(), -1, 3)
+        """,
+        "    batch_size = math.ceil(batch_size / n_devices) * n_devices\n    np.zeros",
+    ),
+    "SHL401 a sum": (
+        """
+        def run(real=4, fake=3):
+            batch_size = real + fake
+            np.zeros((batch_size, 3)).reshape(jax.local_device_count(), -1, 3)
+        """,
+        "    batch_size = math.ceil(batch_size / n_devices) * n_devices\n    np.zeros",
+    ),
+}
+
 NOT_SAFE = {
     "SHL201 an axis was meant": "dict(zip(names, np.mean(correct)))",
     "SHL201 None or a number": "list(np.array(None if flag else 3))",
@@ -256,6 +324,15 @@ def test_safe_fix(name):
     fix = _only_fix(sources, name.split()[0])
     assert fix.applicability == "safe"
     fixed = _applied(sources, fix)
+    assert expected in fixed["main.py"]
+    assert codes(fixed) == []
+
+
+@pytest.mark.parametrize("name", OFFERED)
+def test_offered_fix(name):
+    program, expected = OFFERED[name]
+    sources = project(program)
+    fixed = _applied(sources, _only_fix(sources, name.split()[0]))
     assert expected in fixed["main.py"]
     assert codes(fixed) == []
 

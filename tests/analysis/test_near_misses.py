@@ -1191,6 +1191,77 @@ NEAR_MISSES = {
             return place(x) * 2
         jax.jit(forward)(jnp.ones((6, 3)))
     """,
+    "SHL101 a restored rank is refused only when out of range": """
+        class Rows:
+            def __init__(self, rows, rank, world_size):
+                self.rows, self.rank, self.world_size = rows, rank, world_size
+            def __getstate__(self):
+                return dict(self.__dict__)
+            def __setstate__(self, state):
+                self.__dict__.update(state)
+                if self.rank is not None and self.rank >= self.world_size:
+                    raise ValueError(self.rank)
+    """,
+    "SHL101 the receiver binds the copy to its own rank": """
+        class Cursor:
+            def __init__(self, items):
+                self.items = items
+                self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
+            def bind(self, rank):
+                self.rank = rank
+            def __getstate__(self):
+                return dict(vars(self))
+        box = [Cursor(load()) if dist.get_rank() == 0 else None]
+        dist.broadcast_object_list(box)
+        box[0].bind(dist.get_rank())
+    """,
+    "SHL101 the copy reads its rank if there is a job": """
+        class Cursor:
+            def __init__(self, items):
+                self.items = items
+                self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
+            def __getstate__(self):
+                return dict(vars(self))
+            def __setstate__(self, state):
+                vars(self).update(state)
+                if dist.is_available() and dist.is_initialized():
+                    self.rank = dist.get_rank()
+        box = [Cursor(load()) if dist.get_rank() == 0 else None]
+        dist.broadcast_object_list(box)
+    """,
+    "SHL502 a module's list is unlinked at exit": """
+        _OWNED = []
+        def make(size):
+            shm = SharedMemory(create=True, size=size)
+            _OWNED.append(shm)
+            return shm.name
+        def release():
+            for each in _OWNED:
+                each.unlink()
+    """,
+    "SHL502 an object's dict is unlinked on close": """
+        class Pool:
+            def __init__(self):
+                self._blocks = {}
+            def make(self, key, size):
+                self._blocks[key] = SharedMemory(create=True, size=size)
+            def close(self):
+                for block in self._blocks.values():
+                    block.unlink()
+    """,
+    "SHL502 an enclosing function's list is unlinked": """
+        def main():
+            owned = []
+            def make(size):
+                shm = SharedMemory(create=True, size=size)
+                owned.append(shm)
+            make(8)
+            for each in owned:
+                each.unlink()
+    """,
+    "SHL603 the rank modulo a fixed number of GPUs": """
+        torch.cuda.set_device(dist.get_rank() % 8)
+    """,
 }
 
 
