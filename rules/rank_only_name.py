@@ -20,6 +20,7 @@ from shardlint.analysis.values import Const, Value
 from shardlint.rule import Report, Rule
 
 _SETTING = ("assign", "define", "import")
+_ORDERINGS = (cst.LessThan, cst.LessThanEqual, cst.GreaterThan, cst.GreaterThanEqual)
 
 
 class RankOnlyName(Rule):
@@ -74,7 +75,19 @@ def _nones(test: Ref) -> list[Ref]:
     chosen = (
         n for n in nodes if syntax.dotted(n) == "None" and isinstance(tree.parent(n), holders)
     )
-    return list(dict.fromkeys(map(frame.anywhere, chosen)))
+    return list(dict.fromkeys(map(frame.anywhere, (*chosen, *_empty_exits(test)))))
+
+
+def _empty_exits(test: Ref) -> list[cst.CSTNode]:
+    """Where a function gives None, if the test chooses between that and a result."""
+    scope, tree = test.frame.scope, test.frame.tree
+    leaving = [node for node in scope.exits if isinstance(node, cst.Return)]
+    empty = [node for node in leaving if not node.value or syntax.dotted(node.value) == "None"]
+    is_chosen = any(tree.within(node, test.parent.node) for node in leaving)
+    if not is_chosen or len(empty) == len(leaving) or not isinstance(scope.node, cst.FunctionDef):
+        return []
+    end = [scope.node.body] if flow.passes(scope, scope.node.body) else []
+    return [*(node.value or node for node in empty), *end]
 
 
 @remembered(False)
@@ -128,8 +141,25 @@ def _unbound(test: Ref, name: str, binding: Binding) -> Iterator[Report]:
                 yield _report(test, read, "unbound", rank, [Step(setter, "set here")])
 
 
+def _refuses_none(use: Ref) -> bool:
+    match holder := use.parent.node:
+        case cst.Attribute(value=inner) | cst.Subscript(value=inner) | cst.Call(func=inner):
+            return inner is use.node
+        case cst.For() | cst.CompFor():
+            return holder.iter is use.node
+        case cst.Assign():
+            return isinstance(holder.targets[0].target, (cst.Tuple, cst.List))
+        case cst.BinaryOperation():
+            return not isinstance(holder.operator, (cst.Modulo, cst.BitOr))  # formats, or types
+        case cst.Comparison(comparisons=[first, *_]) | (cst.ComparisonTarget() as first):
+            return isinstance(first.operator, _ORDERINGS)
+        case cst.FormattedStringExpression():
+            return bool(holder.format_spec) and not holder.conversion
+    return False
+
+
 def _opened(test: Ref, none: Ref) -> Iterator[Report]:
-    """Attributes, items and calls of a value that is this None on some ranks only."""
+    """The uses that fail on a value which is this None on some ranks only."""
 
     def holds(value: Value) -> bool:
         return isinstance(value, Const) and any(site.node is none.node for site in value.sites)
@@ -137,9 +167,7 @@ def _opened(test: Ref, none: Ref) -> Iterator[Report]:
     none.session.refill()
     none.session.ration(1500)
     for use in follow.uses(none, holds):
-        parent = use.parent.node
-        inner = getattr(parent, "func" if isinstance(parent, cst.Call) else "value", None)
-        if inner is use.node and isinstance(parent, (cst.Attribute, cst.Subscript, cst.Call)):
+        if use is not none and _refuses_none(use):
             worlds = [guards.World(rank=rank) for rank in operators.RANKS]
             possible = [
                 [f for f in use.facts if guards.all_hold(f.guards, w) is not False] for w in worlds

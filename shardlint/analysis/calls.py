@@ -269,10 +269,9 @@ def returned(frame: Frame) -> Sequence[Fact]:
         at = frame.ref(node.value or node)
         given = at.facts if node.value else [Fact(Const(None, (at,)))]
         facts += [fact.noting(at, f"returned by `{scope.name}`").under(at.guards) for fact in given]
-    if flow.passes(scope, cst.ensure_type(scope.node, cst.FunctionDef).body):
-        facts += [
-            Fact(Const(None), guards=frame.guards(path)) for _, path in flow.at_exit(scope, "")[:1]
-        ]
+    if flow.passes(scope, body := cst.ensure_type(scope.node, cst.FunctionDef).body):
+        nothing = Const(None, (frame.ref(body),))
+        facts += [Fact(nothing, guards=frame.guards(p)) for _, p in flow.at_exit(scope, "")[:1]]
     return facts
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import libcst as cst
@@ -79,7 +80,8 @@ def _is_matched(site: Ref, name: str, there: Presence) -> bool:
     missing = ranks.absent(there)
     # "Main goes first" may open in one function and close in another.
     elsewhere = _namesakes(site) if name in _BARRIERS or name != site.name else []
-    for other in (*site.frame.calls, *elsewhere):
+    unpaired = (other for other in elsewhere if not _is_paired(other, there))
+    for other in chain(site.frame.calls, unpaired):
         if other.node is site.node or not other.guards:
             continue
         if any(found.name == name for found in collectives.reached(other, missing[0])):
@@ -89,6 +91,17 @@ def _is_matched(site: Ref, name: str, there: Presence) -> bool:
             if is_there and (False in theirs or is_opposite):
                 return True
     return False
+
+
+def _is_paired(site: Ref, there: Presence) -> bool:
+    """Whether a function's own calls of this name add up alike for both sides of a split."""
+    twins = [other for other in site.frame.calls if other.name == site.name and other.guards]
+    found = [ranks.presence(twin.guards) for twin in twins]
+    present = next(rank for rank, entry in enumerate(there) if entry is not False)
+    counts = {
+        sum(p[rank] is not False for p in found) for rank in (present, ranks.absent(there)[0])
+    }
+    return len(counts) == 1
 
 
 def _is_in_callback(site: Ref, test: Ref, name: str) -> bool:

@@ -122,6 +122,9 @@ class _Forward:
         if isinstance(node, (cst.FunctionDef, cst.ClassDef, cst.Decorator)):
             yield from self._after_definition(ref)
             return
+        if isinstance(node, (cst.Return, cst.BaseSuite)):  # the None of a function with no result
+            yield from self._out_of(ref.frame)
+            return
         parent = ref.parent
         while isinstance(parent.node, _TRANSPARENT):
             parent = parent.parent

@@ -11,13 +11,18 @@ from shardlint.analysis import callers, classes, guards, narrowing, slices, synt
 from shardlint.analysis.models import naming
 from shardlint.analysis.refs import Guard, Ref
 from shardlint.analysis.values import Made
+from shardlint.project.outline import MODULE
 
+_OF_A_JOB = re.compile(r"(?i)rank|distributed|ddp|world_size|accelerat|deepspeed|spawn|torchrun")
+_MOST_STARTERS = 40
 _RANK_LIKE = re.compile(r"(?i)rank|main|master|primary|chief|locals|globals")
 
 
 def runs_on(place: Ref, rank: int, test: Ref, depth: int = 2) -> bool:
     """`test` is the one that splits the ranks. A handler around the place counts against."""
     frame, tree = place.frame, place.frame.tree
+    if place.path != test.path and _is_one_process(place):
+        return False
     attempts = (node for node in tree.ancestors(place.node) if isinstance(node, cst.Try))
     if any(node.handlers and tree.within(place.node, node.body) for node in attempts):
         return False
@@ -31,6 +36,30 @@ def runs_on(place: Ref, rank: int, test: Ref, depth: int = 2) -> bool:
     if not entries:  # a program's entry point, or a method whose callers may test the rank
         return depth < 2 and not classes.owner(frame)
     return any(entry.call and runs_on(entry.call.site, rank, test, depth - 1) for entry in entries)
+
+
+def _is_one_process(place: Ref) -> bool:
+    """Whether a script shares helpers with a distributed one, and starts no job itself."""
+    index, path = place.session.index, place.path
+    text = "\n".join(index.lines(path))
+    if "__main__" not in text or _OF_A_JOB.search(text):
+        return False
+    starters = list(index.mentions_near(path, "init_process_group"))
+    for unit in starters:  # with the functions that call one
+        if unit.key == MODULE:
+            continue
+        entry = index.unit(unit)
+        name = (
+            entry.name
+            if entry.parent == MODULE
+            else index.unit(unit._replace(key=entry.parent)).name
+        )
+        if index.has_word(path, name) or len(starters) > _MOST_STARTERS:
+            return False
+        starters += [
+            u for u in index.mentions_near(path, name) if u not in starters and u.key != MODULE
+        ]
+    return bool(starters)
 
 
 def _lets_in(guard: Guard, rank: int, test: Ref) -> bool:

@@ -1130,6 +1130,53 @@ BUGS = {
     "SHL603 the rank modulo the size of the job": """
         torch.cuda.set_device(dist.get_rank() % dist.get_world_size())
     """,
+    "SHL602 a script that starts the job through a helper": """
+        import tools
+        def main():
+            tools.prepare()
+            scores = tools.evaluate()
+            print(scores[0])
+        if __name__ == "__main__":
+            main()
+        # tools.py
+        def start():
+            dist.init_process_group()
+        def prepare():
+            start()
+        def evaluate():
+            if not dist.is_initialized() or dist.get_rank() == 0:
+                return measure()
+            return None
+    """,
+    "SHL601 the file's other barriers are paired among themselves": """
+        def load():
+            if dist.get_rank() != 0:
+                dist.barrier()
+            download()
+            if dist.get_rank() == 0:
+                dist.barrier()
+        def train():
+            if dist.get_rank() == 0:
+                evaluate()
+                dist.barrier()
+    """,
+    "SHL602 the other ranks run off the end of a function": """
+        def evaluate():
+            if dist.get_rank() == 0:
+                return measure()
+        loss, accuracy = evaluate()
+    """,
+    "SHL602 the other ranks return early, and the result is compared": """
+        def evaluate():
+            if dist.get_rank() != 0:
+                return
+            return measure()
+        def train(best):
+            score = evaluate()
+            if score > best:
+                save()
+        train(0.0)
+    """,
 }
 
 

@@ -1262,6 +1262,48 @@ NEAR_MISSES = {
     "SHL603 the rank modulo a fixed number of GPUs": """
         torch.cuda.set_device(dist.get_rank() % 8)
     """,
+    "SHL201 a ragged array of another library": """
+        import ragged_ops
+        def best(shape, scores):
+            table = ragged_ops.Ragged(shape, torch.tensor(scores))
+            return [row for row in table.argmax().tolist()]
+    """,
+    "SHL604 one of two wrappers is taken off": """
+        def train(model, args):
+            if args.n_gpu > 1:
+                model = torch.nn.DataParallel(model)
+            if args.local_rank != -1:
+                model = DDP(model)
+            best = {"model": model}
+            bare = best["model"].module if hasattr(model, "module") else best["model"]
+            bare.save_pretrained(args.out)
+    """,
+    "SHL602 a script that starts no job shares the helper": """
+        import tools
+        def main():
+            scores = tools.evaluate()
+            print(scores[0])
+        if __name__ == "__main__":
+            main()
+        # tools.py
+        def start():
+            dist.init_process_group()
+        def evaluate():
+            if not dist.is_initialized() or dist.get_rank() == 0:
+                return measure()
+            return None
+    """,
+    "SHL602 a result of rank 0 is only printed or tested": """
+        def evaluate():
+            if dist.get_rank() == 0:
+                return measure()
+        score = evaluate()
+        print(f"{score}", "%s" % score, score == 1)
+        if score is not None and score > 0.5:
+            save()
+        if dist.get_rank() == 0:
+            print(f"{score:.3f}")
+    """,
 }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ from shardlint.analysis.values import (
     Scalar,
     Seq,
     Unknown,
+    Value,
     closed_seq,
     is_none,
     is_number,
@@ -206,6 +208,14 @@ def _reduction(call: Call, name: str) -> Iterable[Fact]:
     return [_reduce(fact, call, library, axis) for fact in operand]
 
 
+def _is_foreign(value: Value) -> bool:
+    """Whether a library with no model made it. Ragged and sparse arrays reduce in other ways."""
+    made = value.at if isinstance(value, Unknown) else None
+    names = calls.library_calls(made) if made else ()
+    packages = {name.partition(".")[0] for name in names if "." in name}
+    return bool(packages - naming.LIBRARIES - sys.stdlib_module_names - {"einops"})
+
+
 @method(*REDUCTIONS)
 def _reduction_method(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
     library, index, path = library_of(receiver.value), call.site.session.index, call.site.path
@@ -214,6 +224,8 @@ def _reduction_method(receiver: Fact, call: Call, name: str) -> Iterable[Fact] |
     if not library:  # a table's reduction has one value per column
         has_tables = any(index.imports_package(path, p) for p in ("pandas", "polars", "xarray"))
         if has_tables or not any(index.imports_package(path, p) for p in ("numpy", "jax", "torch")):
+            return None
+        if _is_foreign(receiver.value):
             return None
     return [_reduce(receiver, call, library, call.arg(0, "axis", "dim", "other", "axes"))]
 

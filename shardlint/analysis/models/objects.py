@@ -65,7 +65,11 @@ def attribute(fact: Fact, name: str, at: Ref) -> Iterable[Fact] | None:
 def _of_object(fact: Fact, made: Made, name: str, at: Ref) -> Iterable[Fact] | None:
     position = _ARGUMENT_ATTRIBUTES.get(made.name, {}).get(name)
     if position is not None and (given := made.call.arg(position, name)):
-        return fact.then(given.facts)
+        # Scripts wrap for one process or for several behind two tests that exclude each other.
+        inner = (
+            f for f in given.facts if getattr(f.value, "name", "") not in naming.MODEL_WRAPPERS
+        )
+        return fact.then(inner)
     if made.name in naming.NAMESPACES:
         return None
     if made.name.startswith("absl.flags") and name == "value":
