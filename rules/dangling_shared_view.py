@@ -87,6 +87,8 @@ def _pickled(use: Ref) -> Iterator[Report]:
         return
     if any(base.endswith("Dataset") and "torch" in base for base in classes.library_bases(cls)):
         trail = [Step(use, "a loader pickles its dataset into each spawned worker")]
+    elif departures.is_spawned_process(cls):
+        trail = [Step(use, "`start()` pickles the process object")]
     else:
         sites = filter(departures.pickles_for_worker, departures.of(cls))
         trail = [Step(site, "pickled here") for site in sites][:1]

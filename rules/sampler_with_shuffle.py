@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from shardlint.analysis import calls, guards, syntax
+from shardlint.analysis import calls, guards, narrowing, syntax
 from shardlint.analysis.models import naming
 from shardlint.analysis.refs import Fact, Ref, Step
 from shardlint.analysis.values import Const, Instance, Made
@@ -63,7 +63,9 @@ def _both_set(shuffle: Ref, sampler: Ref, loader: Ref) -> Iterator[Fact]:
             continue
         # Two variables that are set under different tests may well be kept in step.
         is_free = len(shuffle.facts) == 1 or flag.picks or not flag.guards
-        together = [fact for fact in sampler.facts if is_free or {*fact.guards} & {*flag.guards}]
+        tests = tuple(guard.condition for guard in flag.guards if guard.test.frame is sampler.frame)
+        left = narrowing.narrowed(sampler.facts, syntax.dotted(sampler.node) or "?", tests)
+        together = [fact for fact in left if is_free or {*fact.guards} & {*flag.guards}]
         for fact in flag.then(together, trail=False):
             is_set = isinstance(fact.value, (Made, Instance)) and not fact.loose
             if is_set and guards.feasible(fact, loader):

@@ -1,25 +1,32 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
 from shardlint.analysis import calls, classes, follow, guards, syntax
 from shardlint.analysis.models import naming, torch
 from shardlint.analysis.refs import Fact, Ref, Step
-from shardlint.analysis.values import Instance, Made, Unknown
+from shardlint.analysis.values import Instance, Made, Unknown, Value
 from shardlint.findings import Fix
 from shardlint.fixes import edits
 from shardlint.rule import Report, Rule
+
+# A test with one of these words may choose between wrapped and bare models, or kinds of engine.
+_OF_THE_SETUP = re.compile(
+    r"(?i)deepspeed|zero|fsdp|ddp|dist|parallel|megatron|engine|strategy|backend|accel|wrap|gpu"
+    r"|device|world|process|scaler|amp|fp16|type|isinstance|hasattr|model|is (?:not )?None"
+)
 
 
 class WrapperAttribute(Rule):
     """A model's own attribute is read on its DDP or DataParallel wrapper.
 
     ## What it finds
-    An attribute that the wrapper does not have, read on a value that may be one. It is silent on
-    `.module`, on unwrapped models, on the members of `nn.Module`, and on attributes that the code
-    sets on the wrapper.
+    An attribute that the wrapper does not have, read on a value that may be one, such as a model
+    from Accelerate's `prepare`. It is silent on `.module`, on unwrapped models, on the members of
+    `nn.Module`, and on attributes that the code sets on the wrapper.
 
     ## Why it matters
     The model is wrapped only when there are several devices. Then the run stops with
@@ -43,21 +50,49 @@ class WrapperAttribute(Rule):
 
     code = "SHL604"
     name = "wrapper-attribute"
-    origins = tuple(sorted(naming.MODEL_WRAPPERS))
+    origins = (*sorted(naming.MODEL_WRAPPERS), ".prepare", ".prepare_model")
     fixable = True
 
+    def worth_parsing(self, code: str, words: Sequence[str]) -> bool:
+        return "ccelerator" in code or not all(word.startswith("prepare") for word in words)
+
     def check(self, origin: Ref) -> Iterator[Report]:
-        is_it = follow.made_by(origin)
-        reads = [u for u in follow.uses(origin, is_it) if isinstance(u.parent.node, cst.Attribute)]
-        stored = {u.parent.name for u in reads if id(u.parent.node) in u.frame.tree.targets}
+        if isinstance(origin.node, cst.Attribute):
+            origin = origin.parent
+        made = follow.made_by(origin)
+
+        def is_it(value: Value) -> bool:
+            return isinstance(value, Made) and made(value)
+
+        uses = list(follow.uses(origin, is_it))
+        if any(site.name == "setattr" for site in filter(None, map(calls.passed_to, uses))):
+            return  # the model's members may be copied to the wrapper
+        reads = [use for use in uses if isinstance(use.parent.node, cst.Attribute)]
+        stores = [use for use in reads if id(use.parent.node) in use.frame.tree.targets]
         for use in reads:
             name = use.parent.name
-            if name in torch.WRAPPER_MEMBERS | stored or name.startswith(("_", "register_")):
+            if name in torch.WRAPPER_MEMBERS or name.startswith(("_", "register_")):
                 continue
-            if fact := next((f for f in use.facts if is_it(f.value) and _fails(use, f)), None):
+            given = {
+                _maker(v) for s in stores if s.parent.name == name for v in s.values if is_it(v)
+            }
+            lacking = (f for f in use.facts if is_it(f.value) and _lacks(f.value, given))
+            if fact := next((f for f in lacking if _fails(use, f)), None):
                 message = f"`{use.text}` may be a wrapper, which has no `{name}`; use `.module`"
                 trail = [Step(origin, "wrapped here"), *fact.trail, Step(use.parent, "read here")]
                 yield Report(use.parent, message, trail, _unwrap(use.for_any_caller))
+
+
+def _maker(wrapper: Value) -> cst.CSTNode | None:
+    """The call of the helper that wrapped a model, which tells one script's from another's."""
+    frame = wrapper.call.site.frame if isinstance(wrapper, Made) else None
+    return frame.call.site.node if frame and frame.call and not frame.receiver else None
+
+
+def _lacks(wrapper: Value, given: set[cst.CSTNode | None]) -> bool:
+    """`given` holds the makers of the wrappers on which the code sets the attribute."""
+    maker = _maker(wrapper)
+    return not given or (maker is not None and given.isdisjoint({maker, None}))
 
 
 def _fails(use: Ref, fact: Fact) -> bool:
@@ -75,13 +110,11 @@ def _is_meant_for_model(use: Ref, wrapper: Made) -> bool:
         if classes.member(cls, name) or classes.storing(cls, name):
             return True
     if use.frame.scope is not wrapper.call.site.frame.scope:
-        tests = (
-            guard
-            for guard in guards.context(use)
-            if guard.test.frame is not wrapper.call.site.frame
-        )
-        return guards.all_hold(g for g in tests if isinstance(g.test.parent.node, cst.If)) is True
+        tests = (g for g in guards.context(use) if g.test.frame is not wrapper.call.site.frame)
+        choices = (g for g in tests if _OF_THE_SETUP.search(syntax.code(g.test.node)))
+        return guards.all_hold(g for g in choices if isinstance(g.test.parent.node, cst.If)) is True
     places = {value.at.node for value in models if isinstance(value, Unknown) and value.at}
+    places.add(wrapper.call.site.node)
     others = (v.at.node for v in use.values if isinstance(v, Unknown) and v.at)
     return not use.guards or not any(isinstance(n, cst.Call) and n not in places for n in others)
 
@@ -93,8 +126,9 @@ def _has_other_branch(use: Ref, fact: Fact) -> bool:
         if other and _unwraps(other):
             return True
     attempts = (n for n in use.frame.tree.ancestors(use.node) if isinstance(n, cst.Try))
+    parts = (part for attempt in attempts for part in (attempt.body, *attempt.handlers))
     is_fallback = any(
-        _unwraps(n.body) and not use.frame.tree.within(use.node, n.body) for n in attempts
+        _unwraps(part) and not use.frame.tree.within(use.node, part) for part in parts
     )
     return is_fallback or guards.is_caught(use, "AttributeError")
 

@@ -66,6 +66,7 @@ _WORDS = frozenset(
 _CHECKPOINTERS = [f"{kind}Checkpointer" for kind in ("", "Async", "PyTree", "Standard")]
 # These are collectives only in a program that mentions one of some other words.
 _NEEDS_CONTEXT = {
+    "prepare": ("Accelerator",),
     "save": (*_CHECKPOINTERS, "CheckpointManager", "dcp"),
     "state_dict": ("FullyShardedDataParallel",),
 }
@@ -82,6 +83,8 @@ class Collective(NamedTuple):
 def _direct(site: Ref, rank: int) -> str:
     if site.name == "backward" and _is_ddp_step(site):
         return "backward"
+    if site.name == "prepare" and any(getattr(v, "name", "") == naming.DDP for v in site.values):
+        return "prepare"
     for target in calls.targets(site):
         callee, call = target.callee.value, target.call
         name = calls.library_name(callee)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from shardlint.analysis import callers, calls
+from shardlint.analysis import callers, calls, classes
 from shardlint.analysis.refs import Ref
 from shardlint.analysis.values import Class
 
@@ -25,5 +25,17 @@ def pickles_for_worker(site: Ref) -> bool:
         return False
     index = site.session.index
     if site.name == "Process":
-        return any(index.has_word(site.path, method) for method in ("spawn", "forkserver"))
+        return _spawns(site)
     return not any(index.has_word(site.path, pool) for pool in ("ThreadPool", "ThreadPoolExecutor"))
+
+
+def is_spawned_process(cls: Class) -> bool:
+    is_process = any(
+        base.endswith("multiprocessing.Process") for base in classes.library_bases(cls)
+    )
+    return is_process and _spawns(cls.frame.definition)
+
+
+def _spawns(place: Ref) -> bool:
+    index = place.session.index
+    return any(index.has_word(place.path, method) for method in ("spawn", "forkserver"))

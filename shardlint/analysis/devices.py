@@ -29,7 +29,7 @@ _PLACEMENTS = {
 }
 _MULTI_HOST = ("process_index", "process_count", "host_id", "host_count", "multihost_utils")
 _STARTS_ITS_RANKS = re.compile(r"\bspawn\(|start_processes\(|\bProcess\(|localhost|127\.0\.0\.1")
-_ALL_ARE_LOCAL = re.compile(r"assert [^\n]*(?:local\w*[()]* == \D|== [\w.(]*local)")
+_ALL_ARE_LOCAL = re.compile(r"assert (?![^\n]*batch)[^\n]*(?:local\w*[()]* == \D|== [\w.(]*local)")
 _MEETS_LOCALLY = re.compile(r"""MASTER_ADDR["']\] *= *["'](?:localhost|127\.)""")
 _REFUSES_HOSTS = re.compile(
     r"(?i)\b(?:assert|if) .*(?:world_size.*(?:device_count|local_world_size)"

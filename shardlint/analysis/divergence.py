@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from shardlint.analysis import collectives, ranks, syntax
+from shardlint.analysis import callers, collectives, narrowing, ranks, syntax
 from shardlint.analysis.collectives import Collective
 from shardlint.analysis.ranks import Presence
 from shardlint.analysis.refs import Ref, remembered
+from shardlint.analysis.values import is_none
 
 _BARRIERS = ("barrier", "wait_for_everyone", "sync_global_devices")
 _MOST_PARTNERS = 8
@@ -67,7 +68,7 @@ def guarded(test: Ref) -> Iterator[Divergence]:
         own = ranks.presence(guard for guard in site.guards if guard.test is test)
         for collective in _joined(site, own) if ranks.splits_ranks(own) else ():
             there = ranks.presence(site.guards)
-            is_matched = _is_in_callback(site, test, collective.name)
+            is_matched = _is_in_callback(site, test, collective.name) or _needs_unused_default(site)
             if ranks.splits_ranks(there) and not (
                 is_matched or _is_matched(site, collective.name, there)
             ):
@@ -81,7 +82,8 @@ def _is_matched(site: Ref, name: str, there: Presence) -> bool:
     # "Main goes first" may open in one function and close in another.
     elsewhere = _namesakes(site) if name in _BARRIERS or name != site.name else []
     unpaired = (other for other in elsewhere if not _is_paired(other, there))
-    for other in chain(site.frame.calls, unpaired):
+    around = site.frame.closure if site.frame.closure and site.frame.closure.scope.name else None
+    for other in chain(site.frame.calls, around.calls if around else (), unpaired):
         if other.node is site.node or not other.guards:
             continue
         if any(found.name == name for found in collectives.reached(other, missing[0])):
@@ -105,14 +107,26 @@ def _is_paired(site: Ref, there: Presence) -> bool:
 
 
 def _is_in_callback(site: Ref, test: Ref, name: str) -> bool:
-    """Whether a function that the other branch defines makes the same collective."""
+    """Whether a function that the other branch defines or hands on makes the same collective."""
     tree, choice = test.frame.tree, test.parent.node
     branches = (getattr(choice, "body", None), getattr(choice, "orelse", None))
     others = [branch for branch in branches if branch and not tree.within(site.node, branch)]
-    inner = (
-        n for b in others for n in syntax.walk(b) if isinstance(n, (cst.FunctionDef, cst.Lambda))
-    )
+    nodes = [node for branch in others for node in syntax.walk(branch)]
+    passed = (syntax.dotted(node.value) for node in nodes if isinstance(node, cst.Arg))
+    nodes += [b.source for word in passed for b in test.frame.scope.bindings.get(word, ())]
+    inner = (node for node in nodes if isinstance(node, (cst.FunctionDef, cst.Lambda)))
     return any(name in syntax.names_in(function) for function in inner)
+
+
+def _needs_unused_default(site: Ref) -> bool:
+    """Whether a call stands in for an argument that every known caller gives."""
+    frame = site.frame
+    for node, holds in (atom for g in site.guards for atom in narrowing.atoms(*g.condition)):
+        tested = narrowing.none_test(node)
+        if tested and tested[1] == holds and syntax.dotted(tested[0]) in frame.scope.parameters:
+            if callers.of(frame).frames and not any(map(is_none, frame.ref(tested[0]).values)):
+                return True
+    return False
 
 
 def _namesakes(site: Ref) -> list[Ref]:

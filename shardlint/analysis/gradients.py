@@ -178,6 +178,9 @@ def _makes_several(site: Ref) -> bool:
         if name.startswith(("jax.random.", "numpy.random.")):
             return any(map(mapped.is_device_sized, site.values))
         if name.endswith("stack"):
+            given = calls.arguments(site).arg(0)
+            if given and isinstance(given.node, cst.BinaryOperation):
+                return False  # `[leaf] * n`
             kinds = (cst.ListComp, cst.Lambda)
             return any(isinstance(node, kinds) for node in syntax.walk(site.parent.node))
     return "jax.vmap()" in calls.library_calls(site)

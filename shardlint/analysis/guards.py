@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import libcst as cst
 
-from shardlint.analysis import flow, narrowing, operators, syntax
+from shardlint.analysis import flow, narrowing, operators, parameters, syntax
 from shardlint.analysis.refs import Fact, Guard, Ref, remembered
 from shardlint.analysis.values import (
     Class,
@@ -151,7 +151,12 @@ def claims(guard: Guard) -> list[tuple[Hashable, bool]]:
 def _claims_of_origin(guard: Guard, fact: Fact) -> Iterator[tuple[Hashable, bool]]:
     """A flag that was handed on is the same flag under each of its names."""
     for node, holds in narrowing.atoms(*guard.condition):
-        if syntax.dotted(node):
+        if name := syntax.dotted(node):
+            frame = guard.test.frame
+            is_passed = name in frame.scope.parameters and name not in frame.scope.bindings
+            given = parameters.argument(frame, name) if is_passed else None
+            if given and isinstance(given.node, cst.Attribute) and not given.via:
+                yield (_subject(given), ""), holds
             with guard.test.session.aside():
                 values = [f.value for f in guard.test.at(node).facts if fact.agrees(f)]
             ends = (value.at for value in values if isinstance(value, Unknown))

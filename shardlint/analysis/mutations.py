@@ -9,7 +9,7 @@ import libcst as cst
 from shardlint.analysis import calls, containers, syntax
 from shardlint.analysis.refs import Call, Fact, Frame, Ref
 from shardlint.analysis.scopes import Binding
-from shardlint.analysis.values import Array, Map, Seq, Value
+from shardlint.analysis.values import Array, Map, Seq, Unknown, Value
 
 _MOST_ITEMS = 8
 
@@ -20,6 +20,8 @@ def changed(frame: Frame, binding: Binding) -> Iterator[Fact]:
     container = frame.ref(target.value)
     for fact in container.facts:
         if isinstance(target, cst.Attribute):
+            if fact.value == Unknown() and target.attr.value in ("add", "update"):
+                continue  # in a loop, the receiver is what it was on the first round
             call = calls.arguments(frame.ref(binding.source))
             yield fact.of(_after_call(fact.value, target.attr.value, call))
         else:

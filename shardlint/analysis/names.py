@@ -191,7 +191,8 @@ def _declared(session: Session, path: str, name: str, or_else: bool) -> Sequence
         return [Fact(Lib(name))]
     for entry in session.index.star_imports(path):
         for fact in imported(session, path, entry._replace(local=name, member=name)):
-            is_guess = isinstance(fact.value, Lib) and not naming.is_modelled(fact.value.name)
+            assumed = naming.canonical(f"{entry.module}.{name}")
+            is_guess = fact.value == Lib(assumed) and not naming.is_modelled(assumed)
             if type(fact.value) is not Unknown and not is_guess:
                 return [fact]
     return UNKNOWN

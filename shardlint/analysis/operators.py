@@ -135,7 +135,8 @@ def _binary(at: Ref, name: str, left: Ref, right: Ref, first: Value, second: Val
             return Clock()
         scalars = [value for value in (first, second) if isinstance(value, Scalar)]
         return min(scalars, key=lambda s: (s.certain, s.library == "python"), default=Scalar())
-    if Clock() in (first, second):
+    is_array = any(isinstance(value, Array) or library_of(value) for value in (first, second))
+    if Clock() in (first, second) and not is_array:
         return Clock()
     for array, other in ((first, second), (second, first)):
         if isinstance(array, Array) and array.kind != "devices":

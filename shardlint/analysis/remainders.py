@@ -16,6 +16,7 @@ from shardlint.project.index import Index, UnitId
 _REMAINDER = re.compile(r"[\w)\]] *% *[\w(]|divmod|is_divisible")
 _TESTS = ("%", "==", "divmod", ".assert_is_divisible", "assert_is_divisible")
 _PADS = re.compile(r"(?i)(?<![a-z])pad(?!ded_(?:batch|shapes)|ding\w*\s*=|_token)")
+_DEVICES = re.compile(r"(?i)device|mesh|gpu|shard")
 _LENGTHS = {"len", "shape", "size"}
 _MOST_UNITS = 80
 
@@ -32,6 +33,7 @@ def tests(fact: Fact, split: Split, sites: tuple[Ref, ...] = ()) -> Iterator[Ref
     They are sought on the value's way, wherever its names occur, and two calls down from there.
     """
     yield from _leftovers(split)
+    yield from _last_takes_the_rest(split)
     session, index = split.site.session, split.site.session.index
     direct = [*units_on_the_way(fact, split.site), *(site.frame.tree.id for site in sites)]
     names = sizes.names_of(fact, split) if sites else set()
@@ -59,6 +61,16 @@ def _leftovers(split: Split) -> Iterator[Ref]:
             case cst.BinaryOperation(left, cst.Subtract(), right) if _is_product(right):
                 if syntax.code(left) == syntax.code(split.subject.node):
                     yield frame.anywhere(node)
+
+
+def _last_takes_the_rest(split: Split) -> Iterator[Ref]:
+    """Each `rank == n - 1` beside a division by `n`."""
+    division, frame = split.site.node, split.site.frame
+    if split.of_size and isinstance(division, cst.BinaryOperation):
+        last = f"{syntax.code(division.right)} - 1"
+        for node in syntax.walk(frame.scope.node):
+            if isinstance(node, cst.Comparison) and syntax.code(node).rstrip(")").endswith(last):
+                yield frame.anywhere(node)
 
 
 def _callees(index: Index, unit: UnitId) -> Iterator[UnitId]:
@@ -102,6 +114,12 @@ def _concerns(test: Ref, sites: tuple[Ref, ...], names: set[str], *, on_the_way:
     is_by_count = any(isinstance(value, (Count, Rank)) for value in right.values)
     if not is_by_count and any(isinstance(value, Const) for value in right.values):
         return False
+    if (
+        not is_by_count
+        and "shape" in syntax.names_in(right.node)
+        and not _DEVICES.search(right.text)
+    ):
+        return False  # by the rows of another array
     words = syntax.names_in(left.node)
     if names & words or any(map(is_the_size, left.values)):
         return True

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from shardlint.analysis import callers, calls, classes, follow, guards, iteration, syntax
+from shardlint.analysis import callers, calls, classes, follow, guards, iteration, origins, syntax
 from shardlint.analysis.models import naming
 from shardlint.analysis.refs import Call, Fact, Frame, Ref
-from shardlint.analysis.values import Const, Instance, Lib, Made, Seq, Value
+from shardlint.analysis.values import Const, Instance, Lib, Made, Seq, Unknown, Value
 from shardlint.project.outline import FOREIGN
 
 ORIGINS = (naming.SAMPLER, "~DistributedSampler")
@@ -38,10 +38,8 @@ def made_from(origin: Ref) -> list[Ref]:
         return [origin]
     if Lib(naming.SAMPLER) not in origin.values:
         return []
-    if site := calls.called_at(origin):
-        return [site]
     if not (heir := callers.subclass_at(origin)):
-        return []
+        return list(origins.calls_of(origin, Lib(naming.SAMPLER)))
     own_order = classes.method(Instance(heir), "__iter__")
     is_by_epoch = not own_order or "epoch" in syntax.names_in(own_order.scope.node)
     counts_itself = any(m.scope.name != "set_epoch" for m in classes.storing(heir, "epoch"))
@@ -65,7 +63,8 @@ def shuffles(call: Call) -> bool:
     flag = call.arg(3 if calls.library_calls(call.site) else None, "shuffle")
     if flag is None:
         return not call.is_open
-    return any(isinstance(value, Const) and value.value for value in flag.values)
+    is_option = "shuffle" in flag.name.lower() and all(type(v) is Unknown for v in flag.values)
+    return is_option or any(isinstance(value, Const) and value.value for value in flag.values)
 
 
 def holders(made: Ref) -> follow.Holds:
@@ -99,12 +98,23 @@ def _may_set(method: Ref, made: Ref) -> bool:
 def repeated_passes(made: Ref, uses: list[Ref]) -> Iterator[Pass]:
     """The training passes over a shuffling sampler that some loop repeats."""
     for use in uses:
-        walk = iteration.loop_over(use)
+        walk = iteration.loop_over(use) or _restart(use)
         for fact in use.facts if walk and not _is_evaluation(use, walk) else ():
             call = sampler_in(fact.value, made)
             if walk and call and shuffles(call) and guards.feasible(fact, use, call.site):
-                if found := _repeating(walk, call.site):
+                is_restart = isinstance(walk.node, cst.Call)
+                if found := (walk, (walk.frame,)) if is_restart else _repeating(walk, call.site):
                     yield Pass(use, fact, walk, *found)
+
+
+def _restart(loader: Ref) -> Ref | None:
+    """The `iter(loader)` in a handler, which starts again when the data has run out."""
+    site = calls.passed_to(loader)
+    if not site or site.name != "iter":
+        return None
+    handlers = (n for n in site.frame.tree.ancestors(site.node) if isinstance(n, cst.ExceptHandler))
+    attempts = (site.frame.tree.parent(handler) for handler in handlers)
+    return site if any("next" in syntax.names_in(attempt) for attempt in attempts) else None
 
 
 def _is_evaluation(loader: Ref, walk: Ref) -> bool:

@@ -9,7 +9,7 @@ import libcst as cst
 from shardlint.analysis import classes, names, syntax
 from shardlint.analysis.refs import Fact, Frame, Ref
 from shardlint.analysis.scopes import Binding
-from shardlint.analysis.values import Class, Instance, Made, Unknown, Value
+from shardlint.analysis.values import Class, Const, Instance, Made, Unknown, Value
 from shardlint.project.index import UnitId
 from shardlint.project.outline import FOREIGN, MODULE, OWN
 
@@ -63,7 +63,12 @@ def overlaid(facts: Sequence[Fact], holder: Value, name: str, asker: Ref) -> lis
             if _is_rewrite(binding):
                 facts = ()
             is_sure = holder in receivers and not isinstance(holder, Instance)
+            is_stranger = all(type(value) is Unknown for value in receivers) and (
+                _holder_name(binding.target).lower() != _holder_name(asker.node).lower()
+            )
             for fact in names.bound(frame, binding):
+                if is_stranger and type(fact.value) is Const:  # enough for doubt, not for a report
+                    fact = fact.of(Unknown(target))
                 added.append(fact.under(target.guards)._replace(loose=fact.loose or not is_sure))
     return [*facts, *added]
 

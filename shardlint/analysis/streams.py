@@ -13,6 +13,7 @@ from shardlint.analysis.values import Array, Instance, Map, Seq, Unknown, Value
 
 _WORKER_AWARE = re.compile(r"(?i)worker|getpid|queue|\block\b")
 _RANDOM = re.compile(r"(?i)rand|rng|sample[(r]|choice|shuffle")
+_ADAPTERS = ("chain", "enumerate", "filter", "islice", "iter", "map", "zip")
 _READERS = ("glob", "iterdir", "listdir", "open", "read_text", "readlines", "rglob", "splitlines")
 
 
@@ -48,8 +49,13 @@ def _is_plain(source: Ref, depth: int = 3) -> bool:
     node = source.node
     if isinstance(node, cst.GeneratorExp):
         return _is_plain(source.at(node.for_in.iter), depth)
-    if isinstance(node, cst.Call) and source.name in ("iter", "map", "enumerate", "zip", "filter"):
+    if isinstance(node, cst.Call) and source.name in _ADAPTERS:
         return any(_is_plain(arg, depth) for arg in calls.arguments(source).args)
+    if isinstance(node, cst.Name) and depth:
+        if any(
+            _is_plain(ref, depth - 1) for ref in slices.assigned(source.frame, node, node.value)
+        ):
+            return True
     callees = calls.entered(source)[:1] if isinstance(node, cst.Call) and depth else []
     inner = next((found for callee in callees for found in _iterated(callee)), None)
     is_handed_on = inner is not None and _is_plain(inner, depth - 1)

@@ -30,10 +30,13 @@ _OF_AN_ITERATOR = re.compile(
 _ITERATED = re.compile(rf"{_CONSUMER}[\w.]*$|^for |^[\w.*]+, [\w.,* ]+=|\.extend\(| \+= ")
 _IN_A_CALL = re.compile(r"(?:^|\)|[(,] ?[\w.]*)$")
 _CONSUMED = re.compile(rf"(?:{_CONSUMER}|, \w+ = | \+= |\bzip\([^)]*)$")
-_WHOLE_VALUE = re.compile(r"(?![\w\[(]|\.(?!tolist|cpu))")
+_WHOLE_VALUE = re.compile(r"(?![\w\[(]|\.(?!tolist|cpu|detach|numpy|clamp))")
 _NAMED = re.compile(r"return\b ?|([\w.]+)(?::[^=]+)? = ")
 _EVERYDAY = {"squeeze", *arrays.REDUCTIONS, *(n.rpartition(".")[2] for n in arrays.CONVERSIONS)}
 _SHARES_OUT = re.compile(r"(?:all_)?gather(?:_for_metrics)?|\w*allgather|(?:array|tensor)_split")
+_MEASURES = frozenset({"dim", "len", "ndim", "numel", "shape", "size"})
+_FILE_NAME = re.compile(r"\w\.[a-z]\w*$")
+_WRITERS = ("savetxt", "tofile", "write", "write_text", "writelines", "writer")
 _PER_EXAMPLE = ("`zip`", "`extend`", "`accumulate`")
 
 
@@ -66,7 +69,7 @@ def _is_used(code: str, name: str, start: int, may_leave: bool) -> bool:
     while (start := code.find(name, start + 1)) > 0:
         before = code[max(start - 120, 0) : start]
         if _WHOLE_VALUE.match(code, start + len(name)):
-            is_listed = code.startswith((".tolist", ".cpu"), start + len(name))
+            is_listed = code.startswith(".", start + len(name))
             if is_listed or _CONSUMED.search(before) or (may_leave and before.endswith("return ")):
                 return True
     return False
@@ -81,11 +84,13 @@ def can_happen(fact: Fact, use: Ref, consumer: str) -> bool:
     if value.certain:
         return not fact.loose and not _is_optional_reduction(fact, origin, use)
     tests = (guard.test.node for guard in (*fact.guards, *use.guards, *origin.guards))
-    if any({"len", "shape", "size", "ndim"} & syntax.names_in(test) for test in tests):
+    if any(_MEASURES & syntax.names_in(test) for test in tests):
         return False
     if origin.name == "squeeze":
         return _squeezes_a_batch(origin, consumer)
-    return origin.name not in ("loadtxt", "genfromtxt") or not _is_table(origin)
+    if origin.name not in ("loadtxt", "genfromtxt"):
+        return True
+    return not (_is_table(origin) or _is_given_file(origin))
 
 
 def _is_optional_reduction(fact: Fact, origin: Ref, use: Ref) -> bool:
@@ -101,18 +106,37 @@ def _is_table(read: Ref) -> bool:
     for use in follow.uses(read, follow.made_by(read)):
         node = use.parent.node
         has_columns = isinstance(node, cst.Subscript) and len(node.slice) > 1
-        if (
-            has_columns
-            or use.parent.name in ("T", "shape")
-            or (isinstance(node, cst.For) and isinstance(node.target, cst.Tuple))
-        ):
+        is_unpacked = isinstance(use.assigned_to, (cst.Tuple, cst.List))
+        if has_columns or is_unpacked or use.parent.name in ("T", "shape") or _has_rows(use):
             return True
     return False
+
+
+def _has_rows(use: Ref) -> bool:
+    """Whether a loop over it takes each item apart."""
+    loop, tree = use.parent.node, use.frame.tree
+    if not isinstance(loop, (cst.For, cst.CompFor)):
+        return False
+    holders = map(tree.parent, tree.reads(syntax.dotted(loop.target)))
+    return isinstance(loop.target, cst.Tuple) or any(isinstance(n, cst.Subscript) for n in holders)
+
+
+def _is_given_file(read: Ref) -> bool:
+    """Whether the call names a file that the project never writes, such as a published split."""
+    index, given = read.session.index, calls.arguments(read).arg(0, "fname")
+    texts = map(syntax.string, syntax.walk(given.node)) if given else ()
+    if not (name := next((text for text in texts if text and _FILE_NAME.search(text)), None)):
+        return False
+    units = {unit for word in _WRITERS for unit in index.mentions_near(read.path, word)}
+    codes = map(index.code, sorted({*units, read.frame.tree.id}))
+    return sum(code.count(name.rpartition("/")[2]) for code in codes) < 2
 
 
 def _squeezes_a_batch(squeeze: Ref, consumer: str) -> bool:
     """With a batch size of 1, dropping that axis is the very purpose."""
     operand = arrays.operand(squeeze)
+    if operand and isinstance(operand.node, cst.Call) and operand.name in ("nonzero", "argwhere"):
+        return True  # one match
     for source in slices.sources(operand) if operand else ():
         is_looped = source.via[:1] == (("element",),)
         is_passed = (

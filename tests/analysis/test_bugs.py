@@ -1177,6 +1177,110 @@ BUGS = {
                 save()
         train(0.0)
     """,
+    "SHL201 a squeezed batch is clamped": """
+        def evaluate(model, data):
+            for names, images in DataLoader(data, batch_size=8):
+                scores = model(images).squeeze()
+                print(dict(zip(names, scores.clamp(0, 1).tolist())))
+    """,
+    "SHL201 the matches are squeezed": """
+        for row in torch.nonzero(scores > 0.5).squeeze():
+            keep(row)
+    """,
+    "SHL201 the project writes the file that it names": """
+        def save(root, sizes):
+            np.savetxt(root / "sizes.txt", sizes)
+        def count(root):
+            return len(np.loadtxt(root / "sizes.txt"))
+    """,
+    "SHL305 the parameters are copied by stacking": """
+        @jax.pmap
+        def update(params, xs):
+            return jax.tree.map(lambda p, g: p - 0.01 * g, params, jax.grad(loss)(params, xs))
+        params = jax.tree.map(lambda leaf: jnp.stack([leaf] * jax.local_device_count()), start)
+        update(params, xs)
+    """,
+    "SHL401 a remainder by the rows of an array is no check": """
+        from flax.training.common_utils import shard
+        def repeat(prompt, latents):
+            assert len(prompt) % latents.shape[0] == 0
+        def main(tokenizer):
+            prompt = ["a cat"] * 6
+            shard(tokenizer(prompt).input_ids)
+    """,
+    "SHL503 a spawned process object holds the view": """
+        import multiprocessing
+        class Worker(multiprocessing.Process):
+            def __init__(self, name):
+                self.segment = SharedMemory(name)
+                self.rows = np.ndarray((4,), np.float32, buffer=self.segment.buf)
+        multiprocessing.set_start_method("spawn")
+    """,
+    "SHL601 only the main process prepares the model": """
+        from accelerate import Accelerator
+        def main(model):
+            accelerator = Accelerator()
+            if accelerator.is_main_process:
+                model = accelerator.prepare(model)
+    """,
+    "SHL602 updated in a loop": """
+        ema = None
+        if dist.get_rank() == 0:
+            ema = Average()
+        for batch in batches:
+            ema.update(batch)
+    """,
+    "SHL604 Accelerate prepared the model": """
+        def main(accelerator, unet, loader):
+            optimizer = torch.optim.SGD(unet.parameters())
+            unet, optimizer, loader = accelerator.prepare(unet, optimizer, loader)
+            print(loader.dataset, unet.config)
+    """,
+    "SHL604 wrapped by a helper and read behind another test": """
+        def wrap(model):
+            return DDP(model)
+        def main(model, last_epoch):
+            model = wrap(model)
+            if last_epoch:
+                print(model.names)
+        def other_script(detector, names):
+            detector = wrap(detector)
+            detector.names = names
+    """,
+    "SHL701 the class is chosen, and the loader restarted": """
+        def train(data, options):
+            kind = RandomSampler if options.alone else torch.utils.data.DistributedSampler
+            loader = DataLoader(data, sampler=kind(data))
+            batches = iter(loader)
+            for _ in range(1000):
+                try:
+                    step(next(batches))
+                except StopIteration:
+                    batches = iter(loader)
+    """,
+    "SHL701 shuffling is an option, and the loader keeps state": """
+        from torchdata.stateful_dataloader import StatefulDataLoader
+        def train(data, options):
+            sampler = DistributedSampler(data, shuffle=options["shuffle"])
+            loader = StatefulDataLoader(data, sampler=sampler)
+            for epoch in range(9):
+                for batch in loader:
+                    step(batch)
+    """,
+    "SHL702 torch comes by a star import": """
+        from helpers import *
+        DataLoader(data, shuffle=True, sampler=td.DistributedSampler(data))
+        # helpers.py
+        import torch.utils.data as td
+    """,
+    "SHL703 a generator is sliced by rank only": """
+        from torch.utils.data import IterableDataset
+        class Windows(IterableDataset):
+            def __iter__(self):
+                windows = (self.tokens[i : i + 4] for i in range(0, len(self.tokens), 4))
+                return itertools.islice(windows, self.rank, None, self.world_size)
+        DataLoader(Windows(), num_workers=2)
+    """,
 }
 
 

@@ -1304,6 +1304,112 @@ NEAR_MISSES = {
         if dist.get_rank() == 0:
             print(f"{score:.3f}")
     """,
+    "SHL201 the rows of a file are taken apart": """
+        areas = np.loadtxt(path, dtype=str)
+        names = [row[0] for row in areas]
+        width, height = np.loadtxt(other)
+    """,
+    "SHL201 a published list is read by its name": """
+        scenes = np.loadtxt(root / "splits" / "train.txt", dtype=str)
+        print(len(scenes))
+    """,
+    "SHL301 ones times the clock": """
+        import time
+        jax.pmap(average)(jnp.ones(jax.local_device_count()) * time.time())
+    """,
+    "SHL301 one attribute picks both pmap and replicate": """
+        def create(replicate):
+            state = {"step": jnp.array(0)}
+            return jax_utils.replicate(state) if replicate else state
+        class Trainer:
+            def __init__(self, settings):
+                self.is_spread = settings.spread
+                self.state = create(replicate=self.is_spread)
+                self.step = jax.pmap(update) if self.is_spread else jax.jit(update)
+            def train(self):
+                self.step(self.state)
+    """,
+    "SHL401 the last host takes the rest": """
+        def share(files=973):
+            each = files // jax.process_count()
+            start = jax.process_index() * each
+            return start, files if jax.process_index() == jax.process_count() - 1 else start + each
+    """,
+    "SHL401 another object has an attribute of the flag's name": """
+        from absl import flags
+        flags.DEFINE_integer("batch_size", 64, "")
+        def example(settings):
+            dummy = clone(settings)
+            dummy.batch_size = 2
+        def run():
+            return flags.FLAGS.batch_size // jax.process_count()
+    """,
+    "SHL601 the other ranks serve the closure of rank 0": """
+        def step(optimizer, signal, rank):
+            def closure():
+                if rank == 0:
+                    dist.broadcast(signal, src=0)
+                dist.all_reduce(loss())
+            if rank == 0:
+                optimizer.step(closure)
+                dist.broadcast(signal, src=0)
+            else:
+                while True:
+                    dist.broadcast(signal, src=0)
+                    closure()
+    """,
+    "SHL601 every caller has gathered already": """
+        def show(metrics=None):
+            if dist.get_rank() != 0:
+                return
+            if metrics is None:
+                dist.all_reduce(local())
+        show(gathered())
+    """,
+    "SHL604 the handler unwraps": """
+        model = DDP(net)
+        try:
+            save = model.save
+        except:
+            save = model.module.save
+    """,
+    "SHL604 members are copied to the wrapper": """
+        model = DDP(net)
+        for name in names:
+            setattr(model, name, getattr(model.module, name))
+        print(model.output_dim)
+    """,
+    "SHL604 a frozen model and an optimiser are prepared": """
+        def main(accelerator, encoder, optimizer):
+            encoder.requires_grad_(False)
+            print(len(encoder.parameters()))
+            encoder, optimizer = accelerator.prepare(encoder, optimizer)
+            print(encoder.config, optimizer.param_groups)
+    """,
+    "SHL702 shuffled in training if there is no sampler": """
+        def build(data, distributed, training=True):
+            sampler = DistributedSampler(data) if distributed else None
+            return DataLoader(data, sampler=sampler, shuffle=(sampler is None) and training)
+        build(rows, options.distributed, True)
+    """,
+    "SHL701 the epoch is set at each restart": """
+        sampler = DistributedSampler(data)
+        loader = DataLoader(data, sampler=sampler)
+        batches = iter(loader)
+        for step in range(1000):
+            try:
+                batch = next(batches)
+            except StopIteration:
+                sampler.set_epoch(step)
+                batches = iter(loader)
+    """,
+    "SHL304 each round reads a checkpoint into the last state": """
+        from flax import serialization
+        state = create()
+        for data in checkpoints:
+            state = serialization.from_bytes(state, data)
+            state = jax_utils.replicate(state)
+    """,
 }
 
 

@@ -49,6 +49,11 @@ CONVERSIONS = (
 TEXT_READERS = ("numpy.loadtxt", "numpy.genfromtxt")
 _DTYPES = "bfloat16 float16 float32 float64 int32 int64 uint32"
 _ELEMENTWISE = "abs clip cos exp float32 log maximum minimum ones_like sin sqrt tanh zeros_like"
+_SAME_SHAPE = """
+    _numpy abs astype bfloat16 block_until_ready bool ceil clamp clip clone contiguous cpu cuda
+    detach double eval exp float floor half int log long numpy relu round sigmoid sqrt tanh to train
+    type_as
+"""
 _SHAPE_POSITION = {
     **{f"{m}.{name}": 0 for m in _MODULES for name in ("empty", "full", "ones", "zeros")},
     **{f"{m}.broadcast_to": 1 for m in _MODULES},
@@ -261,40 +266,7 @@ def _elementwise(call: Call, name: str) -> Iterator[Fact]:
             yield fact.of(Scalar(library) if is_number(fact.value) else Unknown(call.site, library))
 
 
-@method(
-    *[
-        "astype",
-        "bool",
-        "clone",
-        "contiguous",
-        "cpu",
-        "cuda",
-        "detach",
-        "double",
-        "eval",
-        "float",
-        "half",
-        "int",
-        "long",
-        "numpy",
-    ]
-)
-@method(
-    *[
-        "_numpy",
-        "abs",
-        "bfloat16",
-        "block_until_ready",
-        "clip",
-        "exp",
-        "log",
-        "round",
-        "sigmoid",
-        "sqrt",
-        "to",
-        "train",
-    ]
-)
+@method(*_SAME_SHAPE.split())
 def _kept(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
     value = receiver.value
     if isinstance(value, Scalar) and name == "numpy":

@@ -110,6 +110,14 @@ def _unreplicate(call: Call, name: str) -> Iterator[Fact]:
             yield Fact(Unknown(call.site, "jax"))
 
 
+@function("flax.serialization.from_bytes")
+def _deserialised(call: Call, name: str) -> Iterator[Fact]:
+    """The target gives the structure, and the bytes give the shapes."""
+    target = call.arg(0, "target")
+    for fact in target.facts if target else [call.site.unknown]:
+        yield call.site.unknown if isinstance(fact.value, Array) else fact
+
+
 @method(*(f"{name}()" for name in naming.MAPPERS))
 def _mapped(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
     made = receiver.value

@@ -43,6 +43,7 @@ _ALIASES = {
     "torch.utils.data.dataset": "torch.utils.data",
     "torch.utils.data.distributed": "torch.utils.data",
     "torch.utils.data.sampler": "torch.utils.data",
+    "torchdata.stateful_dataloader.StatefulDataLoader": "torch.utils.data.DataLoader",
     "tqdm.auto": "tqdm",
     "tqdm.autonotebook": "tqdm",
     "tqdm.notebook": "tqdm",

@@ -55,6 +55,8 @@ def attribute(fact: Fact, name: str, at: Ref) -> Iterable[Fact] | None:
     if isinstance(value, (Unknown, Scalar)):
         if name == "shape":
             return [fact.of(Seq("tuple", (at.holding(Scalar(cause="a size")),)))]
+        if name == "data" and library_of(value) == "torch":
+            return [fact]
         if name == "ndim":
             return [fact.of(Scalar())]
         if library_of(value):

@@ -48,7 +48,6 @@ _FIRST_ARGUMENT = {
     **dict.fromkeys(("types.MappingProxyType", "ml_collections.FrozenConfigDict"), 0),
     "typing.cast": 1,
     "flax.training.checkpoints.restore_checkpoint": 1,
-    "flax.serialization.from_bytes": 0,
 }
 
 

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
-from shardlint.analysis import calls, operators, slices
+from shardlint.analysis import calls, classes, operators, slices, syntax
 from shardlint.analysis.models import function, method, naming
 from shardlint.analysis.refs import Call, Fact, Ref
-from shardlint.analysis.values import Const, Count, Made, Rank, Unknown, is_none
+from shardlint.analysis.values import (
+    Const,
+    Count,
+    Instance,
+    Made,
+    Rank,
+    Unknown,
+    closed_seq,
+    is_none,
+)
 
 GLOBAL_RANKS = ("torch.distributed.get_rank", "horovod.torch.rank", "deepspeed.comm.get_rank")
 WORLD_SIZES = ("torch.distributed.get_world_size", "horovod.torch.size")
@@ -112,6 +122,39 @@ def _world_size(call: Call, name: str) -> Iterable[Fact]:
 @function("torch.distributed.is_initialized", "torch.distributed.is_available")
 def _in_a_job(call: Call, name: str) -> Iterable[Fact]:
     return [Fact(operators.IN_A_JOB)]
+
+
+@method("prepare", "prepare_model")
+def _prepared(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
+    """Accelerate wraps a model when there are several processes."""
+    site, base = call.site, calls.receiver(call.site)
+    is_named = isinstance(receiver.value, Unknown) and base and base.name == "accelerator"
+    is_made = isinstance(receiver.value, Made) and receiver.value.name == "accelerate.Accelerator"
+    if not (is_named or is_made) or call.is_open or call.keywords:
+        return None
+    wrapped = [site.holding(Made(naming.DDP, Call(site, (arg,)))) for arg in call.args]
+    results = tuple(
+        wrapper if _is_trained_model(arg) else site.part("opaque")
+        for arg, wrapper in zip(call.args, wrapped, strict=True)
+    )
+    if results == (site.part("opaque"),) * len(results):
+        return None
+    whole = results[0].facts if len(results) == 1 else [Fact(closed_seq("tuple", results))]
+    return [*whole, site.unknown]
+
+
+def _is_trained_model(given: Ref) -> bool:
+    """A frozen model is left as it is."""
+    name = re.escape(syntax.dotted(given.node) or "?")
+    code = given.session.index.code(given.frame.tree.id)
+    if re.search(rf"(?<![\w.]){name}\.requires_grad_\(False", code):
+        return False
+    made = (value.cls for value in given.values if isinstance(value, Instance))
+    return (
+        given.name == "model"
+        or bool(re.search(rf"(?<![\w.]){name}\.(?:(?:named_)?parameters|train)\(", code))
+        or any("torch.nn.Module" in classes.library_bases(cls) for cls in made)
+    )
 
 
 @method("batch", "padded_batch")
