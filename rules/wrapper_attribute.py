@@ -7,7 +7,7 @@ import libcst as cst
 
 from shardlint.analysis import calls, classes, follow, guards, syntax
 from shardlint.analysis.models import naming, torch
-from shardlint.analysis.refs import Fact, Ref, Step
+from shardlint.analysis.refs import Call, Fact, Ref, Step
 from shardlint.analysis.values import Instance, Made, Unknown, Value
 from shardlint.findings import Fix
 from shardlint.fixes import edits
@@ -125,12 +125,17 @@ def _has_other_branch(use: Ref, fact: Fact) -> bool:
         other = getattr(test.parent.node, "orelse" if holds else "body", None)
         if other and _unwraps(other):
             return True
-    attempts = (n for n in use.frame.tree.ancestors(use.node) if isinstance(n, cst.Try))
+    sites = (call.site for _, call in fact.picks if isinstance(call, Call))
+    return any(map(_has_fallback, (use, *sites)))
+
+
+def _has_fallback(place: Ref) -> bool:
+    tree, call = place.frame.tree, place.frame.call
+    attempts = (node for node in tree.ancestors(place.node) if isinstance(node, cst.Try))
     parts = (part for attempt in attempts for part in (attempt.body, *attempt.handlers))
-    is_fallback = any(
-        _unwraps(part) and not use.frame.tree.within(use.node, part) for part in parts
-    )
-    return is_fallback or guards.is_caught(use, "AttributeError")
+    if any(_unwraps(part) and not tree.within(place.node, part) for part in parts):
+        return True
+    return guards.is_caught(place, "AttributeError") or bool(call and _has_fallback(call.site))
 
 
 def _unwraps(block: cst.CSTNode) -> bool:

@@ -51,6 +51,7 @@ class ZeroDimIteration(Rule):
     name = "zero-dim-iteration"
     origins = (
         *(*iteration.ACCUMULATORS, *arrays.CONVERSIONS, *arrays.TEXT_READERS),
+        *(*arrays.NORMS, *arrays.LOSSES),
         *(f".{name}" for name in ("squeeze", *arrays.REDUCTIONS)),
     )
     fixable = True
@@ -118,7 +119,7 @@ def _fix(use: Ref, fact: Fact, value: Scalar, origin: Ref) -> Fix | None:
         return None
     name = Namer(place)
     change = edits.wrap(place, name(_MODULES[libraries.pop()] + ".atleast_1d") + "(", ")")
-    safe = origin.name not in arrays.REDUCTIONS and (place is use or _only_iterated(place, origin))
+    safe = origin.name not in zero_dim.REDUCERS and (place is use or _only_iterated(place, origin))
     return edits.fix("Give it an axis with `atleast_1d`", change, name.edits, safe=safe)
 
 

@@ -141,7 +141,10 @@ def item(fact: Fact, at: Ref, key: Any) -> Iterator[Fact]:
             yield _unknown_part(fact, at)
 
 
-def unpack(fact: Fact, at: Ref, position: int) -> Iterable[Fact]:
+def unpack(fact: Fact, at: Ref, position: int, count: int | None) -> Iterable[Fact]:
+    """`count` is the number of targets. A sequence of another length is meant for other code."""
+    if isinstance(fact.value, Seq) and fact.value.closed and count not in (None, fact.value.placed):
+        return []
     if isinstance(fact.value, Array) and fact.value.tree:
         return [fact]
     if isinstance(fact.value, Made):

@@ -125,10 +125,14 @@ def arguments(use: Use) -> Iterator[tuple[int | str, Ref, Ref]]:
     if made.name == naming.PMAP:
         yield from ((keyword, arg, axis_zero) for keyword, arg in call.keywords)
         spec = spec or axis_zero
-    elif static or made.call.arg(None, "static_argnames"):
-        return  # the shardings skip those
-    for position, arg in enumerate(call.args if spec and static is not None else ()):
-        if spec and position not in (static or ()) and (part := part_of(spec, position)):
+    elif made.call.arg(None, "static_argnames"):
+        return
+    if not spec or static is None:
+        return
+    traced = [(position, arg) for position, arg in enumerate(call.args) if position not in static]
+    for nth, (position, arg) in enumerate(traced):
+        # The shardings of `jit` leave static arguments out, and the axes of `pmap` do not.
+        if part := part_of(spec, position if made.name == naming.PMAP else nth):
             yield position, arg, part
 
 

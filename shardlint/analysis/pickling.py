@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -41,6 +42,7 @@ TOTALS = [
 _REFLECTION = frozenset({"signature", "getargs", "getfullargspec", "getargspec", "co_varnames"})
 _FIELD_READERS = frozenset({"asdict", "astuple", "fields"})
 _RANK_SOURCES = ("get_rank", "process_index", "RANK", "LOCAL_RANK", "SLURM_PROCID")
+_SEEDED_BY_RANK = re.compile(r"seed\w* \+ [\w.* ]*rank\b|rank \+ [\w.]*seed")
 _MOST_CLASSES = 24
 
 
@@ -121,14 +123,19 @@ def _users(origin: Ref, owner: Class) -> list[Class]:
 
 
 def shard_attributes(cls: Class) -> list[str]:
-    """A lone `rank` may be a matrix's, so it needs a total beside it or a launcher behind it."""
+    """A lone `rank` may be a matrix's, so it needs a total, a launcher or a seed with it."""
     fields, spellings = classes.fields(cls), _spellings(cls.frame.definition)
     found = [name for name in spellings if name in fields or classes.storing(cls, name)]
     found += [name for name in dict.fromkeys(_ranks_read(cls)) if name not in found]
     is_lone = (
         found in (["rank"], ["_rank"]) and found[0] not in cls.session.options.shard_attributes
     )
-    return [] if is_lone and not from_launcher(cls, found[0]) else found
+    return [] if is_lone and not (_seeds(cls) or from_launcher(cls, found[0])) else found
+
+
+def _seeds(cls: Class) -> bool:
+    codes = (cls.session.index.code(method.tree.id) for method in classes.methods(cls, "rank"))
+    return any(map(_SEEDED_BY_RANK.search, codes))
 
 
 def _ranks_read(cls: Class) -> Iterator[str]:
@@ -266,7 +273,9 @@ def _own_reads(frame: Frame, value: Ref | None) -> Iterator[Ref]:
     own = classes.self_name(frame)
     for source in slices.sources(value) if value else ():
         if isinstance(source.node, cst.Attribute) and syntax.dotted(source.node.value) == own:
-            if not isinstance(source.parent.node, cst.Comparison):
+            holder = source.parent.node
+            is_undone = isinstance(getattr(holder, "operator", None), cst.Subtract)
+            if not (is_undone or isinstance(holder, cst.Comparison)):
                 yield source
 
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from shardlint.analysis import calls, classes, flow, guards, narrowing, pickling, syntax
+from shardlint.analysis import calls, classes, flow, guards, narrowing, pickling, slices, syntax
 from shardlint.analysis.pickling import Carried, Harm, RoundTrip
 from shardlint.analysis.refs import Call, Frame, Guard, Ref
-from shardlint.analysis.values import Const, Instance, Rank
+from shardlint.analysis.values import Class, Const, Instance, Rank
 
 _EQUALITIES: dict[type, bool] = {
     cst.Equal: True,
@@ -43,14 +43,55 @@ def _strings(node: cst.CSTNode) -> set[str]:
 
 def unexpected_keywords(trip: RoundTrip) -> Iterator[Harm]:
     """The shard goes by keyword to a constructor that has no such parameter."""
-    init = classes.method(Instance(trip.cls), "__init__")
     nodes = (node for frame in trip.frames for node in syntax.walk(frame.scope.node))
-    if not init or any(isinstance(node, cst.CompIf) for node in nodes):
+    if any(isinstance(node, cst.CompIf) for node in nodes):
         return
-    accepted = init.scope.parameters
-    for entry in () if any(p.star == "**" for p in accepted.values()) else trip.shard:
-        if entry.parameter and entry.parameter not in accepted:
-            yield Harm("unexpected", entry, init.definition, certain=True)
+    is_spread = trip.bulk == "__dict__" and _spreads_state(trip.cls)
+    for entry in trip.shard:
+        keyword = entry.parameter or entry.attribute * is_spread
+        if keyword and (at := _refusing(trip.cls, keyword)):
+            yield Harm("unexpected", entry, at, certain=True)
+
+
+def _spreads_state(cls: Class) -> bool:
+    """Whether `__setstate__` passes all of its state to `__init__`."""
+    for frame in pickling.restoring(cls)[:1]:
+        whole = {name for name in frame.scope.parameters if len(frame.tree.reads(name)) == 1}
+        inits = (node for node in frame.scope.calls if syntax.dotted(node.func) == "self.__init__")
+        return any(
+            a.star == "**" and syntax.dotted(a.value) in whole for n in inits for a in n.args
+        )
+    return False
+
+
+def _refusing(cls: Class, keyword: str) -> Ref | None:
+    """The place where a class's constructor turns down a keyword that it does not know."""
+    if not (init := classes.method(Instance(cls), "__init__")):
+        field = classes.fields(cls).get(keyword)
+        return field if field and "init=False" in syntax.code(field.node) else None
+    if keyword in init.scope.parameters:
+        return None
+    if not any(p.star == "**" for p in init.scope.parameters.values()):
+        return init.definition
+    made = classes.construction(Instance(cls))
+    bodies = (*(entry.frame for entry in classes.lineage(cls)), *made)
+    if any(keyword in {*f.scope.parameters, *_strings(f.scope.node)} for f in bodies):
+        return None
+    tests = (when.test for frame in made for when, _ in _refusals(frame))
+    return next(filter(_asks_for_leftovers, tests), None)
+
+
+def _asks_for_leftovers(test: Ref) -> bool:
+    """`if kwargs:` or `if set(kwargs) - known:`, where the class spells out what it knows."""
+    rest = {name for name, p in test.frame.scope.parameters.items() if p.star == "**"}
+    differences = (
+        source.node.left
+        for source in slices.sources(test)
+        if isinstance(source.node, cst.BinaryOperation)
+        and isinstance(source.node.operator, cst.Subtract)
+    )
+    is_bare = test.text.removeprefix("not ") in rest
+    return is_bare or any(rest & syntax.names_in(keys) for keys in differences)
 
 
 def doubled_keywords(trip: RoundTrip) -> Iterator[Harm]:

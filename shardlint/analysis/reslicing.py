@@ -29,7 +29,8 @@ def by_setstate(trip: RoundTrip) -> Iterator[Harm]:
     restoring = pickling.restoring(trip.cls) if entries else []
     for attribute in dict.fromkeys(name for frame in restoring for name in _assigned(frame)):
         for _, _, value in pickling.assignments(restoring, attribute):
-            for data, entry in _cuts(value, entries) if _is_sent(trip, attribute) else ():
+            cuts = [*_cuts(value, entries), *((value, e) for e in entries if _is_offset(value, e))]
+            for data, entry in cuts if _is_sent(trip, attribute) else ():
                 is_cut = _reads_old_value(data, attribute) and _always(data, entries)
                 if is_cut and not _is_put_back(restoring[0], attribute, entries):
                     yield Harm("resliced", entry, value)
@@ -66,7 +67,14 @@ def _inputs(value: Ref) -> set[str]:
 def _reads_old_value(data: Ref, attribute: str) -> bool:
     """As opposed to one that the same method has just made anew."""
     reads = (source for source in slices.sources(data) if source.name == attribute)
-    return any(not any(slices.assigned(r.frame, r.node, syntax.dotted(r.node))) for r in reads)
+    origins = (list(slices.assigned(r.frame, r.node, syntax.dotted(r.node))) for r in reads)
+    return any(all(map(_is_part_of_state, assigned)) for assigned in origins)
+
+
+def _is_part_of_state(value: Ref) -> bool:
+    """Whether it is unpacked from the argument of `__setstate__`."""
+    scope = value.frame.scope
+    return bool(value.via) and scope.name == "__setstate__" and value.text in scope.parameters
 
 
 def _always(cut: Ref, entries: list[Carried]) -> bool:
@@ -93,7 +101,7 @@ def _cut(node: cst.CSTNode) -> tuple[cst.CSTNode, Sequence[cst.CSTNode]]:
     match node:
         case cst.Subscript(value=data, slice=[cst.SubscriptElement(cst.Slice()), *_]):
             return data, node.slice
-        case cst.Subscript(value=data) if "split" in syntax.last_name(data):
+        case cst.Subscript(value=data) if syntax.last_name(data).endswith(("split", "chunk")):
             return data, node.slice
         case cst.Call(func=cst.Attribute(value=data, attr=cst.Name("shard"))):
             return data, node.args

@@ -14,7 +14,7 @@ from shardlint.project.outline import Import
 if TYPE_CHECKING:
     from shardlint.analysis.trees import Tree
 
-Projection = tuple[Any, ...]  # ("element",), ("unpack", 0), ("attribute", "x") and so on
+Projection = tuple[Any, ...]  # ("element",), ("item", 0), ("attribute", "x") and so on
 Kind = Literal["assign", "augment", "define", "import", "mutate", "opaque", "delete"]
 
 _MUTATORS = frozenset(
@@ -185,8 +185,10 @@ def unpacked(target: cst.CSTNode) -> list[tuple[cst.CSTNode, tuple[Projection, .
         return [(target, ())]
     found = []
     offset = 0
+    is_exact = not any(isinstance(element, cst.StarredElement) for element in target.elements)
+    count = len(target.elements) if is_exact else None
     for position, element in enumerate(target.elements):
-        step: Projection = ("unpack", position - offset)
+        step: Projection = ("unpack", position - offset, count)
         if isinstance(element, cst.StarredElement):
             step, offset = ("opaque",), len(target.elements)
         found += [(leaf, (step, *via)) for leaf, via in unpacked(element.value)]

@@ -63,7 +63,8 @@ def overlaid(facts: Sequence[Fact], holder: Value, name: str, asker: Ref) -> lis
             if _is_rewrite(binding):
                 facts = ()
             is_sure = holder in receivers and not isinstance(holder, Instance)
-            is_stranger = all(type(value) is Unknown for value in receivers) and (
+            known = (value for value in receivers if type(value) is not Unknown)
+            is_stranger = not any(_may_be(value, holder) for value in known) and (
                 _holder_name(binding.target).lower() != _holder_name(asker.node).lower()
             )
             for fact in names.bound(frame, binding):

@@ -18,7 +18,8 @@ _CONSUMER = (
 )
 _ONE_ARGUMENT = r"\((?:[^,()\n=]|\([^()\n]*\))*(?:(?:, dtype)?(?<=dtype)=[\w.]+)?(?<![(-]\d)\)"
 _PRODUCER = re.compile(
-    rf"\.(?:(?P<squeezed>squeeze)|{'|'.join(arrays.REDUCTIONS)}){_ONE_ARGUMENT}"
+    rf"\.(?:(?:(?P<squeezed>squeeze)|(?<!self\.)norm|{'|'.join(arrays.REDUCTIONS)}){_ONE_ARGUMENT}"
+    r"|(?:\w*cross_entropy|\w+_loss)\([^=\n]*\))"
     r"(?=(?:\.\w+\(\))*(?:[,):][^\n]*)? *$)"
     r"|\b(?:(?P<array>array|asarray|asanyarray)|(?P<tensor>tensor|as_tensor))\((?![\[\n])",
     re.MULTILINE,
@@ -31,8 +32,14 @@ _ITERATED = re.compile(rf"{_CONSUMER}[\w.]*$|^for |^[\w.*]+, [\w.,* ]+=|\.extend
 _IN_A_CALL = re.compile(r"(?:^|\)|[(,] ?[\w.]*)$")
 _CONSUMED = re.compile(rf"(?:{_CONSUMER}|, \w+ = | \+= |\bzip\([^)]*)$")
 _WHOLE_VALUE = re.compile(r"(?![\w\[(]|\.(?!tolist|cpu|detach|numpy|clamp))")
+_OF_A_NAME = re.compile(r"[a-z_]\w*[,)]")
 _NAMED = re.compile(r"return\b ?|([\w.]+)(?::[^=]+)? = ")
-_EVERYDAY = {"squeeze", *arrays.REDUCTIONS, *(n.rpartition(".")[2] for n in arrays.CONVERSIONS)}
+_HANDED_ON = re.compile(
+    r"(?<![\w.])(?!(?:abs|bool|dict|float|int|isinstance|max|min|print|range|round|str)\()"
+    r"\w+\((?:(?:[^()\n]|\([^()\n]*\))*, )?(?:\w+=)?[\w.]*$"
+)
+REDUCERS = (*arrays.REDUCTIONS, *(n.rpartition(".")[2] for n in (*arrays.NORMS, *arrays.LOSSES)))
+_EVERYDAY = {"squeeze", *REDUCERS, *(name.rpartition(".")[2] for name in arrays.CONVERSIONS)}
 _SHARES_OUT = re.compile(r"(?:all_)?gather(?:_for_metrics)?|\w*allgather|(?:array|tensor)_split")
 _MEASURES = frozenset({"dim", "len", "ndim", "numel", "shape", "size"})
 _FILE_NAME = re.compile(r"\w\.[a-z]\w*$")
@@ -51,15 +58,22 @@ def worth_parsing(code: str, words: Sequence[str]) -> bool:
             continue
         if _ITERATED.search(before) or (made["squeezed"] and _IN_A_CALL.search(before)):
             return True
+        is_reduced = not (made["array"] or made["tensor"])
+        may_be_passed = is_reduced and (made["squeezed"] or not is_method)
+        if may_be_passed and _HANDED_ON.search(before[-120:]):
+            return True
         target = _NAMED.match(before)
         is_whole = target and re.fullmatch(r"[\w.]*", before[target.end() :])
         if not target or ((made["array"] or made["tensor"]) and not is_whole):
             continue
         # What a layer reduces and returns is a loss, and there are thousands of them.
-        may_leave = made["array"] or made["squeezed"] or not is_method
+        is_setting = made["tensor"] and _OF_A_NAME.match(code, made.end()) and "self." in before
+        may_leave = made["array"] or made["squeezed"] or is_setting or not is_method
         if may_leave and (not target[1] or "." in target[1]):
             return True
         if target[1] and _is_used(code, target[1], made.end(), bool(may_leave)):
+            return True
+        if target[1] and may_be_passed and _is_handed_on(code, target[1], made.end()):
             return True
     return False
 
@@ -73,6 +87,12 @@ def _is_used(code: str, name: str, start: int, may_leave: bool) -> bool:
             if is_listed or _CONSUMED.search(before) or (may_leave and before.endswith("return ")):
                 return True
     return False
+
+
+def _is_handed_on(code: str, name: str, start: int) -> bool:
+    """Whether a variable is an argument of what may be one of the project's functions."""
+    uses = re.finditer(rf"(?<![\w.]){re.escape(name)}(?:\.\w+\(\))*[,)]", code[start:])
+    return any(_HANDED_ON.search(code[: start + use.start()][-120:]) for use in uses)
 
 
 def can_happen(fact: Fact, use: Ref, consumer: str) -> bool:
@@ -95,7 +115,7 @@ def can_happen(fact: Fact, use: Ref, consumer: str) -> bool:
 
 def _is_optional_reduction(fact: Fact, origin: Ref, use: Ref) -> bool:
     """A loss with a `reduction` setting is a scalar only for the callers that ask for one."""
-    if origin.name not in arrays.REDUCTIONS or origin.frame.scope is use.frame.scope:
+    if origin.name not in REDUCERS or origin.frame.scope is use.frame.scope:
         return False
     branches = [guard for guard in origin.guards if isinstance(guard.test.parent.node, cst.If)]
     return guards.all_hold(branches, guards.World(picks=fact.picks)) is not True

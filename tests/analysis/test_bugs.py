@@ -1281,6 +1281,74 @@ BUGS = {
                 return itertools.islice(windows, self.rank, None, self.world_size)
         DataLoader(Windows(), num_workers=2)
     """,
+    "SHL101 asdict carries fields that the constructor does not take": """
+        import dataclasses
+        def build(values):
+            return Plan(**values)
+        @dataclass
+        class Plan:
+            tasks: list
+            process_index: int = dataclasses.field(init=False)
+            def __post_init__(self):
+                self.process_index = jax.process_index()
+            def __reduce__(self):
+                return build, (dataclasses.asdict(self),)
+    """,
+    "SHL101 setstate spreads everything into the constructor": """
+        class Rows:
+            def __init__(self, rows, **unknown):
+                if unknown:
+                    raise TypeError(unknown)
+                self.rows, self.rank, self.world_size = rows, dist.get_rank(), dist.get_world_size()
+            def __getstate__(self):
+                return dict(vars(self))
+            def __setstate__(self, state):
+                self.__init__(**state)
+    """,
+    "SHL101 a lone rank is added to the seed twice": """
+        class Masker:
+            def __init__(self, seed, rank):
+                self.rank = rank
+                self.seed = seed + rank
+            def __reduce__(self):
+                return Masker, (self.seed, self.rank)
+    """,
+    "SHL101 a tuple of state is chunked again": """
+        class Bank:
+            def __init__(self, rows, rank, world_size):
+                self.rank, self.world_size = rank, world_size
+                self._load(rows)
+            def _load(self, rows):
+                self.rows = rows.chunk(self.world_size)[self.rank]
+            def __getstate__(self):
+                return self.rows, self.rank, self.world_size
+            def __setstate__(self, state):
+                rows, self.rank, self.world_size = state
+                self._load(rows)
+    """,
+    "SHL201 a norm is handed to a helper": """
+        def factors(norms):
+            return [1 / norm for norm in norms]
+        factors(np.linalg.norm(gradients))
+    """,
+    "SHL201 a loss is averaged by default": """
+        import torch.nn.functional as F
+        def hardest(ids, losses):
+            return sorted(zip(losses, ids))
+        losses = F.cross_entropy(logits, labels)
+        hardest(range(8), losses.detach())
+    """,
+    "SHL201 a module keeps a number as a tensor": """
+        class Patches(torch.nn.Module):
+            def __init__(self, size=4):
+                self.size_of_patch = torch.as_tensor(size)
+            def forward(self, images):
+                height, width = self.size_of_patch
+    """,
+    "SHL401 the shardings of jit skip a static argument": """
+        rows = NamedSharding(Mesh(jax.devices(), ("d",)), P("d"))
+        jax.jit(scale, static_argnums=0, in_shardings=(rows,))(2, jnp.zeros((6, 3)))
+    """,
 }
 
 

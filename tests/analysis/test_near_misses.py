@@ -1410,6 +1410,46 @@ NEAR_MISSES = {
             state = serialization.from_bytes(state, data)
             state = jax_utils.replicate(state)
     """,
+    "SHL604 a tuple of another length is for another caller": """
+        def setup(net, with_optimiser):
+            if with_optimiser:
+                return net, make_optimiser(), DDP(net)
+            return net, DDP(net)
+        model, optimiser, wrapped = setup(build(), options.train)
+        optimiser.step()
+    """,
+    "SHL604 the caller tries again with the module": """
+        def load(model):
+            print(model.head)
+        model = DDP(net)
+        try:
+            load(model)
+        except Exception:
+            load(model.module)
+    """,
+    "SHL101 the constructor takes the rank out of its keywords": """
+        class Rows:
+            def __init__(self, **options):
+                self.rank, self.world_size = options.pop("rank", 0), options.pop("world_size", 1)
+                if options:
+                    raise TypeError(options)
+            def __getstate__(self):
+                return dict(vars(self))
+            def __setstate__(self, state):
+                self.__init__(**state)
+    """,
+    "SHL201 a loss for each example": """
+        import torch.nn.functional as F
+        print(list(zip(ids, F.cross_entropy(logits, labels, reduction="none"))))
+    """,
+    "SHL101 the hook takes the rank out of the seed again": """
+        class Masker:
+            def __init__(self, seed, rank):
+                self.rank = rank
+                self.seed = seed + rank
+            def __reduce__(self):
+                return Masker, (self.seed - self.rank, self.rank)
+    """,
 }
 
 

@@ -42,6 +42,11 @@ REDUCTIONS = (
     "sum",
     "var",
 )
+NORMS = tuple(f"{module}.linalg.norm" for module in _MODULES)
+LOSSES = tuple(
+    f"torch.nn.functional.{name}"
+    for name in ("binary_cross_entropy", "cross_entropy", "l1_loss", "mse_loss", "nll_loss")
+)
 CONVERSIONS = (
     *("numpy.array", "numpy.asarray", "numpy.asanyarray", "jax.numpy.array", "jax.numpy.asarray"),
     *("torch.tensor", "torch.as_tensor", "torch.from_numpy"),
@@ -203,9 +208,14 @@ def _reduce(fact: Fact, call: Call, library: str, axis: Ref | None) -> Fact:
     return Fact(Unknown(site, library))
 
 
-@function(
-    *_everywhere(REDUCTIONS), "numpy.linalg.norm", "jax.numpy.linalg.norm", "optax.global_norm"
-)
+@function(*LOSSES)
+def _loss(call: Call, name: str) -> Iterable[Fact]:
+    if call.args[2:] or call.is_open or call.arg(None, "reduction", "reduce"):
+        return [_unknown(call, name)]
+    return [_reduce(call.site.unknown, call, "torch", None)]
+
+
+@function(*_everywhere(REDUCTIONS), *NORMS, "optax.global_norm")
 def _reduction(call: Call, name: str) -> Iterable[Fact]:
     library = naming.array_library(name) or "jax"
     axis = call.arg(2 if name.endswith("norm") else 1, "axis", "dim", "other")

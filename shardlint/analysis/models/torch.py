@@ -91,6 +91,8 @@ WRAPPER_MEMBERS = frozenset(
         "zero_grad",
     ]
 )
+# Their wrappers hand attributes on to the model.
+_OTHER_ENGINES = ("DeepSpeedPlugin", "FullyShardedDataParallelPlugin")
 _DATA_LIBRARIES = ("tensorflow", "tensorflow_datasets", "grain")
 
 
@@ -131,6 +133,8 @@ def _prepared(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
     is_named = isinstance(receiver.value, Unknown) and base and base.name == "accelerator"
     is_made = isinstance(receiver.value, Made) and receiver.value.name == "accelerate.Accelerator"
     if not (is_named or is_made) or call.is_open or call.keywords:
+        return None
+    if any(site.session.index.has_word(site.path, plugin) for plugin in _OTHER_ENGINES):
         return None
     wrapped = [site.holding(Made(naming.DDP, Call(site, (arg,)))) for arg in call.args]
     results = tuple(
