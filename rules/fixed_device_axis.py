@@ -43,7 +43,7 @@ class FixedDeviceAxis(Rule):
     origins = (naming.PMAP, *_SPLITS)
 
     def worth_parsing(self, code: str, words: Sequence[str]) -> bool:
-        is_counted = re.search(r"""split\([^\n"']*,(?! *-?\d+\)| *dim=)""", code)
+        is_counted = re.search(r"""(?<!torch\.)split\((?![^\n]*dim=)[^\n"']*,(?! *-?\d+\))""", code)
         return bool(is_counted) or "pmap" in words
 
     def check(self, origin: Ref) -> Iterator[Report]:

@@ -67,7 +67,7 @@ class ZeroDimIteration(Rule):
             for use in calls.arguments(site).args[:1]:
                 yield from _reports(use, "`accumulate`", None)
         elif site is origin or not calls.arguments(site).arg(1, "axis", "dim"):
-            site.session.ration(1500)
+            site.session.ration(800)
             is_zero_dim = any(_is_from(value, site) for value in site.values)
             for use in (
                 follow.uses(site, lambda value: _is_from(value, site)) if is_zero_dim else ()

@@ -13,7 +13,7 @@ from shardlint.analysis.refs import OutOfBudget, Session
 from shardlint.analysis.trees import Forest
 from shardlint.findings import Finding, Related
 from shardlint.options import Options
-from shardlint.project.index import Index
+from shardlint.project.index import Index, Query
 from shardlint.rule import Report, Rule
 from shardlint.search import Job, Result
 
@@ -28,12 +28,15 @@ class Runner:
         self._rules = catalog.load()
         self._forest = Forest(index)
 
-    def __call__(self, jobs: Sequence[Job]) -> dict[str, Result]:
+    def __call__(self, jobs: Sequence[Job]) -> tuple[dict[str, Result], dict[Query, str]]:
+        """With the digest of each new answer, which the parent would have to work out again."""
         results = {job.label: self._run(job) for job in jobs}
+        asked = set().union(*(result.asked for result in results.values()))
+        digests = {q: self._index.answer_digest(q) for q in asked if q not in self._index.digests}
         if self._forest.lines > _LINES_KEPT:
             self._forest = Forest(self._index)
             gc.collect()
-        return results
+        return results, digests
 
     def _run(self, job: Job) -> Result:
         self._index.asked = set()

@@ -152,8 +152,9 @@ def _results(
             batches.append([])
         batches[-1] += in_file
     runner = Runner(index, options, keep_queries=bool(cache))
-    for done, batch in enumerate(workers.run(runner, batches, jobs), 1):
+    for done, (batch, digests) in enumerate(workers.run(runner, batches, jobs), 1):
         results.update(batch)
+        index.digests.update(digests)
         report("Analysing", done, len(batches))
     if cache:
         cache.store(name, _dump_results(index, {job.label: results[job.label] for job in todo}))

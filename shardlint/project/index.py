@@ -6,8 +6,10 @@ Questions are recorded, so a cached result holds for as long as their answers st
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import cached_property, wraps
+from itertools import chain
 from posixpath import dirname
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -67,39 +69,61 @@ class Index:
         self.outlines = dict(sorted(outlines.items()))
         self._modules = Modules(self.outlines, src)
         self._lines: dict[str, list[str]] = {}
-        self._holders: dict[str, list[str]] = {}
+        self._units: dict[str, dict[str, list[UnitId]]] = defaultdict(dict)  # by word and file
         self._code: dict[UnitId, str] = {}
         self._derived: dict[Hashable, tuple[Any, set[Query]]] = {}
         self.asked: set[Query] = set()
         self.answers: dict[Query, Any] = {}
+        self.digests: dict[Query, str] = {}
 
     def answer_digest(self, query: Query) -> str:
-        return digest(repr(getattr(self, query[0])(*query[1:])))
+        if query not in self.digests:
+            self.digests[query] = digest(repr(getattr(self, query[0])(*query[1:])))
+        return self.digests[query]
 
     def starting_points(self, words: Collection[str]) -> list[tuple[UnitId, tuple[str, ...]]]:
         """The units that mention one of `words` or an import's alias for it, with those words.
 
         A word that starts with `~` is a regular expression for whole words.
         """
-        for pattern in [re.compile(word[1:]) for word in words if word.startswith("~")]:
-            words = {*words, *filter(pattern.fullmatch, self._vocabulary)}
-        wanted = {path: set(words) for path in self.outlines}
-        for path, outline in self.outlines.items():
-            for entry in (*outline.imports, *outline.inner_imports):
-                if entry.member in words and entry.local != entry.member:
-                    for user in (path, *self._modules.importers[path]):
-                        wanted[user].add(entry.local)
+        for pattern in [word[1:] for word in words if word.startswith("~")]:
+            words = {*words, *self.derived(Index._matching, pattern)}
+        present: dict[str, set[str]] = defaultdict(set)
+        for word in words:
+            for path in self._holders.get(word, ()):
+                present[path].add(word)
+            for path, alias in self._imported.get(word, ()):
+                for user in (path, *self._modules.importers[path]) if alias != word else ():
+                    present[user].add(alias)
         found = []
-        for path, outline in self.outlines.items():
-            if present := sorted(wanted[path] & outline.words):
-                for unit in outline.units.values():
-                    if here := tuple(word for word in present if f" {word} " in unit.words):
-                        found.append((UnitId(path, unit.key), here))
+        for path in sorted(present):
+            sought = [(word, f" {word} ") for word in sorted(present[path])]
+            for unit in self.outlines[path].units.values():
+                if here := [word for word, spaced in sought if spaced in unit.words]:
+                    found.append((UnitId(path, unit.key), tuple(here)))
         return found
 
+    def _matching(self, pattern: str) -> list[str]:
+        return list(filter(re.compile(pattern).fullmatch, self._holders))
+
     @cached_property
-    def _vocabulary(self) -> frozenset[str]:
-        return frozenset().union(*(outline.words for outline in self.outlines.values()))
+    def _holders(self) -> Mapping[str, list[str]]:
+        """The files that have each word."""
+        holders = defaultdict(list)
+        for path, outline in self.outlines.items():
+            for word in set("".join(unit.words for unit in outline.units.values()).split()):
+                holders[word].append(path)
+        return holders
+
+    @cached_property
+    def _imported(self) -> Mapping[str, list[tuple[str, str]]]:
+        """For each name, the files that import it from a module, with what they call it."""
+        found = defaultdict(list)
+        for path, outline in self.outlines.items():
+            for entry in (*outline.imports, *outline.inner_imports):
+                if entry.member:
+                    found[entry.member].append((path, entry.local))
+        return found
 
     def unit(self, unit: UnitId) -> Unit:
         """Only the rows of a unit can change unrecorded; `lines` covers those."""
@@ -218,10 +242,9 @@ class Index:
     @_recorded
     def definitions_near(self, path: str, name: str) -> tuple[UnitId, ...]:
         return tuple(
-            UnitId(other, unit.key)
+            UnitId(other, key)
             for other in self._files_near(path, name)
-            for unit in self.outlines[other].units.values()
-            if unit.name == name
+            for key in self.outlines[other].keys_by_name.get(name, ())
         )
 
     @_recorded
@@ -239,32 +262,32 @@ class Index:
         stack = [(path, name)]
         while stack:
             holder, held = stack.pop()
-            for user in self._modules.importers[holder]:
-                outline = self.outlines[user]
-                entries = (*outline.imports, *outline.inner_imports)
-                names = {e.local for e in entries if e.member == held}
-                if held in outline.words or any(e.member == "*" for e in entries):
-                    names.add(held)
-                fresh = {(user, local) for local in names} - seen
-                seen |= fresh
-                stack += fresh
+            users = self._modules.importers[holder]
+            alike = users.intersection(self._holders.get(held, ())) | (users & self._importing_all)
+            fresh = {(user, held) for user in alike}
+            fresh.update(pair for pair in self._imported.get(held, ()) if pair[0] in users)
+            stack += fresh - seen
+            seen |= fresh
         return tuple(sorted(seen))
 
+    @cached_property
+    def _importing_all(self) -> set[str]:
+        return {
+            path
+            for path, outline in self.outlines.items()
+            if any(entry.member == "*" for entry in outline.imports)
+        }
+
     def _files_near(self, path: str, word: str) -> list[str]:
-        if word not in self._holders:
-            self._holders[word] = [
-                p for p, outline in self.outlines.items() if word in outline.words
-            ]
-        if path not in self.outlines or self._holders[word] in ([], [path]):
-            return [path] if path in self._holders[word] else []
-        near = self._modules.related(path)
-        return [other for other in self._holders[word] if other in near]
+        holders = self._holders.get(word, [])
+        if path not in self.outlines or holders in ([], [path]):
+            return [path] if path in holders else []
+        return list(filter(self._modules.related(path).__contains__, holders))
 
     def _units_with(self, word: str, paths: list[str]) -> tuple[UnitId, ...]:
-        spaced = f" {word} "
-        return tuple(
-            UnitId(path, unit.key)
-            for path in paths
-            for unit in self.outlines[path].units.values()
-            if spaced in unit.words
-        )
+        known, spaced = self._units[word], f" {word} "
+        for path in paths:
+            if path not in known:
+                units = self.outlines[path].units.values()
+                known[path] = [UnitId(path, unit.key) for unit in units if spaced in unit.words]
+        return tuple(chain.from_iterable(map(known.__getitem__, paths)))

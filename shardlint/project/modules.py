@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from posixpath import basename, dirname, join, normpath
 
@@ -28,7 +28,6 @@ class Modules:
         self._src = ["" if normpath(root) == "." else normpath(root) for root in src]
         self._folders = {f for folder in set(map(dirname, outlines)) for f in _ancestors(folder)}
         self._found: dict[tuple[str, str, int], str | None] = {}
-        self._related: dict[str, frozenset[str]] = {}
 
     def file(self, stem: str) -> str | None:
         paths = (join(stem, "__init__.py"), stem + ".py")
@@ -93,21 +92,44 @@ class Modules:
                 graph[other].add(path)
         return graph
 
+    @cached_property
+    def _upward(self) -> _Reach:
+        return _Reach(self.importers, self.imports)
+
+    @cached_property
+    def _downward(self) -> _Reach:
+        return _Reach(self.imports, self.importers)
+
     def users(self, path: str) -> frozenset[str]:
         """A file, and those that import it, however indirectly."""
-        return _closure([path], self.importers)
+        return self._upward.of(frozenset([path]))
 
     def related(self, path: str) -> frozenset[str]:
         """The files that can be loaded into one program with `path`."""
-        if path not in self._related:
-            self._related[path] = _closure(self.users(path), self.imports)
-        return self._related[path]
+        return self._downward.of(self.users(path))
 
 
-def _closure(start: Iterable[str], graph: Mapping[str, set[str]]) -> frozenset[str]:
-    seen = set(start)
-    frontier = set(seen)
-    while frontier:
-        frontier = set().union(*map(graph.__getitem__, frontier)) - seen
-        seen |= frontier
-    return frozenset(seen)
+class _Reach:
+    """What a graph leads to. Most ways in a large package pass its hub, which is walked once."""
+
+    def __init__(self, graph: Mapping[str, set[str]], reverse: Mapping[str, set[str]]) -> None:
+        self._graph = graph
+        self._known: dict[frozenset[str], frozenset[str]] = {}
+        self._hub = ""
+        hub = max(graph, key=lambda node: len(graph[node]) * len(reverse[node]))
+        self._behind_hub = self.of(frozenset([hub]))
+        self._hub = hub
+
+    def of(self, start: frozenset[str]) -> frozenset[str]:
+        if start not in self._known:
+            seen: set[str] = set()
+            frontier = set(start)
+            while frontier:
+                if self._hub in frontier:
+                    seen |= self._behind_hub
+                    frontier -= seen
+                seen |= frontier
+                frontier = set().union(*map(self._graph.__getitem__, frontier)) - seen
+            is_same = self._hub in seen and len(seen) == len(self._behind_hub)
+            self._known[start] = self._behind_hub if is_same else frozenset(seen)
+        return self._known[start]

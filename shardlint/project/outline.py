@@ -15,17 +15,20 @@ MODULE = "<module>"
 OWN = "="  # the word "=size" says that a method assigns `self.size`, or a class body `size`
 FOREIGN = ":"  # and ":size", that code assigns another object's `.size`
 
+# Captures the strings that stay. Each branch starts with a literal, which lets `re` skip ahead,
+# so a string's first quote is captured by looking back.
 _PROSE = re.compile(
-    r'''\#[^\n]*|(?<![fF])"""[^"\\]*(?:(?:\\.|"(?!""))[^"\\]*)*"""'''
-    r"""|(?<![fF])'''[^'\\]*(?:(?:\\.|'(?!''))[^'\\]*)*'''"""
-    r'''|("""(?:[^\\]|\\.)*?"""|"[^"\\\n]*(?:\\.[^"\\\n]*)*"'''
-    r"""|'''(?:[^\\]|\\.)*?'''|'[^'\\\n]*(?:\\.[^'\\\n]*)*')""",
+    r'''\#[^\n]*|"(?<![fF]")""[^"\\]*(?:(?:\\.|"(?!""))[^"\\]*)*"""'''
+    r"""|'(?<![fF]')''[^'\\]*(?:(?:\\.|'(?!''))[^'\\]*)*'''"""
+    r'''|"(?<=("))(""(?:[^\\]|\\.)*?"""|[^"\\\n]*(?:\\.[^"\\\n]*)*")'''
+    r"""|'(?<=('))(''(?:[^\\]|\\.)*?'''|[^'\\\n]*(?:\\.[^'\\\n]*)*')""",
     re.DOTALL,
 )
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _SEPARATORS = bytes(c if c > 127 or chr(c).isalnum() or c == 95 else 32 for c in range(256))
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_PLAIN = frozenset({ast.If, ast.Return, ast.Raise, ast.Assert})  # they store and import nothing
 
 
 class Problem(NamedTuple):
@@ -92,6 +95,13 @@ class Outline:
     @cached_property
     def words(self) -> frozenset[str]:
         return frozenset("".join(unit.words for unit in self.units.values()).split())
+
+    @cached_property
+    def keys_by_name(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for unit in self.units.values():
+            found.setdefault(unit.name, []).append(unit.key)
+        return found
 
 
 def digest(text: str) -> str:
@@ -280,6 +290,8 @@ class _Outliner:
         stored = set()
         row = span[0]
         for node in own:
+            if type(node) in _PLAIN:
+                continue
             for target in _targets(node):
                 if isinstance(target, ast.Attribute):
                     is_own = getattr(target.value, "id", None) == receiver
