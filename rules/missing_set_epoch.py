@@ -18,9 +18,9 @@ class MissingSetEpoch(Rule):
     """A shuffling `DistributedSampler` is reused across epochs without `set_epoch`.
 
     ## What it finds
-    A sampler whose loader is gone through again in a loop, where nothing calls its `set_epoch`. It
-    is silent on `shuffle=False`, on a single pass, on evaluation, and on a loader that is handed
-    to Lightning, Accelerate or other code that cannot be seen.
+    A sampler whose loader is gone through again, in a loop or by `iter` when it runs out, where
+    nothing calls its `set_epoch`. It is silent on `shuffle=False`, on a single pass, on evaluation,
+    and on a loader that is handed to Lightning, Accelerate or other code that cannot be seen.
 
     ## Why it matters
     Nothing fails. Every epoch has the same order, and each rank sees the same share of the data in

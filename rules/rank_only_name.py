@@ -158,6 +158,14 @@ def _refuses_none(use: Ref) -> bool:
     return False
 
 
+def _is_tested_alike(use: Ref, test: Ref, is_none: follow.Holds) -> bool:
+    """Whether the same words that chose the None guard this use the other way."""
+    facts = (fact for fact in use.facts if is_none(fact.value))
+    ways = {guard.holds for fact in facts for guard in fact.guards if guard.test.node is test.node}
+    alike = (guard for guard in guards.context(use) if guard.test.text == test.text)
+    return any(ways == {not guard.holds} for guard in alike)
+
+
 def _opened(test: Ref, none: Ref) -> Iterator[Report]:
     """The uses that fail on a value which is this None on some ranks only."""
 
@@ -167,7 +175,7 @@ def _opened(test: Ref, none: Ref) -> Iterator[Report]:
     none.session.refill()
     none.session.ration(1500)
     for use in follow.uses(none, holds):
-        if use is not none and _refuses_none(use):
+        if use is not none and _refuses_none(use) and not _is_tested_alike(use, test, holds):
             worlds = [guards.World(rank=rank) for rank in operators.RANKS]
             possible = [
                 [f for f in use.facts if guards.all_hold(f.guards, w) is not False] for w in worlds

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from shardlint.analysis import calls, classes, follow, guards, syntax
+from shardlint.analysis import calls, classes, follow, guards, slices, syntax
 from shardlint.analysis.models import naming, torch
 from shardlint.analysis.refs import Call, Fact, Ref, Step
 from shardlint.analysis.values import Instance, Made, Unknown, Value
@@ -18,6 +18,7 @@ _OF_THE_SETUP = re.compile(
     r"(?i)deepspeed|zero|fsdp|ddp|dist|parallel|megatron|engine|strategy|backend|accel|wrap|gpu"
     r"|device|world|process|scaler|amp|fp16|type|isinstance|hasattr|model|is (?:not )?None"
 )
+_INSPECTORS = ("hasattr", "isinstance")
 
 
 class WrapperAttribute(Rule):
@@ -123,10 +124,17 @@ def _has_other_branch(use: Ref, fact: Fact) -> bool:
     """Whether a test or a handler on the way shows that the code knows of the wrapper."""
     for test, holds in (*guards.context(use), *fact.guards):
         other = getattr(test.parent.node, "orelse" if holds else "body", None)
-        if other and _unwraps(other):
+        if (other and _unwraps(other)) or _asks_its_type(test, use):
             return True
     sites = (call.site for _, call in fact.picks if isinstance(call, Call))
     return any(map(_has_fallback, (use, *sites)))
+
+
+def _asks_its_type(test: Ref, use: Ref) -> bool:
+    """Whether a flag holds the answer of `isinstance` or `hasattr` for this value."""
+    sources = slices.sources(test) if isinstance(test.node, cst.Name) else ()
+    asking = (s for s in sources if isinstance(s.node, cst.Call) and s.name in _INSPECTORS)
+    return any(arg.text == use.text for s in asking for arg in calls.arguments(s).args[:1])
 
 
 def _has_fallback(place: Ref) -> bool:

@@ -23,8 +23,10 @@ class ZeroDimIteration(Rule):
     ## What it finds
     `accumulate`, a loop, `len`, `zip`, unpacking and the like over: an array of a number, of
     `itemgetter(*ids)`, of None, of an iterator, of a dictionary view or of a set; a reduction over
-    all axes; a bare `squeeze()` of a batch, also through `.tolist()`; or `loadtxt`. It is silent on
-    `atleast_1d`, `ndmin`, `reshape(-1)`, `squeeze(dim)`, and behind a test of `ndim` or of None.
+    all axes, a norm or a mean loss; a bare `squeeze()` of a batch or of `nonzero`, also through
+    `.tolist()`; or `loadtxt`. It is silent on `atleast_1d`, `ndmin`, `reshape(-1)`, `squeeze(dim)`,
+    behind a test of `ndim` or of None, and on a file that has columns, or that is read by a fixed
+    name and never written.
 
     ## Why it matters
     More devices mean smaller shards, until one holds a single item. Then the run stops with
@@ -67,7 +69,7 @@ class ZeroDimIteration(Rule):
             for use in calls.arguments(site).args[:1]:
                 yield from _reports(use, "`accumulate`", None)
         elif site is origin or not calls.arguments(site).arg(1, "axis", "dim"):
-            site.session.ration(800)
+            site.session.ration(zero_dim.budget(site))
             is_zero_dim = any(_is_from(value, site) for value in site.values)
             for use in (
                 follow.uses(site, lambda value: _is_from(value, site)) if is_zero_dim else ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import gc
 import json
 import multiprocessing
 import os
@@ -62,6 +63,9 @@ class Plugin:
         else:
             cls._result = _analyse_paths(options)
             _share(cls._result)
+            # flake8's forked workers would scan, and so copy, all that the analysis has imported.
+            gc.collect()
+            gc.freeze()
 
     def run(self) -> Iterator[tuple[int, int, str, type[Plugin]]]:
         for row, column, text in self._messages():

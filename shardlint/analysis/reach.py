@@ -9,7 +9,7 @@ import libcst as cst
 
 from shardlint.analysis import callers, classes, guards, narrowing, slices, syntax
 from shardlint.analysis.models import naming
-from shardlint.analysis.refs import Guard, Ref
+from shardlint.analysis.refs import Frame, Guard, Ref
 from shardlint.analysis.values import Made
 from shardlint.project.outline import MODULE
 
@@ -28,14 +28,24 @@ def runs_on(place: Ref, rank: int, test: Ref, depth: int = 2) -> bool:
         return False
     if not all(_lets_in(guard, rank, test) for guard in place.guards):
         return False
-    if frame.scope is test.frame.scope or frame.scope.kind == "module":
+    if frame.scope.kind == "module":
         return True
+    if frame.scope is test.frame.scope:
+        return not _is_only_called_elsewhere(frame, rank)
     if frame.scope.decorators - naming.PLAIN_DECORATORS or not depth:
         return not frame.scope.decorators
     entries = [frame] if frame.call else callers.of(frame).frames
     if not entries:  # a program's entry point, or a method whose callers may test the rank
         return depth < 2 and not classes.owner(frame)
     return any(entry.call and runs_on(entry.call.site, rank, test, depth - 1) for entry in entries)
+
+
+def _is_only_called_elsewhere(frame: Frame, rank: int) -> bool:
+    """Whether every known call of a function is behind a test that keeps this rank out."""
+    entries = callers.of(frame).frames if frame.scope.kind == "function" else ()
+    world = guards.World(rank=rank)
+    sites = [entry.call.site for entry in entries if entry.call]
+    return bool(sites) and all(guards.all_hold(site.guards, world) is False for site in sites)
 
 
 def _is_one_process(place: Ref) -> bool:

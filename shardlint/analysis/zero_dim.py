@@ -95,6 +95,11 @@ def _is_handed_on(code: str, name: str, start: int) -> bool:
     return any(_HANDED_ON.search(code[: start + use.start()][-120:]) for use in uses)
 
 
+def budget(origin: Ref) -> int:
+    """Conversions and reductions are everywhere, and seldom lead to a loop."""
+    return 2500 if origin.name in ("genfromtxt", "loadtxt", "squeeze") else 800
+
+
 def can_happen(fact: Fact, use: Ref, consumer: str) -> bool:
     value = fact.value
     assert isinstance(value, Scalar) and value.origin
@@ -110,7 +115,8 @@ def can_happen(fact: Fact, use: Ref, consumer: str) -> bool:
         return _squeezes_a_batch(origin, consumer)
     if origin.name not in ("loadtxt", "genfromtxt"):
         return True
-    return not (_is_table(origin) or _is_given_file(origin))
+    is_asserted = any(isinstance(node, cst.Assert) for node in use.frame.tree.ancestors(use.node))
+    return not (is_asserted or _is_table(origin) or _is_given_file(origin))
 
 
 def _is_optional_reduction(fact: Fact, origin: Ref, use: Ref) -> bool:
@@ -125,7 +131,9 @@ def _is_table(read: Ref) -> bool:
     """Whether the code treats what it reads as having columns."""
     for use in follow.uses(read, follow.made_by(read)):
         node = use.parent.node
+        site = calls.passed_to(use)
         has_columns = isinstance(node, cst.Subscript) and len(node.slice) > 1
+        has_columns |= bool(site and calls.arguments(site).arg(None, "axis"))
         is_unpacked = isinstance(use.assigned_to, (cst.Tuple, cst.List))
         if has_columns or is_unpacked or use.parent.name in ("T", "shape") or _has_rows(use):
             return True

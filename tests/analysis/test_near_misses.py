@@ -1450,6 +1450,43 @@ NEAR_MISSES = {
             def __reduce__(self):
                 return Masker, (self.seed - self.rank, self.rank)
     """,
+    "SHL604 a dictionary of models is prepared": """
+        def main(accelerator, model):
+            model = accelerator.prepare(model)
+            print(model["decoder"], model.decoder)
+    """,
+    "SHL604 a flag holds the test of its type": """
+        def load(model):
+            is_branched = isinstance(model, Branched)
+            return model.branch if is_branched else None
+        load(DDP(net))
+    """,
+    "SHL602 only rank 0 calls the function": """
+        def make_writer():
+            if dist.get_rank() == 0:
+                writer = Writer()
+            return writer
+        if dist.get_rank() == 0:
+            make_writer()
+    """,
+    "SHL602 a computed rank is tested in the same words": """
+        def work(gpu, args):
+            if args.from_env:
+                args.rank = int(os.environ["RANK"])
+            if args.spawned:
+                args.rank = args.rank * torch.cuda.device_count() + gpu
+            writer = Writer() if args.rank == 0 else None
+            train(writer, args)
+        def train(writer, args):
+            if args.rank == 0:
+                writer.add_scalar("loss", 1)
+        torch.multiprocessing.spawn(work, args=(parse(),))
+    """,
+    "SHL201 what is read is reduced along an axis, or only asserted on": """
+        energies = np.loadtxt(path)
+        print(len(energies), np.mean(energies, axis=0))
+        assert len(np.loadtxt(other)) == epochs
+    """,
 }
 
 

@@ -148,10 +148,10 @@ def _prepared(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
 
 
 def _is_trained_model(given: Ref) -> bool:
-    """A frozen model is left as it is."""
+    """A frozen model is left as it is, and so is a dictionary of models."""
     name = re.escape(syntax.dotted(given.node) or "?")
     code = given.session.index.code(given.frame.tree.id)
-    if re.search(rf"(?<![\w.]){name}\.requires_grad_\(False", code):
+    if re.search(rf"(?<![\w.]){name}(?:\.requires_grad_\(False|\[|\.(?:keys|values)\()", code):
         return False
     made = (value.cls for value in given.values if isinstance(value, Instance))
     return (
