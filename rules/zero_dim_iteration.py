@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from shardlint.analysis import calls, follow, iteration, zero_dim
+from shardlint.analysis import calls, follow, iteration, zero_dim, zero_dim_text
 from shardlint.analysis.models import arrays
 from shardlint.analysis.refs import Fact, Ref, Step
 from shardlint.analysis.values import Scalar, Seq, Unknown, Value, library_of
@@ -59,7 +59,7 @@ class ZeroDimIteration(Rule):
     fixable = True
 
     def worth_parsing(self, code: str, words: Sequence[str]) -> bool:
-        return zero_dim.worth_parsing(code, words)
+        return zero_dim_text.worth_parsing(code, words)
 
     def check(self, origin: Ref) -> Iterator[Report]:
         site = origin if isinstance(origin.node, cst.Call) else calls.called_at(origin)

@@ -7,8 +7,7 @@ import pytest
 
 from . import rewrites
 from .projects import FIXTURES, codes, project, read
-from .test_bugs import BUGS
-from .test_near_misses import NEAR_MISSES
+from .tables import BUGS, NEAR_MISSES
 
 pytestmark = pytest.mark.slow
 

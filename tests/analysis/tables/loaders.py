@@ -1,0 +1,144 @@
+"""Bugs and near misses: samplers and loaders."""
+
+BUGS = {
+    "SHL701 while loop": """
+        def fit(data, epochs):
+            loader = DataLoader(data, sampler=DistributedSampler(data))
+            epoch = 0
+            while epoch < epochs:
+                for batch in loader:
+                    step(batch)
+                epoch += 1
+    """,
+    "SHL701 loaders kept in a dictionary by phase": """
+        def loaders(data):
+            return {"train": DataLoader(data, sampler=DistributedSampler(data))}
+        def fit(data, epochs):
+            by_phase = loaders(data)
+            for epoch in range(epochs):
+                for batch in by_phase["train"]:
+                    batch.sum().backward()
+    """,
+    "SHL701 a subclass of the sampler": """
+        class Buckets(torch.utils.data.DistributedSampler):
+            pass
+        loader = DataLoader(data, sampler=Buckets(data))
+        for epoch in range(3):
+            for batch in loader:
+                step(batch)
+    """,
+    "SHL701 the epoch is set once": """
+        sampler = torch.utils.data.DistributedSampler(data)
+        sampler.set_epoch(0)
+        loader = DataLoader(data, sampler=sampler)
+        for epoch in range(3):
+            for batch in loader:
+                step(batch)
+    """,
+    "SHL701 the class is chosen, and the loader restarted": """
+        def train(data, options):
+            kind = RandomSampler if options.alone else torch.utils.data.DistributedSampler
+            loader = DataLoader(data, sampler=kind(data))
+            batches = iter(loader)
+            for _ in range(1000):
+                try:
+                    step(next(batches))
+                except StopIteration:
+                    batches = iter(loader)
+    """,
+    "SHL701 shuffling is an option, and the loader keeps state": """
+        from torchdata.stateful_dataloader import StatefulDataLoader
+        def train(data, options):
+            sampler = DistributedSampler(data, shuffle=options["shuffle"])
+            loader = StatefulDataLoader(data, sampler=sampler)
+            for epoch in range(9):
+                for batch in loader:
+                    step(batch)
+    """,
+    "SHL702 conditional sampler": """
+        def make(data):
+            sampler = DistributedSampler(data) if dist.is_initialized() else None
+            return DataLoader(data, 8, True, sampler)
+    """,
+    "SHL702 the sampler comes in spread options": """
+        def make(data, distributed):
+            options = {"batch_size": 8, "shuffle": True}
+            if distributed:
+                options["sampler"] = DistributedSampler(data)
+            return DataLoader(data, **options)
+    """,
+    "SHL702 torch comes by a star import": """
+        from helpers import *
+        DataLoader(data, shuffle=True, sampler=td.DistributedSampler(data))
+        # helpers.py
+        import torch.utils.data as td
+    """,
+    "SHL703 lines of a file": """
+        class Lines(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                with open("corpus.txt") as file:
+                    yield from file
+        loader = DataLoader(Lines(), num_workers=4)
+    """,
+    "SHL703 a generator is sliced by rank only": """
+        from torch.utils.data import IterableDataset
+        class Windows(IterableDataset):
+            def __iter__(self):
+                windows = (self.tokens[i : i + 4] for i in range(0, len(self.tokens), 4))
+                return itertools.islice(windows, self.rank, None, self.world_size)
+        DataLoader(Windows(), num_workers=2)
+    """,
+}
+
+NEAR_MISSES = {
+    "SHL701 set through the loader": """
+        def fit(data, epochs):
+            loader = DataLoader(data, sampler=DistributedSampler(data))
+            for epoch in range(epochs):
+                if hasattr(loader.sampler, "set_epoch"):
+                    loader.sampler.set_epoch(epoch)
+                for batch in loader:
+                    step(batch)
+    """,
+    "SHL701 the epoch is set at each restart": """
+        sampler = DistributedSampler(data)
+        loader = DataLoader(data, sampler=sampler)
+        batches = iter(loader)
+        for step in range(1000):
+            try:
+                batch = next(batches)
+            except StopIteration:
+                sampler.set_epoch(step)
+                batches = iter(loader)
+    """,
+    "SHL702 shuffle is the negation": """
+        def make(data, distributed):
+            sampler = DistributedSampler(data) if distributed else None
+            return DataLoader(data, shuffle=not distributed, sampler=sampler)
+    """,
+    "SHL702 shuffled in training if there is no sampler": """
+        def build(data, distributed, training=True):
+            sampler = DistributedSampler(data) if distributed else None
+            return DataLoader(data, sampler=sampler, shuffle=(sampler is None) and training)
+        build(rows, options.distributed, True)
+    """,
+    "SHL703 a single worker": """
+        class Lines(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                yield from open("corpus.txt")
+        loader = DataLoader(Lines(), num_workers=1)
+    """,
+    "SHL703 a helper module splits by worker": """
+        from splitting import mine
+        class Lines(torch.utils.data.IterableDataset):
+            def __init__(self, files):
+                self.files = files
+            def __iter__(self):
+                return iter(mine(self.files))
+        loader = DataLoader(Lines(files), num_workers=4)
+        # splitting.py
+        def mine(items):
+            info = torch.utils.data.get_worker_info()
+            return items if info is None else items[info.id :: info.num_workers]
+    """,
+}

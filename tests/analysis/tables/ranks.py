@@ -1,0 +1,397 @@
+"""Bugs and near misses: ranks and wrappers."""
+
+BUGS = {
+    "SHL601 short-circuit test of the environment": """
+        def log(step, loss):
+            if step % 10 == 0 and int(os.environ["RANK"]) == 0:
+                dist.all_reduce(loss)
+    """,
+    "SHL601 others return early": """
+        def save(model):
+            if dist.get_rank():
+                return
+            torch.save(model.state_dict(), "model.pt")
+            dist.barrier()
+    """,
+    "SHL601 a decorator keeps validation on the main rank": """
+        def main_only(f):
+            @functools.wraps(f)
+            def wrapper(*args, **kwargs):
+                if dist.get_rank() == 0:
+                    return f(*args, **kwargs)
+            return wrapper
+        @main_only
+        def report(loss):
+            dist.all_reduce(loss)
+            print(loss)
+        report(loss)
+    """,
+    "SHL601 the file's other barriers are paired among themselves": """
+        def load():
+            if dist.get_rank() != 0:
+                dist.barrier()
+            download()
+            if dist.get_rank() == 0:
+                dist.barrier()
+        def train():
+            if dist.get_rank() == 0:
+                evaluate()
+                dist.barrier()
+    """,
+    "SHL601 only the main process prepares the model": """
+        from accelerate import Accelerator
+        def main(model):
+            accelerator = Accelerator()
+            if accelerator.is_main_process:
+                model = accelerator.prepare(model)
+    """,
+    "SHL602 progress bar": """
+        def train(steps):
+            if jax.process_index() == 0:
+                bar = make_bar(steps)
+            for _ in range(steps):
+                bar.update(1)
+    """,
+    "SHL602 a script that starts the job through a helper": """
+        import tools
+        def main():
+            tools.prepare()
+            scores = tools.evaluate()
+            print(scores[0])
+        if __name__ == "__main__":
+            main()
+        # tools.py
+        def start():
+            dist.init_process_group()
+        def prepare():
+            start()
+        def evaluate():
+            if not dist.is_initialized() or dist.get_rank() == 0:
+                return measure()
+            return None
+    """,
+    "SHL602 the other ranks run off the end of a function": """
+        def evaluate():
+            if dist.get_rank() == 0:
+                return measure()
+        loss, accuracy = evaluate()
+    """,
+    "SHL602 the other ranks return early, and the result is compared": """
+        def evaluate():
+            if dist.get_rank() != 0:
+                return
+            return measure()
+        def train(best):
+            score = evaluate()
+            if score > best:
+                save()
+        train(0.0)
+    """,
+    "SHL602 updated in a loop": """
+        ema = None
+        if dist.get_rank() == 0:
+            ema = Average()
+        for batch in batches:
+            ema.update(batch)
+    """,
+    "SHL603 torch.device with an index": """
+        def place(model):
+            return model.to(torch.device("cuda", dist.get_rank()))
+    """,
+    "SHL603 a context object keeps the global rank": """
+        @dataclass
+        class Context:
+            rank: int
+            local_rank: int
+        def setup():
+            dist.init_process_group("nccl")
+            return Context(int(os.environ["RANK"]), int(os.environ["LOCAL_RANK"]))
+        def main(model):
+            context = setup()
+            model.to(f"cuda:{context.rank}")
+    """,
+    "SHL603 the rank modulo the size of the job": """
+        torch.cuda.set_device(dist.get_rank() % dist.get_world_size())
+    """,
+    "SHL604 method of a DataParallel model": """
+        class Net(torch.nn.Module):
+            def encode(self, x):
+                return x
+        net = Net()
+        if torch.cuda.device_count() > 1:
+            net = torch.nn.DataParallel(net)
+        net.encode(batch)
+    """,
+    "SHL604 Accelerate prepared the model": """
+        def main(accelerator, unet, loader):
+            optimizer = torch.optim.SGD(unet.parameters())
+            unet, optimizer, loader = accelerator.prepare(unet, optimizer, loader)
+            print(loader.dataset, unet.config)
+    """,
+    "SHL604 wrapped by a helper and read behind another test": """
+        def wrap(model):
+            return DDP(model)
+        def main(model, last_epoch):
+            model = wrap(model)
+            if last_epoch:
+                print(model.names)
+        def other_script(detector, names):
+            detector = wrap(detector)
+            detector.names = names
+    """,
+}
+
+NEAR_MISSES = {
+    "SHL601 both sides broadcast": """
+        def share(tensor):
+            if dist.get_rank() == 0:
+                dist.broadcast(tensor, 0)
+                return tensor
+            received = torch.empty_like(tensor)
+            dist.broadcast(received, 0)
+            return received
+    """,
+    "SHL601 a context manager lets the main rank go first": """
+        import contextlib
+        @contextlib.contextmanager
+        def main_first(rank):
+            if rank not in (-1, 0):
+                dist.barrier()
+            yield
+            if rank == 0:
+                dist.barrier()
+        with main_first(dist.get_rank()):
+            download()
+    """,
+    "SHL601 both sides broadcast, with a local import": """
+        def load(accelerator, tensor):
+            import torch.distributed as distributed
+            if accelerator.is_main_process:
+                distributed.broadcast(tensor, src=0)
+            else:
+                distributed.broadcast(tensor, src=0)
+    """,
+    "SHL601 the other side is in a callback": """
+        def search(study, trials):
+            if dist.get_rank() == 0:
+                def objective(trial):
+                    dist.broadcast_object_list([trial], src=0)
+                study.optimize(objective, n_trials=trials)
+            else:
+                for _ in range(trials):
+                    dist.broadcast_object_list([None], src=0)
+    """,
+    "SHL601 the other ranks serve the closure of rank 0": """
+        def step(optimizer, signal, rank):
+            def closure():
+                if rank == 0:
+                    dist.broadcast(signal, src=0)
+                dist.all_reduce(loss())
+            if rank == 0:
+                optimizer.step(closure)
+                dist.broadcast(signal, src=0)
+            else:
+                while True:
+                    dist.broadcast(signal, src=0)
+                    closure()
+    """,
+    "SHL601 every caller has gathered already": """
+        def show(metrics=None):
+            if dist.get_rank() != 0:
+                return
+            if metrics is None:
+                dist.all_reduce(local())
+        show(gathered())
+    """,
+    "SHL602 the same test spelled another way": """
+        def train(steps):
+            if jax.process_index() == 0:
+                bar = make_bar(steps)
+            for _ in range(steps):
+                if jax.process_index() > 0:
+                    continue
+                bar.update(1)
+    """,
+    "SHL602 unbound for another reason than the rank": """
+        def train(accelerator, steps):
+            for step in range(steps):
+                if accelerator.is_main_process:
+                    if False:
+                        images = []
+            if accelerator.is_main_process:
+                print(images)
+    """,
+    "SHL602 a script that starts no job shares the helper": """
+        import tools
+        def main():
+            scores = tools.evaluate()
+            print(scores[0])
+        if __name__ == "__main__":
+            main()
+        # tools.py
+        def start():
+            dist.init_process_group()
+        def evaluate():
+            if not dist.is_initialized() or dist.get_rank() == 0:
+                return measure()
+            return None
+    """,
+    "SHL602 a result of rank 0 is only printed or tested": """
+        def evaluate():
+            if dist.get_rank() == 0:
+                return measure()
+        score = evaluate()
+        print(f"{score}", "%s" % score, score == 1)
+        if score is not None and score > 0.5:
+            save()
+        if dist.get_rank() == 0:
+            print(f"{score:.3f}")
+    """,
+    "SHL602 only rank 0 calls the function": """
+        def make_writer():
+            if dist.get_rank() == 0:
+                writer = Writer()
+            return writer
+        if dist.get_rank() == 0:
+            make_writer()
+    """,
+    "SHL602 a computed rank is tested in the same words": """
+        def work(gpu, args):
+            if args.from_env:
+                args.rank = int(os.environ["RANK"])
+            if args.spawned:
+                args.rank = args.rank * torch.cuda.device_count() + gpu
+            writer = Writer() if args.rank == 0 else None
+            train(writer, args)
+        def train(writer, args):
+            if args.rank == 0:
+                writer.add_scalar("loss", 1)
+        torch.multiprocessing.spawn(work, args=(parse(),))
+    """,
+    "SHL603 rank modulo the device count": """
+        index = dist.get_rank()
+        index %= torch.cuda.device_count()
+        torch.cuda.set_device(index)
+    """,
+    "SHL603 only a sibling program spans hosts": """
+        import placing
+        placing.put(batch, jax.devices()[0])
+        # placing.py
+        import jax
+        def put(x, device):
+            return jax.device_put(x, device)
+        # pod.py
+        import jax
+        import placing
+        print(jax.process_count())
+    """,
+    "SHL603 the launcher meets on this host": """
+        import os
+        import module
+        os.environ["MASTER_ADDR"] = "localhost"
+        # module.py
+        import torch
+        def claim():
+            torch.cuda.set_device(torch.distributed.get_rank())
+    """,
+    "SHL603 the device is never used": """
+        class Executor:
+            def __init__(self):
+                self.device = torch.device(f"cuda:{dist.get_rank()}")
+    """,
+    "SHL603 the caller insists on one host": """
+        def main():
+            local, everything = jax.local_devices(), jax.devices()
+            assert len(local) == len(everything)
+            return jax.jit(step, device=jax.devices("cpu")[0])(jax.process_count())
+    """,
+    "SHL603 the rank modulo a fixed number of GPUs": """
+        torch.cuda.set_device(dist.get_rank() % 8)
+    """,
+    "SHL604 getattr unwraps": """
+        class Net(torch.nn.Module):
+            def encode(self, x):
+                return x
+        net = DDP(Net())
+        getattr(net, "module", net).encode(batch)
+    """,
+    "SHL604 a helper has a branch for another engine": """
+        def save(model, scaler):
+            if scaler is None:
+                model.save_checkpoint("out")
+        def main(args):
+            model = torch.nn.parallel.DistributedDataParallel(create_model())
+            save(model, args.scaler)
+    """,
+    "SHL604 the other branch took the module": """
+        def sample(model, is_distributed):
+            inner = model.module if is_distributed else model
+            return inner.reverse(z)
+        sample(torch.nn.parallel.DistributedDataParallel(Flow()), flag)
+    """,
+    "SHL604 the fallback after trying the module": """
+        model = torch.nn.parallel.DistributedDataParallel(Net()) if distributed else Net()
+        try:
+            teacher = model.module.teacher
+        except AttributeError:
+            teacher = model.teacher
+    """,
+    "SHL604 one of two wrappers is taken off": """
+        def train(model, args):
+            if args.n_gpu > 1:
+                model = torch.nn.DataParallel(model)
+            if args.local_rank != -1:
+                model = DDP(model)
+            best = {"model": model}
+            bare = best["model"].module if hasattr(model, "module") else best["model"]
+            bare.save_pretrained(args.out)
+    """,
+    "SHL604 the handler unwraps": """
+        model = DDP(net)
+        try:
+            save = model.save
+        except:
+            save = model.module.save
+    """,
+    "SHL604 members are copied to the wrapper": """
+        model = DDP(net)
+        for name in names:
+            setattr(model, name, getattr(model.module, name))
+        print(model.output_dim)
+    """,
+    "SHL604 a frozen model and an optimiser are prepared": """
+        def main(accelerator, encoder, optimizer):
+            encoder.requires_grad_(False)
+            print(len(encoder.parameters()))
+            encoder, optimizer = accelerator.prepare(encoder, optimizer)
+            print(encoder.config, optimizer.param_groups)
+    """,
+    "SHL604 a tuple of another length is for another caller": """
+        def setup(net, with_optimiser):
+            if with_optimiser:
+                return net, make_optimiser(), DDP(net)
+            return net, DDP(net)
+        model, optimiser, wrapped = setup(build(), options.train)
+        optimiser.step()
+    """,
+    "SHL604 the caller tries again with the module": """
+        def load(model):
+            print(model.head)
+        model = DDP(net)
+        try:
+            load(model)
+        except Exception:
+            load(model.module)
+    """,
+    "SHL604 a dictionary of models is prepared": """
+        def main(accelerator, model):
+            model = accelerator.prepare(model)
+            print(model["decoder"], model.decoder)
+    """,
+    "SHL604 a flag holds the test of its type": """
+        def load(model):
+            is_branched = isinstance(model, Branched)
+            return model.branch if is_branched else None
+        load(DDP(net))
+    """,
+}
