@@ -10,7 +10,7 @@ import libcst as cst
 
 from shardlint.analysis import calls, classes, guards, slices, syntax
 from shardlint.analysis.models import naming, torch
-from shardlint.analysis.refs import Guard, Ref, Step, remembered
+from shardlint.analysis.refs import Frame, Guard, Ref, Step, remembered
 from shardlint.analysis.values import Made, Unknown
 from shardlint.project.index import Index
 
@@ -112,7 +112,7 @@ def _is_ddp_step(site: Ref) -> bool:
     if any("no_sync" in syntax.names_in(item) for node in contexts for item in node.items):
         return False
     for source in slices.sources(site, stop=lambda ref: isinstance(ref.node, cst.Lambda)):
-        func = source.node.func if isinstance(source.node, cst.Call) and not source.via else None
+        func = source.node.func if isinstance(source.node, cst.Call) else None
         holder, _, name = syntax.dotted(func).rpartition(".")
         if func and name and holder in ("", classes.self_name(source.frame)):
             made = (value.name for value in source.at(func).values if isinstance(value, Made))
@@ -171,11 +171,24 @@ def _inside(site: Ref, rank: int, depth: int) -> Iterator[Collective]:
             and target.direct
             and not (frame.scope.yields and "contextmanager" not in frame.scope.decorators)
         ):
-            for inner in frame.calls:
-                found = reached(inner, rank, depth - 1)
-                if found and all(passes(guard, rank) for guard in inner.guards):
-                    step = Step(site, f"calls `{frame.scope.name or 'a function'}`")
-                    yield from (Collective(name, (step, *trail)) for name, trail in found)
+            step = Step(site, f"calls `{frame.scope.name or 'a function'}`")
+            yield from (
+                Collective(name, (step, *trail)) for name, trail in _sure(frame, rank, depth)
+            )
+
+
+def _sure(frame: Frame, rank: int, depth: int) -> Iterator[Collective]:
+    """Those that no test keeps the rank from, or that are made on both sides of one."""
+    met: set[tuple[str, Guard]] = set()
+    for inner in frame.calls:
+        for found in reached(inner, rank, depth - 1):
+            match [guard for guard in inner.guards if not passes(guard, rank)]:
+                case []:
+                    yield found
+                case [guard] if (found.name, guard._replace(holds=not guard.holds)) in met:
+                    yield found
+                case [guard]:
+                    met.add((found.name, guard))
 
 
 def passes(guard: Guard, rank: int) -> bool:
@@ -192,7 +205,8 @@ def passes(guard: Guard, rank: int) -> bool:
     names = syntax.names_in(guard.test.node) - {"self"}
     is_negated = isinstance(guard.test.node, cst.UnaryOperation)
     is_switch = not isinstance(guard.test.node, cst.BooleanOperation) and guard.holds != is_negated
-    is_a_setting = not any(name in guard.test.frame.scope.parameters for name in [guard.test.name])
+    name = guard.test.name
+    is_a_setting = name not in guard.test.frame.scope.parameters or name.endswith("distributed")
     return (
         is_switch
         and is_a_setting

@@ -179,7 +179,8 @@ def _passed_over(leave: Ref, test: Ref) -> Iterator[Ref]:
         else:
             is_in_loop = bool(loops) and loops[0] in site.loops
             is_missed = is_in_loop and (is_later or isinstance(leave.node, cst.Break))
-        if is_missed and not (is_later and _is_behind(site, test)):
+        own = (guard for guard in site.guards if guard.test is test) if is_later else ()
+        if is_missed and not ranks.splits_ranks(ranks.presence(own)):
             yield site
 
 

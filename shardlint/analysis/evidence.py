@@ -11,8 +11,8 @@ from shardlint.analysis import configs, syntax
 from shardlint.analysis.refs import Fact, Ref
 from shardlint.analysis.values import Count, Rank, Unknown, Value
 
-_GLOBAL = r"_?(?:get_)?(?:(?:global|world|dist|ddp|process|proc)_?)?rank|process_index|host_id"
-_LOCAL = r"_?(?:get_)?local_(?:rank|process_index)"
+_GLOBAL = r"_{0,2}(?:get_)?(?:(?:global|world|dist|ddp|process|proc)_?)?rank|process_index|host_id"
+_LOCAL = r"_{0,2}(?:get_)?local_(?:rank|process_index)"
 _MAIN = (
     r"_?is_(?:main|master|primary|chief|global_zero|rank_?(?:0|zero)|world_process_zero)"
     r"(?:_(?:process|proc|rank|worker))?|(?:master|main)_process"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import libcst as cst
@@ -99,11 +99,17 @@ def context(site: Ref) -> tuple[Guard, ...]:
     return site.guards + (context(call.site) if call else ())
 
 
-def feasible(fact: Fact, *sites: Ref, world: World = ANYWHERE) -> bool:
-    """Whether a run can give this fact and reach all of the sites."""
+def feasible(
+    fact: Fact,
+    *sites: Ref,
+    world: World = ANYWHERE,
+    apart_from: Callable[[Ref], bool] | None = None,
+) -> bool:
+    """Whether a run can give this fact and reach all of the sites, some tests left aside."""
     if sites and _is_expected_to_raise(sites[0]):
         return False
     guards = (*fact.guards, *(guard for site in sites for guard in context(site)))
+    guards = tuple(guard for guard in guards if not (apart_from and apart_from(guard.test)))
     claimed: dict[Hashable, bool] = {}
     for guard in guards:
         for claim, holds in (*claims(guard), *_claims_of_origin(guard, fact)):

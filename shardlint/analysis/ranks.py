@@ -144,7 +144,7 @@ def _flag_tests(test: Ref) -> Iterator[Ref]:
     """Tests of a flag that only some ranks set."""
     frame = test.frame
     for name, bindings in frame.scope.bindings.items():
-        is_preset = any(syntax.dotted(b.source) in ("True", "False") for b in bindings)
+        is_preset = any(syntax.dotted(b.source) in ("True", "False", "None") for b in bindings)
         if is_preset and any(frame.tree.within(b.target, test.parent.node) for b in bindings):
             for node in frame.tree.reads(name):
                 flag = _test_around(frame.anywhere(node))

@@ -68,7 +68,9 @@ def _refusing(cls: Class, keyword: str) -> Ref | None:
     """The place where a class's constructor turns down a keyword that it does not know."""
     if not (init := classes.method(Instance(cls), "__init__")):
         field = classes.fields(cls).get(keyword)
-        return field if field and "init=False" in syntax.code(field.node) else None
+        options = (n for n in syntax.walk(field.node) if isinstance(n, cst.Call)) if field else ()
+        flags = filter(None, (syntax.keyword(node, "init") for node in options))
+        return field if any(syntax.dotted(flag.value) == "False" for flag in flags) else None
     if keyword in init.scope.parameters:
         return None
     if not any(p.star == "**" for p in init.scope.parameters.values()):

@@ -15,7 +15,9 @@ from shardlint.project.index import Index, UnitId
 
 _REMAINDER = re.compile(r"[\w)\]] *% *[\w(]|divmod|is_divisible")
 _TESTS = ("%", "==", "divmod", ".assert_is_divisible", "assert_is_divisible")
-_PADS = re.compile(r"(?i)(?<![a-z])pad(?!ded_(?:batch|shapes)|ding\w*\s*=|_token)")
+_PADS = re.compile(
+    r"(?i)(?<![a-z])pad(?!(?<=_pad)dings?\b|ded_(?:batch|shapes)|ding\w*\s*=|_token)"
+)
 _DEVICES = re.compile(r"(?i)device|mesh|gpu|shard")
 _LENGTHS = {"len", "shape", "size"}
 _MOST_UNITS = 80
@@ -67,10 +69,13 @@ def _last_takes_the_rest(split: Split) -> Iterator[Ref]:
     """Each `rank == n - 1` beside a division by `n`."""
     division, frame = split.site.node, split.site.frame
     if split.of_size and isinstance(division, cst.BinaryOperation):
-        last = f"{syntax.code(division.right)} - 1"
         for node in syntax.walk(frame.scope.node):
-            if isinstance(node, cst.Comparison) and syntax.code(node).rstrip(")").endswith(last):
-                yield frame.anywhere(node)
+            match node:
+                case cst.ComparisonTarget(comparator=cst.BinaryOperation(n, cst.Subtract(), less)):
+                    if syntax.code(less) == "1" and syntax.names_in(n) == syntax.names_in(
+                        division.right
+                    ):
+                        yield frame.anywhere(node).parent
 
 
 def _callees(index: Index, unit: UnitId) -> Iterator[UnitId]:

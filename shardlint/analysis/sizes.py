@@ -123,7 +123,17 @@ def can_run_on(devices: int, fact: Fact, site: Ref) -> bool:
                 fixed = _FIXED_DEVICES.search(index.code(unit))
                 if not fixed or int(fixed[1] or fixed[2]) != devices:
                     return False
-    return guards.feasible(fact, site, world=guards.World(devices=devices))
+    # On a count that the code must run on, a check that stops it is a failure too.
+    checks = _is_check if devices in site.session.options.device_counts else None
+    return guards.feasible(fact, site, world=guards.World(devices=devices), apart_from=checks)
+
+
+def _is_check(test: Ref) -> bool:
+    holder = test.parent.node
+    raises = isinstance(holder, cst.If) and any(
+        type(n) is cst.Raise for n in syntax.walk(holder.body)
+    )
+    return "%" in syntax.code(test.node) and (raises or isinstance(holder, cst.Assert))
 
 
 def names_of(fact: Fact, split: Split) -> set[str]:

@@ -32,8 +32,7 @@ def can_happen(fact: Fact, use: Ref, consumer: str) -> bool:
         return False
     if value.certain:
         return not fact.loose and not _is_optional_reduction(fact, origin, use)
-    tests = (guard.test.node for guard in (*fact.guards, *use.guards, *origin.guards))
-    if any(_MEASURES & syntax.names_in(test) for test in tests):
+    if any(_measures(test, use) for test, _ in (*fact.guards, *use.guards, *origin.guards)):
         return False
     if origin.name == "squeeze":
         return _squeezes_a_batch(origin, consumer)
@@ -41,6 +40,13 @@ def can_happen(fact: Fact, use: Ref, consumer: str) -> bool:
         return True
     is_asserted = any(isinstance(node, cst.Assert) for node in use.frame.tree.ancestors(use.node))
     return not (is_asserted or _is_table(origin) or _is_given_file(origin))
+
+
+def _measures(test: Ref, use: Ref) -> bool:
+    """Whether a test may keep a batch of one away. Two shapes that must agree do not."""
+    words = syntax.names_in(test.node)
+    is_asserted = isinstance(test.parent.node, cst.Assert) and use.name not in words
+    return bool(_MEASURES & words) and not (is_asserted and " == " in test.text)
 
 
 def _is_optional_reduction(fact: Fact, origin: Ref, use: Ref) -> bool:

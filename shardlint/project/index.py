@@ -263,7 +263,10 @@ class Index:
         while stack:
             holder, held = stack.pop()
             users = self._modules.importers[holder]
-            alike = users.intersection(self._holders.get(held, ())) | (users & self._importing_all)
+            # A package that imports the module offers it as `package.module.name`.
+            packages = (user for user in users if user.endswith("__init__.py"))
+            seeing = users.union(*map(self._modules.importers.__getitem__, packages))
+            alike = seeing.intersection(self._holders.get(held, ())) | (users & self._importing_all)
             fresh = {(user, held) for user in alike}
             fresh.update(pair for pair in self._imported.get(held, ()) if pair[0] in users)
             stack += fresh - seen

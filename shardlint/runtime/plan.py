@@ -45,10 +45,12 @@ class Target:
     code: str
     primary: Span
     trail: tuple[Span, ...]
+    message: str
 
     @classmethod
     def of(cls, finding: dict[str, Any]) -> Target:
-        return cls(finding["code"], Span.of(finding), tuple(map(Span.of, finding["related"])))
+        trail = tuple(map(Span.of, finding["related"]))
+        return cls(finding["code"], Span.of(finding), trail, finding.get("message", ""))
 
     @cached_property
     def key(self) -> str:

@@ -2,10 +2,26 @@
 
 import pytest
 
-from .projects import codes, project
+from shardlint.options import Options
+
+from .projects import codes, findings, project
 from .tables import BUGS
 
 
 @pytest.mark.parametrize("name", BUGS)
 def test_bug_is_found(name):
     assert codes(project(BUGS[name])) == name.split()[:1]
+
+
+def test_a_check_that_raises_on_a_stated_count_is_a_failure():
+    sources = project("""
+        def split(x):
+            n = jax.device_count()
+            if x.shape[0] % n:
+                raise ValueError("the batch must divide")
+            return x.reshape(n, -1, 5)
+        split(jnp.zeros((10, 5)))
+    """)
+    assert codes(sources) == []
+    assert findings(sources, Options(device_counts=(1, 2))) == []
+    assert [f.code for f in findings(sources, Options(device_counts=(1, 4)))] == ["SHL401"]

@@ -284,6 +284,33 @@ def _kept(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
     return [receiver] if isinstance(value, (Scalar, Array, Instance, Made)) else None
 
 
+def _same_rows(source: Fact, name: str, axes: Sequence[Ref], site: Ref) -> Iterator[Fact]:
+    """An axis is added, or the axes are reordered, and the first may stay where it is."""
+    value = source.value
+    numbers = [axis.constant.value for axis in axes if axis.constant]
+    if name == "unsqueeze":
+        is_kept = bool(numbers) and 0 not in numbers
+    else:
+        is_kept = numbers[:1] == [0] and len(numbers) > 2
+    if isinstance(value, Array) and value.dims and is_kept:
+        yield source.of(replace(value, dims=value.dims[:1], closed=False))
+    else:
+        yield source.of(Unknown(site, library_of(value)))
+
+
+@function(*_everywhere(["expand_dims", "unsqueeze"]))
+def _axis_added(call: Call, name: str) -> Iterator[Fact]:
+    for fact in call.args[0].facts if call.args else [call.site.unknown]:
+        for made in _same_rows(fact, "unsqueeze", call.everything[1:], call.site):
+            yield made if isinstance(made.value, Array) else _unknown(call, name)
+
+
+@method("permute", "transpose", "unsqueeze")
+def _axes_changed(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
+    is_array = isinstance(receiver.value, Array)
+    return _same_rows(receiver, name, call.everything, call.site) if is_array else None
+
+
 @method("item", "tolist")
 def _to_python(receiver: Fact, call: Call, name: str) -> Iterable[Fact] | None:
     value = receiver.value

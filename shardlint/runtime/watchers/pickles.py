@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 _HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__")
 _DEFINES_HOOK = re.compile(rf"def\s+(?:{'|'.join(_HOOKS)})".encode())
 _TOO_MANY = re.compile(r"__init__\(\) takes .* positional argument")
+_CARRIED = re.compile(r"carries `(\w+)`")
 _DUMPED, _LOADED = "pickled", "unpickled"
 _OBJECTS_SEARCHED = 2000
 _COPIES_KEPT = 100
@@ -212,7 +213,7 @@ class Pickles(Watcher):
 
     @cached_property
     def _subjects(self) -> dict[Target, tuple[_ClassKey | None, set[str]]]:
-        """Each finding's class, and the attributes that its trail assigns."""
+        """Each finding's class, and the attributes that it names or that its trail assigns."""
         parsed: dict[str, Syntax] = {}
 
         def located(span: Span) -> tuple[Syntax, Node | None]:
@@ -227,6 +228,7 @@ class Pickles(Watcher):
             steps = [located(span) for span in target.spans]
             owners = ((s.name, s.enclosing(node, ast.ClassDef)) for s, node in steps)
             names = {name for syntax, node in steps for name in _assigned(syntax, node)}
+            names.update(_CARRIED.findall(target.message))
             subjects[target] = next(((f, c.name) for f, c in owners if c), None), names
         return subjects
 

@@ -139,6 +139,37 @@ BUGS = {
             detector = wrap(detector)
             detector.names = names
     """,
+    "SHL601 the loss is one of two results": """
+        model = DDP(net)
+        if dist.get_rank() == 0:
+            _, loss = model(x)
+            loss.backward()
+    """,
+    "SHL601 the barrier is behind a parameter that says distributed": """
+        def train(rank, distributed):
+            for epoch in range(10):
+                if rank == 0 and evaluate() > 1:
+                    break
+                if distributed:
+                    dist.barrier()
+        train(dist.get_rank(), options.distributed)
+    """,
+    "SHL601 the helper reduces on both sides of a test": """
+        def allreduce(x):
+            if x.is_cuda:
+                dist.all_reduce(x)
+            else:
+                dist.all_reduce(x.cuda())
+        if dist.get_rank() == 0:
+            allreduce(loss())
+    """,
+    "SHL601 only rank 0 has a reason": """
+        reason = None
+        if dist.get_rank() == 0:
+            reason = "time limit"
+        if reason is not None:
+            dist.broadcast(x, 0)
+    """,
 }
 
 NEAR_MISSES = {

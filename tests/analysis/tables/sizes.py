@@ -213,6 +213,23 @@ BUGS = {
         batch_size = 32
         common_utils.shard(np.ones((batch_size, 2)))
     """,
+    "SHL401 a module is reached through its package": """
+        import pkg.utils as utils
+        utils.spread.split(jnp.zeros((10, 5)))
+        # pkg/__init__.py
+        # pkg/utils/__init__.py
+        from . import spread
+        # pkg/utils/spread.py
+        def split(x):
+            return x.reshape((jax.device_count(), -1) + x.shape[1:])
+    """,
+    "SHL402 later axes are added and reordered": """
+        def evaluate(data):
+            n = jax.local_device_count()
+            for x, text_padding in DataLoader(data, batch_size=8 * n):
+                x = jnp.expand_dims(x.transpose(0, 2, 1), axis=1)
+                x.reshape((n, -1, *x.shape[1:]))
+    """,
 }
 
 NEAR_MISSES = {

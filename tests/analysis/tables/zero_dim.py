@@ -214,6 +214,11 @@ BUGS = {
         def starts(sizes):
             return list(itertools.accumulate(np.array(sizes)))
     """,
+    "SHL201 an assert on other shapes is no guard": """
+        def valid_rows(a, b, mask):
+            assert a.shape[1] == b.shape[1]
+            return len(mask.nonzero().squeeze())
+    """,
 }
 
 NEAR_MISSES = {
