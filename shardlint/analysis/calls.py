@@ -129,8 +129,18 @@ def frame_for(target: Target) -> Frame | None:
     if isinstance(value, Class):
         return classes.method(Instance(value, call), "__init__", call)
     if isinstance(value, Function) and value.frame.scope is not call.site.frame.scope:
-        return classes.bound_frame(value.frame, call, value.receiver)
+        if not target.callee.loose or _fits(call, value):
+            return classes.bound_frame(value.frame, call, value.receiver)
     return None
+
+
+def _fits(call: Call, guess: Function) -> bool:
+    """Whether a function could take these arguments. If not, a library's namesake is meant."""
+    scope = guess.frame.scope
+    stars = {parameter.star for parameter in scope.parameters.values()}
+    has_room = len(call.args) <= len(scope.positional) - (guess.receiver is not None)
+    knows_keywords = all(name in scope.parameters for name, _ in call.keywords)
+    return (has_room or "*" in stars) and (knows_keywords or "**" in stars)
 
 
 def entered(site: Ref) -> list[Frame]:

@@ -97,6 +97,9 @@ def _squeezes_a_batch(squeeze: Ref, consumer: str) -> bool:
         return True  # one match
     for source in slices.sources(operand) if operand else ():
         is_looped = source.via[:1] == (("element",),)
+        loop = source.parent.node if is_looped and source.frame is squeeze.frame else None
+        if isinstance(loop, cst.For) and loop not in squeeze.loops:
+            return False  # what a finished loop has collected
         is_passed = (
             isinstance(source.node, cst.Name) and source.name in source.frame.scope.parameters
         )

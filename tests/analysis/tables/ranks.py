@@ -425,4 +425,12 @@ NEAR_MISSES = {
             return model.branch if is_branched else None
         load(DDP(net))
     """,
+    "SHL601 a library's method has the name of one that waits": """
+        class Plotter:
+            def plot(self, model):
+                dist.barrier()
+        def draw(axes, xs):
+            if dist.get_rank() == 0:
+                axes.plot(xs, color="red")
+    """,
 }

@@ -407,4 +407,12 @@ NEAR_MISSES = {
         print(len(energies), np.mean(energies, axis=0))
         assert len(np.loadtxt(other)) == epochs
     """,
+    "SHL201 the predictions of all batches are squeezed": """
+        def evaluate(model, data):
+            parts = []
+            for x in DataLoader(data, batch_size=8):
+                parts.append(model(x))
+            predictions = np.squeeze(np.concatenate(parts))
+            return len(predictions)
+    """,
 }
