@@ -5,6 +5,7 @@ from itertools import islice
 
 from shardlint.analysis import (
     absences,
+    claims,
     follow,
     guards,
     operators,
@@ -83,11 +84,9 @@ def _report(test: Ref, use: Ref, state: str, rank: int, trail: Sequence[Step]) -
 
 def _unbound(test: Ref, name: str, binding: Binding) -> Iterator[Report]:
     setter = test.at(binding.target)
-    same = {
-        claim for guard in setter.guards if guard.test is test for claim in guards.claims(guard)
-    }
+    same = {claim for guard in setter.guards if guard.test is test for claim in claims.of(guard)}
     for read, setters in absences.exposed(test, name):
-        if any(claim in same for guard in read.guards for claim in guards.claims(guard)):
+        if any(claim in same for guard in read.guards for claim in claims.of(guard)):
             continue
         reached = [ranks.presence(at.guards) for at in setters]
         missing = [r for r in operators.RANKS if all(there[r] is False for there in reached)]

@@ -84,15 +84,26 @@ def _is_matched(site: Ref, name: str, there: Presence) -> bool:
     unpaired = (other for other in elsewhere if not _is_paired(other, there))
     around = site.frame.closure if site.frame.closure and site.frame.closure.scope.name else None
     for other in chain(site.frame.calls, around.calls if around else (), unpaired):
-        if other.node is site.node or not other.guards:
+        is_skipped = _is_left_before(site, other)
+        if other.node is site.node or not (other.guards or is_skipped):
             continue
         if any(found.name == name for found in collectives.reached(other, missing[0])):
             theirs = ranks.presence(other.guards)
             is_opposite = any((test, not holds) in site.guards for test, holds in other.guards)
             is_there = any(theirs[rank] is not False for rank in missing)
-            if is_there and (False in theirs or is_opposite):
+            if is_there and (False in theirs or is_opposite or is_skipped):
                 return True
     return False
+
+
+def _is_left_before(site: Ref, later: Ref) -> bool:
+    """Whether whoever makes a call returns before another."""
+    frame, order = site.frame, site.frame.tree.order
+    returns = (node for node in frame.scope.exits if isinstance(node, cst.Return))
+    return later.frame is frame and any(
+        order(site.node) < order(node) < order(later.node) and frame.ref(node).guards == site.guards
+        for node in returns
+    )
 
 
 def _is_paired(site: Ref, there: Presence) -> bool:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import libcst as cst
 
-from shardlint.analysis import flow, narrowing, operators, parameters, syntax
+from shardlint.analysis import claims, flow, operators, syntax
 from shardlint.analysis.refs import Fact, Guard, Ref, remembered
 from shardlint.analysis.values import (
     Class,
@@ -110,11 +110,8 @@ def feasible(
         return False
     guards = (*fact.guards, *(guard for site in sites for guard in context(site)))
     guards = tuple(guard for guard in guards if not (apart_from and apart_from(guard.test)))
-    claimed: dict[Hashable, bool] = {}
-    for guard in guards:
-        for claim, holds in (*claims(guard), *_claims_of_origin(guard, fact)):
-            if claimed.setdefault(claim, holds) != holds:
-                return False
+    if claims.contradict(guards, fact):
+        return False
     return all_hold(guards, world._replace(picks=fact.picks)) is not False
 
 
@@ -136,46 +133,3 @@ def is_caught(site: Ref, *errors: str) -> bool:
         for h in handlers
         if flow.passes(scope, h.body) or any(tree.within(leave, h) for leave in scope.exits)
     )
-
-
-def claims(guard: Guard) -> list[tuple[Hashable, bool]]:
-    """What a guard asserts, in a form that is equal wherever the same thing is tested."""
-    found: list[tuple[Hashable, bool]] = []
-    for node, holds in narrowing.atoms(*guard.condition):
-        subject, form = node, ""
-        if tested := narrowing.none_test(node):
-            subject, holds, form = tested[0], holds == tested[1], "is None"
-        elif isinstance(node, cst.Comparison):
-            symbol, other = node.comparisons[0].operator, node.comparisons[0].comparator
-            if isinstance(symbol, (cst.Equal, cst.NotEqual)):
-                subject, form = node.left, "== " + syntax.code(other)
-                holds = holds == isinstance(symbol, cst.Equal)
-        found.append(((_subject(guard.test.at(subject)), form), holds))
-    return found
-
-
-def _claims_of_origin(guard: Guard, fact: Fact) -> Iterator[tuple[Hashable, bool]]:
-    """A flag that was handed on is the same flag under each of its names."""
-    for node, holds in narrowing.atoms(*guard.condition):
-        if name := syntax.dotted(node):
-            frame = guard.test.frame
-            is_passed = name in frame.scope.parameters and name not in frame.scope.bindings
-            given = parameters.argument(frame, name) if is_passed else None
-            if given and isinstance(given.node, cst.Attribute) and not given.via:
-                yield (_subject(given), ""), holds
-            with guard.test.session.aside():
-                values = [f.value for f in guard.test.at(node).facts if fact.agrees(f)]
-            ends = (value.at for value in values if isinstance(value, Unknown))
-            yield from ((end, holds) for end in ends if end and isinstance(end.node, cst.Param))
-
-
-def _subject(ref: Ref) -> Hashable:
-    scope = ref.frame.scope
-    parts = (node for node in syntax.walk(ref.node) if syntax.dotted(node) in scope.bindings)
-    bindings = frozenset(b for n in parts for b, _ in flow.reaching(scope, n, syntax.dotted(n)))
-    if (
-        isinstance(ref.node, cst.Attribute)
-        and not scope.bindings.get(syntax.dotted(ref.node), [])[1:]
-    ):
-        return ref.name  # a setting, which reads the same in every function
-    return scope, syntax.code(ref.node).strip("() "), bindings

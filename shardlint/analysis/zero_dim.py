@@ -71,12 +71,16 @@ def _is_table(read: Ref) -> bool:
 
 
 def _has_rows(use: Ref) -> bool:
-    """Whether a loop over it takes each item apart."""
-    loop, tree = use.parent.node, use.frame.tree
-    if not isinstance(loop, (cst.For, cst.CompFor)):
+    """Whether an item that a loop or an index takes from it is taken apart in turn."""
+    taken, tree = use.parent, use.frame.tree
+    if isinstance(taken.node, (cst.For, cst.CompFor)):
+        item: cst.CSTNode | None = taken.node.target
+    elif isinstance(taken.node, cst.Subscript) and syntax.index(taken.node):
+        item = taken.assigned_to
+    else:
         return False
-    holders = map(tree.parent, tree.reads(syntax.dotted(loop.target)))
-    return isinstance(loop.target, cst.Tuple) or any(isinstance(n, cst.Subscript) for n in holders)
+    holders = map(tree.parent, tree.reads(syntax.dotted(item)) if item else [taken.node])
+    return isinstance(item, cst.Tuple) or any(isinstance(n, cst.Subscript) for n in holders)
 
 
 def _is_given_file(read: Ref) -> bool:

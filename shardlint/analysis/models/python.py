@@ -248,6 +248,8 @@ def _get(receiver: Fact, call: Call, name: str) -> Iterator[Fact]:
     if isinstance(value, Seq):
         yield from containers.element(receiver, site)
         return
+    if default and (isinstance(key, bool) or default.name == "timeout"):
+        default = None  # of a queue
     is_absent = isinstance(value, Map) and value.closed and key is not ...
     is_absent = is_absent and all(k not in (key, ...) for k, _ in getattr(value, "entries", ()))
     if not is_absent:

@@ -92,7 +92,7 @@ WRAPPER_MEMBERS = frozenset(
     ]
 )
 # Their wrappers hand attributes on to the model.
-_OTHER_ENGINES = ("DeepSpeedPlugin", "FullyShardedDataParallelPlugin")
+_OTHER_ENGINES = ("DeepSpeedPlugin", "DummyOptim", "FullyShardedDataParallelPlugin")
 _DATA_LIBRARIES = ("tensorflow", "tensorflow_datasets", "grain")
 
 

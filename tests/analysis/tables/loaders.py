@@ -141,4 +141,14 @@ NEAR_MISSES = {
             info = torch.utils.data.get_worker_info()
             return items if info is None else items[info.id :: info.num_workers]
     """,
+    "SHL702 the branch with the sampler turns the parameter off": """
+        def build(data, job, shuffle=True):
+            if job is not None and job.size > 1:
+                sampler = DistributedSampler(data, shuffle=shuffle)
+                shuffle = False
+            else:
+                sampler = None
+            return DataLoader(data, sampler=sampler, shuffle=shuffle)
+        build(rows, current_job())
+    """,
 }

@@ -478,4 +478,33 @@ NEAR_MISSES = {
                 grads = tree.map_structure(functools.partial(jax.lax.pmean, axis_name="i"), grads)
             return optimiser.update(grads, state)
     """,
+    "SHL302 one setting picks the pmap and its caller": """
+        def sample(config, step, state):
+            if config.model in ["rnn", "lstm"]:
+                return step(state)
+            elif config.model == "transformer":
+                return step(state, 3)
+        def main(config, state):
+            if config.model in ["transformer", "performer"]:
+                step = jax.pmap(attend, in_axes=(0, None))
+            else:
+                step = unroll
+            sample(config, step, state)
+    """,
+    "SHL301 a mode picks pmap, and the shape of an index": """
+        class Sampler:
+            def wrap(self, function, mode):
+                return jax.pmap(function) if mode == "pmap" else jax.jit(function)
+            def index(self):
+                if self.mode == "jit":
+                    return 0
+                return np.zeros(jax.local_device_count())
+            def sample(self):
+                self.wrap(decode, self.mode)(self.index())
+    """,
+    "SHL301 a queue's time-out is no default": """
+        def fetch(batches, block, timeout):
+            return batches.get(block, timeout)
+        jax.pmap(update)(fetch(pipeline, True, 1))
+    """,
 }

@@ -433,4 +433,14 @@ NEAR_MISSES = {
             if dist.get_rank() == 0:
                 axes.plot(xs, color="red")
     """,
+    "SHL601 the others meet the last barrier on their way out": """
+        def merge(only_on_main):
+            if only_on_main:
+                if dist.get_rank() != 0:
+                    dist.barrier()
+                    return None
+            rows = read()
+            dist.barrier()
+            return rows
+    """,
 }

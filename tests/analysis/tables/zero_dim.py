@@ -415,4 +415,22 @@ NEAR_MISSES = {
             predictions = np.squeeze(np.concatenate(parts))
             return len(predictions)
     """,
+    "SHL201 a captured flag picks the result and its unpacking": """
+        def main(settings):
+            with_logits = settings.task in tasks()
+            def compute(logits):
+                if with_logits:
+                    return jnp.mean(logits), logits
+                return jnp.mean(logits)
+            def evaluate(logits):
+                loss = compute(logits)
+                if with_logits:
+                    loss, logits = loss
+    """,
+    "SHL201 a row that is read by index is taken apart": """
+        poses = np.loadtxt(path)
+        for i in range(len(poses)):
+            pose = poses[i]
+            print(pose[3])
+    """,
 }
