@@ -21,6 +21,10 @@ class WrapperAttribute(Rule):
     from Accelerate's `prepare`. It is silent on `.module`, on unwrapped models, on the members of
     `nn.Module`, and on attributes that the code sets on the wrapper.
 
+    It is off by default, because under 90% of its findings in real code were true: the source does
+    not show whether Accelerate is launched with DeepSpeed, which hands attributes on, or with one
+    process. If you train with DDP, add it to `extend-select`.
+
     ## Why it matters
     The model is wrapped only when there are several devices. Then the run stops with
     "'DistributedDataParallel' object has no attribute".
@@ -43,6 +47,7 @@ class WrapperAttribute(Rule):
 
     code = "SHL604"
     name = "wrapper-attribute"
+    default = False
     origins = (*sorted(naming.MODEL_WRAPPERS), ".prepare", ".prepare_model")
     fixable = True
 

@@ -97,8 +97,6 @@ def _is_given_file(read: Ref) -> bool:
 def _squeezes_a_batch(squeeze: Ref, consumer: str) -> bool:
     """With a batch size of 1, dropping that axis is the very purpose."""
     operand = arrays.operand(squeeze)
-    if operand and isinstance(operand.node, cst.Call) and operand.name in ("nonzero", "argwhere"):
-        return True  # one match
     for source in slices.sources(operand) if operand else ():
         is_looped = source.via[:1] == (("element",),)
         loop = source.parent.node if is_looped and source.frame is squeeze.frame else None

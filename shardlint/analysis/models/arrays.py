@@ -246,7 +246,7 @@ def _reduction_method(receiver: Fact, call: Call, name: str) -> Iterable[Fact] |
 
 
 def _squeezed(site: Ref, library: str) -> list[Fact]:
-    alone = Scalar(library, "what `squeeze()` gives for one row", site, certain=False)
+    alone = Scalar(library, "what `squeeze()` gives for a batch of one", site, certain=False)
     return [Fact(alone).noting(site, "this drops the batch axis too"), Fact(Unknown(site, library))]
 
 

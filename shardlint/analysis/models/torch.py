@@ -92,7 +92,12 @@ WRAPPER_MEMBERS = frozenset(
     ]
 )
 # Their wrappers hand attributes on to the model.
-_OTHER_ENGINES = ("DeepSpeedPlugin", "DummyOptim", "FullyShardedDataParallelPlugin")
+_OTHER_ENGINES = (
+    "DeepSpeedPlugin",
+    "DummyOptim",
+    "FullyShardedDataParallelPlugin",
+    "deepspeed_plugin",
+)
 _DATA_LIBRARIES = ("tensorflow", "tensorflow_datasets", "grain")
 
 

@@ -443,4 +443,10 @@ NEAR_MISSES = {
             dist.barrier()
             return rows
     """,
+    "SHL604 the script reads DeepSpeed's settings": """
+        def main(accelerator, model):
+            accelerator.state.deepspeed_plugin.deepspeed_config["train_batch_size"] = 1
+            model = accelerator.prepare(model)
+            model.act()
+    """,
 }

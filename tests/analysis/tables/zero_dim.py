@@ -181,10 +181,6 @@ BUGS = {
                 scores = model(images).squeeze()
                 print(dict(zip(names, scores.clamp(0, 1).tolist())))
     """,
-    "SHL201 the matches are squeezed": """
-        for row in torch.nonzero(scores > 0.5).squeeze():
-            keep(row)
-    """,
     "SHL201 the project writes the file that it names": """
         def save(root, sizes):
             np.savetxt(root / "sizes.txt", sizes)
@@ -215,9 +211,10 @@ BUGS = {
             return list(itertools.accumulate(np.array(sizes)))
     """,
     "SHL201 an assert on other shapes is no guard": """
-        def valid_rows(a, b, mask):
+        def count(a, b, data):
             assert a.shape[1] == b.shape[1]
-            return len(mask.nonzero().squeeze())
+            for x in DataLoader(data, batch_size=8):
+                print(len(score(x).squeeze()))
     """,
 }
 
@@ -432,5 +429,9 @@ NEAR_MISSES = {
         for i in range(len(poses)):
             pose = poses[i]
             print(pose[3])
+    """,
+    "SHL201 the members of a class are squeezed": """
+        for row in torch.nonzero(targets == 3).squeeze():
+            keep(row)
     """,
 }
