@@ -1,4 +1,7 @@
-"""Building a codemod's edits, in the style of the file that they go into."""
+"""Building a codemod's edits, in the style of the file that they go into.
+
+New code is a LibCST node, as from `libcst.helpers.parse_template_expression`, or else its text.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,26 @@ from shardlint.findings import Edit, Fix, Location
 
 _INDENT = re.compile(r"[ \t]*")
 _ATOMS = (cst.Name, cst.Attribute, cst.Call, cst.Subscript, cst.Integer, cst.Float)
+_DISPLAYS = (cst.BaseString, cst.BaseList, cst.BaseDict, cst.BaseSet)
+_BINDS_TIGHTLY = (
+    cst.Attribute,
+    cst.Await,
+    cst.BinaryOperation,
+    cst.BooleanOperation,
+    cst.Call,
+    cst.Comparison,
+    cst.ComparisonTarget,
+    cst.CompFor,
+    cst.CompIf,
+    cst.IfExp,
+    cst.StarredDictElement,
+    cst.StarredElement,
+    cst.Subscript,
+    cst.UnaryOperation,
+)
+
+Expression = str | cst.BaseExpression
+Line = str | cst.BaseStatement | cst.BaseSmallStatement | cst.EmptyLine
 
 
 def fix(message: str, *parts: list[Edit] | None, safe: bool) -> Fix | None:
@@ -45,6 +68,40 @@ def operand(ref: Ref) -> str:
     return source(ref) if isinstance(ref.node, _ATOMS) else f"({source(ref)})"
 
 
+def expression(ref: Ref) -> cst.BaseExpression:
+    """The expression as a node that may stand anywhere in a template."""
+    assert isinstance(ref.node, cst.BaseExpression)
+    return _enclosed(ref.node)
+
+
+def _enclosed(node: cst.BaseExpression) -> cst.BaseExpression:
+    if node.lpar or isinstance(node, (*_ATOMS, *_DISPLAYS)):
+        return node
+    return node.with_changes(lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
+
+
+def _printed(ref: Ref, node: cst.BaseStatement, indent: str) -> str:
+    """LibCST indents the statement, because it knows which line breaks are inside strings."""
+    module = cst.Module([], default_indent=indent_unit(ref))
+    if not indent:
+        return module.code_for_node(node)
+    block = cst.If(cst.Name("_"), cst.IndentedBlock([node], indent=indent))
+    return module.code_for_node(block).partition("\n")[2]
+
+
+def _text(ref: Ref, new: Expression | cst.Arg) -> str:
+    """New code as it is written within the statement around `ref`."""
+    if isinstance(new, str):
+        return new
+    line = cst.SimpleStatementLine([cst.Expr(cst.Call(cst.Name("_"), [_argument(new)]))])
+    printed = _printed(ref, line, _indent_at(ref, statement(ref) or ref))
+    return printed.strip().removeprefix("_(").removesuffix(")")
+
+
+def _argument(new: cst.BaseExpression | cst.Arg) -> cst.Arg:
+    return new if isinstance(new, cst.Arg) else cst.Arg(new)
+
+
 def is_pure(ref: Ref) -> bool:
     """Whether evaluating it once more, or earlier, changes nothing."""
     impure = (cst.NamedExpr, cst.Await, cst.Yield, cst.GeneratorExp)
@@ -55,9 +112,16 @@ def is_pure(ref: Ref) -> bool:
     )
 
 
-def replace(ref: Ref, text: str) -> list[Edit] | None:
-    """None for a part of a value, which has no text of its own."""
-    return None if ref.via else [Edit(ref.path, *ref.frame.tree.span(ref.node), text)]
+def replace(ref: Ref, new: Expression) -> list[Edit] | None:
+    """None for a part of a value, which has no text. A node gets the parentheses that it needs."""
+    if ref.via:
+        return None
+    if not isinstance(new, str):
+        if getattr(ref.node, "lpar", None):  # these stay, since they are outside the span
+            new = new.with_changes(lpar=(), rpar=())
+        elif isinstance(ref.parent.node, _BINDS_TIGHTLY):
+            new = _enclosed(new)
+    return [Edit(ref.path, *ref.frame.tree.span(ref.node), _text(ref, new))]
 
 
 def wrap(ref: Ref, before: str, after: str) -> list[Edit] | None:
@@ -93,8 +157,9 @@ def without(ref: Ref, dropped: Sequence[cst.CSTNode]) -> list[Edit] | None:
     return rewrite(ref, node.with_changes(elements=kept))
 
 
-def add_argument(call: Ref, text: str) -> list[Edit] | None:
+def add_argument(call: Ref, new: Expression | cst.Arg) -> list[Edit] | None:
     """Appends an argument, on a line of its own if the last one has one."""
+    text = _text(call, new)
     node = cst.ensure_type(call.node, cst.Call)
     tree = call.frame.tree
     if not node.args:
@@ -117,16 +182,18 @@ def add_argument(call: Ref, text: str) -> list[Edit] | None:
     return [Edit(call.path, at, at, f",{gap}{text}")]
 
 
-def add_element(ref: Ref, text: str) -> list[Edit] | None:
+def add_element(ref: Ref, new: Expression) -> list[Edit] | None:
     """Appends to a tuple that has an element."""
     last = cst.ensure_type(ref.node, cst.Tuple).elements[-1].value
     at = ref.frame.tree.span(last.rpar[-1] if last.rpar else last)[1]
-    return [Edit(ref.path, at, at, f", {text}")]
+    return [Edit(ref.path, at, at, f", {_text(ref, new)}")]
 
 
-def set_keyword(call: Ref, name: str, value: str) -> list[Edit] | None:
+def set_keyword(call: Ref, name: str, value: Expression) -> list[Edit] | None:
     given = syntax.keyword(cst.ensure_type(call.node, cst.Call), name)
-    return replace(call.at(given.value), value) if given else add_argument(call, f"{name}={value}")
+    if given:
+        return replace(call.at(given.value), value)
+    return add_argument(call, f"{name}={_text(call, value)}")
 
 
 def statement(ref: Ref) -> Ref | None:
@@ -183,15 +250,25 @@ def raising(ref: Ref, condition: str, message: Sequence[str]) -> list[str]:
     return [f"if {condition}:", "\traise ValueError(", *(f"\t\t{piece}" for piece in pieces), "\t)"]
 
 
-def _insert(ref: Ref, row: int, indent: str, lines: Sequence[str]) -> list[Edit]:
-    """Leading tabs in `lines` stand for levels of the file's indentation."""
-    unit = indent_unit(ref)
-    levels = [(len(line) - len(line.lstrip("\t")), line.lstrip("\t")) for line in lines]
-    text = "".join((indent + unit * level + line if line else "") + "\n" for level, line in levels)
+def _insert(ref: Ref, row: int, indent: str, lines: Sequence[Line]) -> list[Edit]:
+    text = "".join(_line(ref, line, indent) for line in lines)
     return [Edit(ref.path, Location(row, 1), Location(row, 1), text)]
 
 
-def insert_before(ref: Ref, lines: Sequence[str]) -> list[Edit] | None:
+def _line(ref: Ref, line: Line, indent: str) -> str:
+    """Leading tabs in a string stand for levels of the file's indentation."""
+    match line:
+        case cst.BaseSmallStatement():
+            return _printed(ref, cst.SimpleStatementLine([line]), indent)
+        case cst.BaseStatement():
+            return _printed(ref, line, indent)
+        case cst.EmptyLine(comment=comment):
+            line = comment.value if comment else ""
+    code = line.lstrip("\t")
+    return (indent + indent_unit(ref) * (len(line) - len(code)) + code if code else "") + "\n"
+
+
+def insert_before(ref: Ref, lines: Sequence[Line]) -> list[Edit] | None:
     """Goes above the statement's own comments."""
     if not (holder := statement(ref)) or getattr(holder.node, "decorators", None):
         return None
@@ -203,7 +280,7 @@ def insert_before(ref: Ref, lines: Sequence[str]) -> list[Edit] | None:
     return _insert(ref, row, indent, lines)
 
 
-def insert_after(ref: Ref, lines: Sequence[str]) -> list[Edit] | None:
+def insert_after(ref: Ref, lines: Sequence[Line]) -> list[Edit] | None:
     if not (holder := statement(ref)):
         return None
     row = holder.frame.tree.span(holder.node)[1].row
@@ -220,7 +297,7 @@ def body(frame: Frame) -> list[Ref]:
     return [frame.ref(node) for node in statements]
 
 
-def add_method(cls: Frame, lines: Sequence[str]) -> list[Edit] | None:
+def add_method(cls: Frame, lines: Sequence[Line]) -> list[Edit] | None:
     if not (members := body(cls)):
         return None
     tree = cls.tree

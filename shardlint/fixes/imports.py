@@ -7,6 +7,8 @@ import sys
 import warnings
 from collections.abc import Iterator
 
+import libcst as cst
+
 from shardlint.analysis.refs import Ref
 from shardlint.analysis.scopes import Scope
 from shardlint.findings import Edit, Location
@@ -48,6 +50,9 @@ class Namer:
         else:
             self.edits.append(self._insertion(top, statement))
         return f"{local}.{function}" if module in _USUAL else name
+
+    def node(self, name: str) -> cst.BaseExpression:
+        return cst.parse_expression(self(name))
 
     def _scopes(self) -> Iterator[Scope]:
         scope: Scope | None = self._at.frame.scope
