@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import re
 from bisect import bisect_right
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from shardlint.errors import UnreadableError
 from shardlint.findings import Location
-from shardlint.project.magics import header_rows, without_magics
+from shardlint.project.magics import Row, translate
 from shardlint.project.text import with_newlines
 
+_KNOWN_FORMAT = (4, 5)
 # JSON can spell half of a surrogate pair, which no parser or hash accepts.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -26,6 +28,8 @@ class Cell:
     """The first row of the joined text that belongs to this cell."""
     shift: int
     """A row of the joined text, less this, is the row within the cell."""
+    moved: Mapping[int, Row]
+    """The rows of the joined text whose columns are not the cell's, as after `%time`."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,10 @@ class Notebook:
         if not self.cells:
             return None, location
         cell = self.cell_at(location.row)
-        return cell.number, Location(max(1, location.row - cell.shift), location.column)
+        column = location.column
+        if (moved := cell.moved.get(location.row)) and column > moved.start:
+            column += moved.shift
+        return cell.number, Location(max(1, location.row - cell.shift), column)
 
     def lines(self, number: int) -> list[str]:
         source = next(cell.source for cell in self.cells if cell.number == number)
@@ -53,17 +60,15 @@ def parse_notebook(document: str) -> Notebook:
     cells = []
     for number, source in _code_cells(document):
         lines = with_newlines(source).removesuffix("\n").split("\n")
-        header = header_rows(lines)
-        if header is None:
+        python = translate(lines)
+        if not python.rows and not python.after:
             continue
-        code = without_magics(lines[header:])
         start = len(rows) + 1
-        # IPython runs a cell that is indented as a whole.
-        if next((line for line in code if line.strip()[:1] not in ("", "#")), "x")[0] in " \t":
-            rows.append("if 1:")
-        cells.append(Cell(number, source, start, len(rows) - header))
+        rows += python.before
+        moved = {at: row for at, row in enumerate(python.rows, len(rows) + 1) if row.shift}
+        cells.append(Cell(number, source, start, len(rows) - python.header, moved))
         # The blank row keeps "after this cell's last line" apart from "before the next cell".
-        rows += [*code, ""]
+        rows += [*(row.text for row in python.rows), "", *python.after]
     text = "".join(f"{row}\n" for row in rows)
     return Notebook(_SURROGATE.sub("\ufffd", text), tuple(cells))
 
@@ -80,14 +85,23 @@ def _code_cells(document: str) -> list[tuple[int, str]]:
         case {"cells": list(cells)}:
             if not _is_python(content.get("metadata")):
                 return []
-            found = ((number, _code(number, cell)) for number, cell in enumerate(cells, 1))
+            is_later = _is_later_format(content)
+            found = ((n, _code(n, cell, is_later)) for n, cell in enumerate(cells, 1))
             return [(number, source) for number, source in found if source]
         case {"worksheets": _}:
             raise _broken("has the old format 3")
     raise _broken("has no list of cells")
 
 
-def _code(number: int, cell: object) -> str:
+def _is_later_format(content: object) -> bool:
+    """A later minor version may add cell types, which readers are to pass over."""
+    match content:
+        case {"nbformat": int(major), "nbformat_minor": int(minor)}:
+            return (major, minor) > _KNOWN_FORMAT
+    return False
+
+
+def _code(number: int, cell: object, is_later_format: bool) -> str:
     match cell:
         case {"metadata": {"vscode": {"languageId": language}}} if language != "python":
             return ""
@@ -96,6 +110,8 @@ def _code(number: int, cell: object) -> str:
         case {"cell_type": "code", "source": list(lines)} if all(type(x) is str for x in lines):
             return "".join(lines)
         case {"cell_type": "markdown" | "raw"}:
+            return ""
+        case {"cell_type": str(kind)} if is_later_format and kind != "code":
             return ""
     raise _broken(f"has no known type or no source text in cell {number}")
 

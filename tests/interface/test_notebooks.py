@@ -1,6 +1,7 @@
 """Linting and fixing Jupyter notebooks."""
 
 import json
+import os
 
 import pytest
 
@@ -95,3 +96,105 @@ def test_broken_notebook_names_the_cause(work, text, word):
     [finding] = work.findings()
     assert finding["code"] == "SHL001"
     assert word in finding["message"]
+
+
+HEAD = "from itertools import accumulate\nimport numpy as np\nsizes = np.array(3)"
+USE = "list(accumulate(sizes))"
+REBINDING = [
+    "%time sizes = np.ones(3)",
+    "%time --no-raise-error sizes = np.ones(3)",
+    "time sizes = np.ones(3)",
+    "%time sizes = \\\n  np.ones(3)",
+    "%time for sizes in [np.ones(3)]: pass",
+    "%time sizes = !echo",
+    "if len('a'):\n    %time sizes = np.ones(3)\nelse:\n    sizes = [1]",
+    "%prun -q -l 3 sizes = np.ones(3)",
+    "sizes = %time np.ones(3)",
+    "sizes = %who_ls int",
+    "sizes = !echo",
+    "%%time\nsizes = np.ones(3)",
+    "%%prun -q sizes = np.ones(3)\npass",
+    "%%capture --no-stderr out\n%%time\n%time sizes = np.ones(3)",
+    "%%sh --out sizes\necho",
+]
+NOT_REBINDING = [
+    "%time other = np.ones(3)",
+    "%time sizes = np.array(4)",
+    "sizes = [1]\nsizes = %time np.array(4)",
+    "%timeit -n1 -r 1 sizes = np.ones(3)",
+    "%%timeit -n1 -r1\nsizes = np.ones(3)",
+    "%%timeit -n1 -r1\n  sizes = np.ones(3)",
+    "%%timeit -n1 -r1 sizes = np.ones(3)\nlist(accumulate(sizes))",
+    "def f():\n    %time sizes = np.ones(3)\nf()",
+    "%env sizes=1",
+    "%%sh\nsizes=1",
+    "%%writefile other.txt\nsizes = [1]",
+    "print('sizes = %s' % 1)",
+]
+
+
+@pytest.mark.parametrize("cell", REBINDING + NOT_REBINDING)
+def test_magic_binds_what_it_does_in_ipython(work, cell):
+    work.write({"a.ipynb": notebook(HEAD, cell, USE)})
+    expected = [] if cell in REBINDING else [("SHL201", 3)]
+    assert [(found["code"], found["cell"]) for found in work.findings()] == expected
+
+
+@pytest.mark.slow
+def test_ipython_agrees(work):
+    script = """if 1:
+        import json, sys
+        from IPython import InteractiveShell
+        head, cells, use = json.load(sys.stdin)
+        shell, works = InteractiveShell.instance(), []
+        for cell in cells:
+            assert shell.run_cell(head).success and shell.run_cell(cell).success, cell
+            works.append(shell.run_cell(use).success)
+        print("\\n", json.dumps(works))
+    """
+    given = json.dumps([HEAD, REBINDING + NOT_REBINDING, USE]).encode()
+    done = work.python("-c", script, stdin=given, env={**os.environ, "IPYTHONDIR": "ipython"})
+    assert done.status == 0, done.err
+    works = json.loads(done.out.splitlines()[-1])
+    assert works == [True] * len(REBINDING) + [False] * len(NOT_REBINDING)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "%%capture sizes\nprint(1)",
+        "%store -r sizes",
+        "%timeit -v sizes pass",
+        "%memit sizes = [1]",
+        "%lprun -f step sizes = step()",
+        "%%memit\nsizes = [1]",
+    ],
+)
+def test_name_that_a_magic_may_bind_is_unknown(work, cell):
+    work.write({"a.ipynb": notebook(HEAD, cell, USE)})
+    assert work.found() == []
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        f"%time  x = {USE}",
+        f"x = %time {USE}",
+        f"for _ in 'a':\n    %timeit -n 1 {USE}",
+        f"%%timeit\nx = {USE}",
+        f"%%timeit -r1 x = {USE}\npass",
+    ],
+)
+def test_finding_in_a_magic_has_the_cells_columns(work, cell):
+    work.write({"plain.ipynb": notebook(HEAD, USE), "timed.ipynb": notebook(HEAD, cell)})
+    texts = []
+    for finding, source in zip(work.findings(), (USE, cell), strict=True):
+        start, end = finding["location"], finding["end_location"]
+        texts.append(source.split("\n")[start["row"] - 1][start["column"] - 1 : end["column"] - 1])
+    assert texts[0] == texts[1] != ""
+
+
+def test_cell_type_of_a_later_format_is_passed_over(work):
+    text = notebook(HEAD, {"cell_type": "sql", "metadata": {}}, USE)
+    work.write({"a.ipynb": text.replace('"nbformat_minor": 4', '"nbformat_minor": 9')})
+    assert [(found["code"], found["cell"]) for found in work.findings()] == [("SHL201", 3)]
