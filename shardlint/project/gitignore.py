@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+import string
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -17,6 +19,24 @@ if TYPE_CHECKING:
 # that is ignored in there. Git tests each path alone, as ending both in one of these does.
 _FOLDER, _FILE, _EITHER = "/\0d", "/\0f", "/\0?"
 _TRAILING_SPACES = re.compile(r"(?<!\\) +$")
+_MEMBER = re.compile(r"\[:([^\]]*):\]|(\\.|[^\\])(?:-(\\.|[^\\\]]))?", re.DOTALL)
+_ESCAPE_OR_BRACKET = re.compile(r"\\.|\[", re.DOTALL)
+_BYTES = frozenset(map(chr, range(256)))
+_GRAPHIC = string.ascii_letters + string.digits + string.punctuation
+_CLASSES = {
+    "alnum": string.ascii_letters + string.digits,
+    "alpha": string.ascii_letters,
+    "blank": " \t",
+    "cntrl": "".join(map(chr, (*range(32), 127))),
+    "digit": string.digits,
+    "graph": _GRAPHIC,
+    "lower": string.ascii_lowercase,
+    "print": _GRAPHIC + " ",
+    "punct": string.punctuation,
+    "space": " \t\n\r",
+    "upper": string.ascii_uppercase,
+    "xdigit": string.hexdigits,
+}
 
 
 @dataclass(frozen=True)
@@ -26,7 +46,7 @@ class _IgnoreFile:
 
     def verdict(self, path: str, is_folder: bool) -> bool | None:
         end = _FOLDER if is_folder else _FILE
-        return self.spec.check_file(relative(path, self.folder) + end).include
+        return self.spec.check_file(_bytewise(relative(path, self.folder)) + end).include
 
 
 class GitIgnores:
@@ -48,12 +68,32 @@ class GitIgnores:
             files = _read(folder, ".gitignore")
             parent = os.path.dirname(folder)
             if self._roots.repository(folder) == folder:
-                files += _read(folder, ".git/info/exclude")
+                files += _read(folder, os.path.join(_git_folder(folder), "info", "exclude"))
             elif not self._roots.is_shared(folder) and not self._roots.is_shared(parent):
                 # Only a path that was asked for leads into an ignored folder.
                 files += [] if self.ignores(folder, True) else self._files(parent)
             self._in_force[folder] = files
         return self._in_force[folder]
+
+
+def _git_folder(top: str) -> str:
+    """In a submodule or a linked worktree `.git` is a file, which leads to the shared folder."""
+    folder = os.path.join(top, ".git")
+    if os.path.isfile(folder):
+        folder = os.path.join(top, _pointer(folder).removeprefix("gitdir: "))
+    return os.path.join(folder, _pointer(os.path.join(folder, "commondir")))
+
+
+def _pointer(path: str) -> str:
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            return os.fsdecode(file.readline().rstrip(b"\r\n"))
+    return ""
+
+
+def _bytewise(text: str) -> str:
+    """One character for each byte, since that is what git's `?` and brackets match."""
+    return text if text.isascii() else text.encode(errors="surrogateescape").decode("latin-1")
 
 
 def _read(folder: str, name: str) -> list[_IgnoreFile]:
@@ -62,11 +102,11 @@ def _read(folder: str, name: str) -> list[_IgnoreFile]:
         return []
     try:
         with open(path, "rb") as file:
-            lines = decode_document(file.read()).split("\n")
+            lines = _bytewise(decode_document(file.read())).split("\n")
     except OSError:
         return []
     lines = [_exact(line) for line in lines if line.strip(" \t!/") and not line.startswith("#")]
-    if not lines:
+    if not (lines := list(filter(None, lines))):
         return []
     # Like git, pass over a line that is no pattern.
     spec = _compile(lines) or _compile([line for line in lines if _compile([line])])
@@ -80,18 +120,47 @@ def _exact(line: str) -> str:
     pattern = pattern.removesuffix("/")
     if "/" not in pattern:
         pattern = f"**/{pattern}"
-    return sign + pattern + "/*" * pattern.endswith("/**") + end
+    try:
+        return sign + _with_plain_brackets(pattern) + "/*" * pattern.endswith("/**") + end
+    except ValueError:
+        return ""
+
+
+def _with_plain_brackets(pattern: str) -> str:
+    """pathspec knows no classes and no escapes in brackets, so each gets its members listed."""
+    plain, done = "", 0
+    while found := _ESCAPE_OR_BRACKET.search(pattern, done):
+        plain += pattern[done : found.end()]
+        done = found.end()
+        if found[0] == "[":
+            members, done = _bracket(pattern, done)
+            # No name holds a NUL, which keeps a `!` or a `^` from coming first.
+            others = "".join(sorted(members - set("]-/\0")))
+            plain += "]" * ("]" in members) + "\0" + others + "-" * ("-" in members) + "]"
+    return plain + pattern[done:]
+
+
+def _bracket(pattern: str, start: int) -> tuple[frozenset[str], int]:
+    """What the brackets that open before `start` match, and where they end."""
+    negated = pattern.startswith(("!", "^"), start)
+    at = first = start + negated
+    members: set[str] = set()
+    while at == first or not pattern.startswith("]", at):
+        if not (member := _MEMBER.match(pattern, at)) or member[1] not in (None, *_CLASSES):
+            raise ValueError(pattern)
+        if member[1]:
+            members.update(_CLASSES[member[1]])
+        else:
+            low, high = member[2][-1], (member[3] or member[2])[-1]
+            members.update(low, map(chr, range(ord(low), ord(high) + 1)))
+        at = member.end()
+    return _BYTES - members if negated else frozenset(members), at + 1
 
 
 def _compile(lines: list[str]) -> GitIgnoreSpec | None:
-    import warnings
-
     from pathspec import GitIgnoreSpec
 
     try:
-        with warnings.catch_warnings():
-            # `re` remarks on character classes such as [[:digit:]].
-            warnings.simplefilter("ignore", FutureWarning)
-            return GitIgnoreSpec.from_lines(lines)
+        return GitIgnoreSpec.from_lines(lines)
     except (ValueError, re.error):
         return None

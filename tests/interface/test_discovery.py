@@ -6,6 +6,7 @@ from itertools import product
 
 import pytest
 
+import shardlint
 from shardlint.project import survey
 
 from .samples import BATCH, LOADER, TRAIN, ZERO_DIM
@@ -59,6 +60,35 @@ def test_gitignore_agrees_with_git(work, seed):
     work.git("init")
     kept = work.spawn("git", "ls-files", "--others", "--exclude-standard", "*.py").out.split()
     assert names(work) == sorted(kept)
+
+
+CLASSES = "alnum alpha blank cntrl digit graph lower print punct space upper xdigit nonesuch"
+BRACKETS = [
+    *(f"[[:{name}:]]" for name in CLASSES.split()),
+    *("[![:digit:]a]", "[^[:upper:][:punct:]]", "[[:digit:]-z]", "[[:digit:]", "[:digit:]", "[[:]"),
+    *("[]a]", "[!]]", "[a-]", "[-a]", "[z-a]", r"[\]]", r"[\\]", r"[Z-\]]", r"\[", "[", "[\\!^]"),
+    *("[a/]", "[+-9]", "[&&~~]", "?", "??", "[é]", "[é][é]", "é"),
+]
+
+
+def test_gitignore_brackets_agree_with_git(work):
+    for number, pattern in enumerate(BRACKETS):
+        files = {f"x{character}.py": b"\0" for character in "azFZ7 \t-][!^:&\\é"}
+        work.write({**files, ".gitignore": f"x{pattern}.py\n"}, under=str(number))
+    work.git("init")
+    kept = work.spawn("git", "ls-files", "-z", "--others", "--exclude-standard", "*.py").out
+    assert {finding.filename for finding in shardlint.check()} == set(kept.split("\0")[:-1])
+
+
+def test_linked_worktree_shares_the_repositorys_excludes(work, monkeypatch):
+    work.git("init")
+    work.git("commit", "--allow-empty", "-m", "Start")
+    work.git("worktree", "add", "../linked")
+    work.write({".git/info/exclude": "/mine.py\n"})
+    work.write({"a.py": BROKEN, "mine.py": BROKEN}, under="../linked")
+    kept = work.spawn("git", "-C", "../linked", "ls-files", "--others", "--exclude-standard").out
+    monkeypatch.chdir("../linked")
+    assert names(work) == kept.split() == ["a.py"]
 
 
 def test_usual_excludes(work):
