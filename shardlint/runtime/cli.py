@@ -13,6 +13,7 @@ from types import FrameType
 from typing import NoReturn
 
 from shardlint.errors import UsageError, reason
+from shardlint.output.escape import printable
 from shardlint.runtime.session import Outcome, Session, conclude, writable
 
 _USAGE = """\
@@ -32,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parser().parse_args(argv)
         return _merge(args) if args.merge else _run(args)
     except UsageError as error:
-        print(f"shardlint: error: {error}", file=sys.stderr)
+        print(f"shardlint: error: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 
 from shardlint.runtime.sites import Site
 
-_PROBES = "__shardlint__"
+PROBES = "__shardlint__"
 _N = TypeVar("_N", bound=ast.AST)
 
 
 def instrument(tree: ast.Module, sites: Iterable[Site]) -> ast.Module:
     _Rewriter(sites).visit(tree)
     first = next((i for i, node in enumerate(tree.body) if not _must_lead(node)), len(tree.body))
-    probes = ast.ImportFrom("shardlint.runtime", [ast.alias("probes", _PROBES)], 0)
+    probes = ast.ImportFrom("shardlint.runtime", [ast.alias("probes", PROBES)], 0)
     tree.body.insert(first, _placed(probes, tree.body[min(first, len(tree.body) - 1)]))
     return tree
 
@@ -65,7 +65,7 @@ class _Rewriter(ast.NodeTransformer):
 
 
 def _probe(name: str, constants: tuple[str | int, ...], *values: ast.expr) -> ast.expr:
-    function = ast.Attribute(ast.Name(_PROBES, ast.Load()), name, ast.Load())
+    function = ast.Attribute(ast.Name(PROBES, ast.Load()), name, ast.Load())
     return ast.Call(function, [*map(ast.Constant, constants), *values], [])
 
 

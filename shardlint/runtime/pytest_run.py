@@ -12,6 +12,7 @@ from typing import Any
 import pytest
 
 from shardlint.errors import UsageError
+from shardlint.output.escape import printable
 from shardlint.runtime import active
 from shardlint.runtime.session import Session
 from shardlint.runtime.spying import Call, Spy
@@ -37,7 +38,7 @@ def begin(config: pytest.Config) -> None:
         config.add_cleanup(session.close)
         _inherit(session, config)
     except UsageError as error:
-        raise pytest.UsageError(f"shardlint: {error}") from None
+        raise pytest.UsageError(f"shardlint: {printable(str(error))}") from None
     watch = Watch(session.plan)
     watch.start()
     config.add_cleanup(watch.stop)
@@ -121,7 +122,7 @@ class _Run:
         try:
             outcome = self._session.finish()
         except UsageError as error:
-            self._lines = [f"shardlint: error: {error}"]
+            self._lines = [f"shardlint: error: {printable(str(error))}"]
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
             return
         self._lines = outcome.lines

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardlint.errors import UsageError, reason
+from shardlint.output.escape import at_line_start
 from shardlint.project.roots import Roots, above_top_package
 from shardlint.runtime import environment, hardware, linting, summary, verdicts
 from shardlint.runtime.plan import VARIABLE, Plan
@@ -28,6 +29,10 @@ class Outcome:
 
     lines: list[str]
     failed: bool
+
+    def __post_init__(self) -> None:
+        # File names, test names and the program's own messages all end up on a terminal or in CI.
+        self.lines[:] = map(at_line_start, self.lines)
 
 
 class Session:

@@ -18,6 +18,7 @@ from shardlint.runtime.failures import Failure
 from shardlint.runtime.instrument import instrument
 from shardlint.runtime.journal import Journal
 from shardlint.runtime.observation import Observation
+from shardlint.runtime.originals import Originals
 from shardlint.runtime.patches import Patches
 from shardlint.runtime.plan import VARIABLE, Plan
 from shardlint.runtime.sites import Site
@@ -40,6 +41,7 @@ class Watch:
         self.plan = plan
         self.journal = Journal(plan.parts)
         self.patches = Patches()
+        self._originals = Originals(self.patches)
         self.backends = backends.Backends(self)
         self._watchers = [kind(self) for kind in WATCHERS]
         self._sites: dict[str, tuple[Watcher, Site]] = {}
@@ -66,6 +68,7 @@ class Watch:
         active.watch = self
         self.patches.install()
         loading.install(self)
+        self._originals.install()
         self.backends.install()
         self.patches.on_import("torch.compiler", self._join_compiler)
         self.patches.on_import("multiprocessing.process", self._join_multiprocessing)
@@ -101,11 +104,16 @@ class Watch:
         found = {site.key: (watcher, site) for watcher in wanting for site in watcher.sites(syntax)}
         if not found:
             return None
-        tree = instrument(syntax.tree, (site for _, site in found.values()))
-        if transform:
-            transform(tree, source)
+
+        def compiled(tree: ast.Module) -> CodeType:
+            if transform:
+                transform(tree, source)
+            return compile(tree, path, "exec", dont_inherit=True)
+
+        code = compiled(instrument(syntax.tree, (site for _, site in found.values())))
         self._sites.update(found)
-        return compile(tree, path, "exec", dont_inherit=True)
+        self._originals.add(code, lambda: compiled(ast.parse(source, path)))
+        return code
 
     def reached(self, key: str, values: tuple[object, ...]) -> None:
         if key in self._sites:

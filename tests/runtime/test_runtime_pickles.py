@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 
-from runtime.watching import placed, python, write
+from runtime.watching import placed, python, runner, write
 from shardlint.runtime import assert_pickle_safe
 
 FILES = """
@@ -196,3 +196,45 @@ def test_assert_pickle_safe_leaves_sound_objects_alone(make):
 
 def test_object_that_stays_on_its_rank_may_carry_it():
     assert assert_pickle_safe(Stale(), other_ranks=False) is None
+
+
+BY_VALUE = """
+    import pickle, sys
+    from itertools import accumulate
+    import cloudpickle, dill
+    import numpy as np
+
+    class Tokenizer:
+        def __getstate__(self):
+            return dict(self.__dict__)
+
+    def offsets(config):
+        return lambda: list(accumulate(np.array(config["sizes"])))
+
+    saved = Tokenizer(), offsets, offsets({"sizes": [1]})
+    with open(sys.argv[1], "wb") as file:
+        file.write(dill.dumps(saved) + dill.dumps(saved, recurse=True))
+        file.write(cloudpickle.dumps(saved).replace(TRACKING_ID, b""))
+""".replace("TRACKING_ID", "cloudpickle.cloudpickle._get_or_create_tracker_id(Tokenizer).encode()")
+
+
+def test_code_that_is_pickled_by_value_has_no_probes(tmp_path, monkeypatch):
+    write(tmp_path, BY_VALUE)
+    monkeypatch.setenv("PYTHONHASHSEED", "0")  # dill keeps names in a set
+    assert python(tmp_path, "main.py", "plain.pkl").returncode == 0
+    assert runner(tmp_path, "main.py", "watched.pkl").returncode == 0
+    assert (tmp_path / "watched.pkl").read_bytes() == (tmp_path / "plain.pkl").read_bytes()
+
+
+def test_function_that_cloudpickle_loads_is_still_watched(tmp_path):
+    source = """
+        from itertools import accumulate
+        import cloudpickle
+        import numpy as np
+
+        def offsets():
+            return list(accumulate(np.array(3)))
+
+        cloudpickle.loads(cloudpickle.dumps(offsets))()
+    """
+    assert runner(write(tmp_path, source), "main.py").verdicts == [("SHL201", "confirmed")]
