@@ -2,28 +2,47 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
-import json
-import multiprocessing
+# Only what flake8 has imported already.
 import os
-import tempfile
-from argparse import Namespace
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import ClassVar
+from contextlib import contextmanager, suppress
 
-from shardlint import engine
-from shardlint.catalog import UNREADABLE
-from shardlint.errors import UsageError, internal
-from shardlint.output.escape import printable
-from shardlint.output.streams import complain
-from shardlint.project.roots import absolute, upward
-from shardlint.project.survey import Overlay
-from shardlint.project.write import remove
-from shardlint.request import Request
-from shardlint.workers import cores
+
+@contextmanager
+def _trusted_imports() -> Iterator[None]:
+    """`python -m flake8` puts the linted folder first on the path, and none of it may be run.
+
+    It goes back afterwards, since a project's own flake8 plugins may be imported from there.
+    """
+    linted = [entry for entry in sys.path[:1] if os.path.realpath(entry) == os.path.realpath(".")]
+    del sys.path[: len(linted)]
+    try:
+        yield
+    finally:
+        sys.path[:0] = linted
+
+
+with _trusted_imports():
+    import atexit
+    import gc
+    import json
+    import multiprocessing
+    import tempfile
+    from argparse import Namespace
+    from dataclasses import dataclass, field
+    from typing import ClassVar
+
+    from shardlint import engine
+    from shardlint.catalog import UNREADABLE
+    from shardlint.errors import UsageError, internal
+    from shardlint.output.escape import printable
+    from shardlint.output.streams import complain
+    from shardlint.project.roots import absolute, upward
+    from shardlint.project.survey import Overlay
+    from shardlint.project.write import remove
+    from shardlint.request import Request
+    from shardlint.workers import cores
 
 # Workers that are spawned, not forked, find the result through this variable.
 _SHARED_FILE = "SHARDLINT_FLAKE8_RESULT"
@@ -55,6 +74,7 @@ class Plugin:
         self._lines = lines
 
     @classmethod
+    @_trusted_imports()
     def parse_options(cls, options: Namespace) -> None:
         if not _is_selected(options):
             cls._result = None
@@ -71,6 +91,7 @@ class Plugin:
         for row, column, text in self._messages():
             yield row, column, text, type(self)
 
+    @_trusted_imports()
     def _messages(self) -> list[_Message]:
         if (result := self._result) is None:
             return []

@@ -112,3 +112,15 @@ def test_flake8s_python_api(work, tmp_path):
         get_style_guide(select=["SHL"]).check_files(["../outside.py"])
     """
     assert codes(work.python("-c", script)) == ["../outside.py SHL201"]
+
+
+def test_no_linted_file_is_imported(work):
+    """Any module that flake8 does not load itself could be one that the plugin needs."""
+    listing = "import sys; from flake8.main import cli; print(*sys.modules)"
+    loaded = {name.partition(".")[0] for name in work.python("-c", listing).out.split()}
+    names = {"libcst", "pathspec", "tomllib", "hashlib", "dataclasses", "difflib", "mmap"} - loaded
+    work.write({f"{name}.py": f"open('{name}.ran', 'w')\n" for name in names})
+    work.write({"a.py": ZERO_DIM, "shardlint.toml": "", ".gitignore": "runs"})
+    assert codes(work.python(*FLAKE8, "-j1", "a.py")) == ["a.py SHL201"]
+    assert codes(work.python(*FLAKE8, "-", stdin=ZERO_DIM.encode())) == ["stdin SHL201"]
+    assert "libcst" in names and not list(work.root.glob("*.ran"))
