@@ -49,7 +49,8 @@ UNREADABLE = RuleInfo(
 
 ## What it finds
 A file that was asked for and has a syntax error ("invalid syntax"), is binary, is not in the
-encoding that it declares, cannot be opened, or is too large or too deeply nested.
+encoding that it declares, cannot be opened, or is too large, too deeply nested or too much for the
+memory allowed.
 
 ## Why it matters
 Nothing in the file is checked, and no bug that runs through it is found.
@@ -66,8 +67,13 @@ def _rule_modules() -> list[str]:
 
 @cache
 def version() -> str:
-    """Changes whenever shardlint, a rule, LibCST or Python does."""
+    """Changes whenever shardlint, a rule, LibCST, Python or a cap on memory does."""
     stamps = [sys.version]
+    if sys.platform != "win32":
+        import resource
+
+        # A file that did not fit under one cap must be read again under another.
+        stamps += [str(resource.getrlimit(k)) for k in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     for name in ("libcst", "shardlint", *_rule_modules()):
         spec = util.find_spec(name)
         if spec and spec.origin:

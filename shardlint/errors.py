@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+OUT_OF_MEMORY = "there is not enough memory to read this file; allow more, or exclude it"
+
 
 class UsageError(ValueError):
     """A bad path, rule code, setting or baseline. The message is one line."""
@@ -32,4 +34,6 @@ def reason(error: OSError) -> str:
 
 def internal(error: BaseException) -> str:
     """One line that stands in for a traceback."""
+    if isinstance(error, MemoryError):
+        return "out of memory; allow more, or use fewer --jobs"
     return " ".join(f"internal error: {type(error).__name__}: {error}".split())

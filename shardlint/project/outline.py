@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ast
 import hashlib
+import mmap
 import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
+
+from shardlint.errors import OUT_OF_MEMORY
 
 MODULE = "<module>"
 OWN = "="  # the word "=size" says that a method assigns `self.size`, or a class body `size`
@@ -26,6 +29,7 @@ _PROSE = re.compile(
 )
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _SEPARATORS = bytes(c if c > 127 or chr(c).isalnum() or c == 95 else 32 for c in range(256))
+_PARSER_BYTES_PER_CHARACTER = 1000
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _PLAIN = frozenset({ast.If, ast.Return, ast.Raise, ast.Assert})  # they store and import nothing
@@ -140,7 +144,12 @@ def syntax_problem(text: str) -> Problem | None:
 
 def outline(text: str) -> Outline:
     tree = _parse(text)
-    return Outline(problem=tree) if isinstance(tree, Problem) else _Outliner(text).run(tree)
+    if isinstance(tree, Problem):
+        return Outline(problem=tree)
+    try:
+        return _Outliner(text).run(tree)
+    except MemoryError:
+        return Outline(problem=Problem(1, 1, OUT_OF_MEMORY))
 
 
 def _parse(text: str) -> ast.Module | Problem:
@@ -149,8 +158,13 @@ def _parse(text: str) -> ast.Module | Problem:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return ast.parse(text)
-    except (RecursionError, MemoryError):
+    except RecursionError:
         return too_deep
+    except (MemoryError, SystemError) as error:
+        # The parser raises MemoryError for its own stack too, and says so only from Python 3.12.
+        # Short of memory, it may also fail with no error set, which becomes a SystemError.
+        overflowed = isinstance(error, MemoryError) and (str(error) or _has_room_for(text))
+        return too_deep if overflowed else Problem(1, 1, OUT_OF_MEMORY)
     except ValueError as error:
         return Problem(1, 1, str(error))
     except SyntaxError as error:
@@ -160,6 +174,15 @@ def _parse(text: str) -> ast.Module | Problem:
 
         row, column = max(error.lineno or 1, 1), max(error.offset or 1, 1)
         return statements_of(text) or Problem(row, column, f"syntax error: {error.msg}")
+
+
+def _has_room_for(text: str) -> bool:
+    """Reserves what the densest code of this length would take, and touches none of it."""
+    try:
+        with mmap.mmap(-1, len(text) * _PARSER_BYTES_PER_CHARACTER, access=mmap.ACCESS_COPY):
+            return True
+    except (OSError, OverflowError, MemoryError):
+        return False
 
 
 def _join(parts: Sequence[Part], lines: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ import tokenize
 from dataclasses import dataclass
 from functools import cached_property
 
-from shardlint.errors import UnreadableError, reason
+from shardlint.errors import OUT_OF_MEMORY, UnreadableError, reason
 from shardlint.findings import Location
 from shardlint.project.notebook import Notebook, parse_notebook
 from shardlint.project.text import byte_order_mark, with_newlines
@@ -63,11 +63,13 @@ def read_source(path: str) -> Source:
                 data = file.read()
         finally:
             os.close(descriptor)
+        return decode_source(data, notebook=is_notebook(path))
+    except MemoryError:
+        raise UnreadableError(OUT_OF_MEMORY) from None
     except OSError as error:
         raise UnreadableError(
             f"the file cannot be read ({reason(error)}); restore access or exclude it"
         ) from None
-    return decode_source(data, notebook=is_notebook(path))
 
 
 def decode_source(data: bytes, *, notebook: bool) -> Source:

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import sys
 
 import pytest
 
@@ -99,3 +100,14 @@ def test_import_cycle_and_recursion(work):
         }
     )
     assert work.found() == ["a.py SHL201"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on the address space")
+def test_lack_of_memory_is_named_and_not_remembered(work):
+    work.write({"table.py": "T = [\n" + "(1, 2.5, 3),\n" * 100_000 + "]\n"})
+    work.write({"deep.py": "x = " + "-" * 10_000 + "1\n"})
+    command = 'ulimit -v 600000; exec "$0" -m shardlint -j1 --output-format concise'
+    deep, table = work.spawn("sh", "-c", command, sys.executable).out.splitlines()[:2]
+    assert "nested" in deep and "not enough memory" in table
+    assert work.found() == ["deep.py SHL001"]
