@@ -59,10 +59,10 @@ def request_of(args: argparse.Namespace) -> Request:
         raise UsageError("--config takes one settings file at most")
     overrides = (*(inline_config(text) for text in args.config if text not in files), _flags(args))
     baseline = None
-    if args.baseline is not None and not args.write_baseline:
+    if args.baseline is not None or args.write_baseline:
         from shardlint.baseline import Baseline
 
-        baseline = Baseline.read(args.baseline)
+        baseline = Baseline.empty() if args.write_baseline else Baseline.read(args.baseline)
     overlay = _standard_input(args)
     in_memory = args.diff or (args.fix and overlay)
     return Request(
@@ -153,7 +153,7 @@ def _parser() -> _Parser:
     add("--force-exclude", action="store_true", help="skip excluded files even if they are named")
 
     add = parser.add_argument_group("fixes").add_argument
-    add("--fix", action="store_true", help="apply the safe fixes")
+    add("--fix", action=argparse.BooleanOptionalAction, default=False, help="apply the safe fixes")
     add("--unsafe-fixes", action=argparse.BooleanOptionalAction, help="include the unsafe fixes")
     add("--diff", action="store_true", help="print the fixes as a patch, and change nothing")
     add("--exit-non-zero-on-fix", action="store_true", help="exit 1 if anything was fixed")

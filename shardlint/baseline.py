@@ -40,12 +40,16 @@ class Entry(NamedTuple):
         return self.exact()._replace(scope="")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Baseline:
     """Files go by their path from `folder`, so that every checkout agrees."""
 
     folder: str
     entries: Sequence[Entry]
+
+    @classmethod
+    def empty(cls) -> Baseline:
+        return cls(os.getcwd(), ())
 
     @classmethod
     def read(cls, path: str) -> Baseline:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from shardlint import search
+from shardlint.baseline import Baseline
 from shardlint.catalog import UNREADABLE
 from shardlint.findings import Finding, Location
 from shardlint.known_names import renamed
@@ -40,6 +41,9 @@ class Linter:
             settings: self._options_of(settings)
             for settings in dict.fromkeys(map(self._settings, project.sources))
         }
+        self._baselines: dict[str, Baseline] = {}
+        for name in sorted(project.asked):
+            self._baseline(name)  # a bad one is an error on a clean project too
         self.failures: list[tuple[str, str]] = []
         self.baselined = 0
 
@@ -52,8 +56,9 @@ class Linter:
         }
         findings = list(self._unsuppressed([places[key] for key in sorted(places)], sources))
         total = sum(map(self._is_asked, findings))
-        if baseline := self._request.baseline:
-            findings = baseline.new_among(findings, self._project.root, sources)
+        asked = filter(self._is_asked, findings)
+        for baseline in dict.fromkeys(filter(None, (self._baseline(f.filename) for f in asked))):
+            findings = self._new_among(findings, baseline, sources)
         findings = list(filter(self._is_asked, findings))
         self.baselined = total - len(findings)
         return findings
@@ -73,6 +78,27 @@ class Linter:
 
     def _settings(self, name: str) -> Settings:
         return self._resolver.of(self._path(name))
+
+    def _baseline(self, name: str) -> Baseline | None:
+        path = self._settings(name).baseline
+        if self._request.baseline or not path:
+            return self._request.baseline
+        if path not in self._baselines:
+            self._baselines[path] = Baseline.read(relative(path, os.getcwd()))
+        return self._baselines[path]
+
+    def _new_among(
+        self, findings: list[Finding], baseline: Baseline, sources: Mapping[str, Source]
+    ) -> list[Finding]:
+        """A baseline speaks only for the files whose settings name it."""
+        own = [
+            finding
+            for finding in findings
+            if self._request.baseline
+            or self._baselines.get(self._settings(finding.filename).baseline) is baseline
+        ]
+        known = set(own) - set(baseline.new_among(own, self._project.root, sources))
+        return [finding for finding in findings if finding not in known]
 
     def _options_of(self, settings: Settings) -> Options:
         root = self._project.root

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Request:
-    """`overrides` win over settings files. With `noqa` off, those comments are left to flake8."""
+    """`overrides` and `baseline` win over settings files. `noqa` off leaves those to flake8."""
 
     paths: tuple[str, ...]
     overlay: Overlay | None = None

@@ -38,6 +38,8 @@ class Settings:
     default_excludes: bool
     excludes: tuple[Patterns, ...]
     file_ignores: tuple[_FileIgnore, ...]
+    baseline: str
+    """An absolute path, or empty."""
 
     def reports(self, code: str, path: str) -> bool:
         return code in self.codes and not any(
@@ -108,6 +110,7 @@ def _merge(layers: Sequence[Config], rules: Sequence[RuleInfo]) -> Settings:
         default_excludes=exclude is None,
         excludes=(*excludes, exclude) if exclude else tuple(excludes),
         file_ignores=ignores or (),
+        baseline=_last(c.baseline and os.path.join(c.folder, c.baseline) for c in layers) or "",
     )
 
 

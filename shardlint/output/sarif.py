@@ -59,8 +59,9 @@ def _result(finding: Finding, path_of: Callable[[str], str]) -> dict[str, object
 
 def _message(spot: Finding | Related) -> dict[str, str]:
     cell = f"cell {spot.cell}, line {spot.location.row}: " if spot.cell else ""
-    # In a SARIF message, `[text](target)` is a link.
-    return {"text": cell + re.sub(r"\[([^\[\]]*)\](?=\()", r"\\[\1\\]", spot.message)}
+    # In a SARIF message, `[text](target)` is a link and `{0}` a placeholder.
+    text = re.sub(r"\[([^\[\]]*)\](?=\()", r"\\[\1\\]", spot.message)
+    return {"text": cell + text.replace("{", "{{").replace("}", "}}")}
 
 
 def _location(spot: Finding | Related, path_of: Callable[[str], str]) -> dict[str, object]:

@@ -48,18 +48,23 @@ def lint(path: str) -> Linted:
 
 def serve(path: str) -> None:
     from shardlint import engine
+    from shardlint.baseline import Baseline
     from shardlint.output.json import render
     from shardlint.output.streams import plain
     from shardlint.request import Request
     from shardlint.settings import Resolver
     from shardlint.workers import cores
 
+    # A known finding is the one that most needs a verdict, so no baseline hides it.
+    request = Request(
+        (path,), baseline=Baseline.empty(), jobs=cores(), also_by_default=WATCHED_OPT_INS
+    )
     try:
-        report = engine.run(Request((path,), jobs=cores(), also_by_default=WATCHED_OPT_INS))
+        report = engine.run(request)
     except UsageError as error:
         sys.exit(str(error))
     except Exception as error:
-        sys.exit(f"the linter stopped with an {internal(error)}")
+        sys.exit(f"the linter stopped: {internal(error)}")
     entries = json.loads(plain(render(report)))
     for entry, finding in zip(entries, report.findings, strict=True):
         for shown, step in zip(entry["related"], finding.related, strict=True):

@@ -171,3 +171,11 @@ def test_only_a_long_run_shows_progress(terminal, monkeypatch, patience, shown):
     with progress.progress_bar(wanted=True) as report:
         report("Analysing", 1, 4)
     assert bool(re.search("Analysing.*25%", terminal.getvalue())) == shown
+
+
+def test_sarif_doubles_braces(work):
+    work.write({"a.py": "x = {1)\n"})
+    [finding] = work.findings()
+    [result] = json.loads(work.run("--output-format", "sarif").out)["runs"][0]["results"]
+    assert "'{'" in finding["message"]
+    assert result["message"]["text"].format() == finding["message"]

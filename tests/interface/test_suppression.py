@@ -125,3 +125,33 @@ def test_baseline_is_not_written_over_code(work):
     assert work.run("--write-baseline", "a.py").refused("a.py")
     assert work.run("--baseline", "absent.json").refused("absent.json")
     assert work.read("a.py") == ZERO_DIM
+
+
+def test_baseline_in_the_settings(work, monkeypatch):
+    work.write({"shardlint.toml": 'baseline = "ci/known.json"', "old.py": ZERO_DIM, "ci/.keep": ""})
+    assert work.run().refused("ci/known.json")
+    for _ in range(2):  # the second time, the baseline must not hide what is to be recorded
+        assert work.run("--write-baseline", "ci/known.json").status == 0
+    work.write({"a.py": ZERO_DIM, "none.json": '{"version": 1, "findings": []}'})
+    assert work.found() == FOUND
+    everything = [*FOUND, "old.py SHL201"]
+    assert work.found("--baseline", "none.json") == everything
+    assert work.found("--config", 'baseline = ""') == everything
+    assert work.run("--config", "baseline = true").refused("'baseline' must be")
+    monkeypatch.chdir("ci")
+    assert work.found("..") == ["../a.py SHL201"]
+
+
+def test_each_part_of_a_monorepo_has_its_own_baseline(work):
+    for part in ("one", "two"):
+        work.write({"shardlint.toml": 'baseline = "known.json"', "a.py": ZERO_DIM}, under=part)
+    work.run("--write-baseline", "one/known.json")
+    assert work.found("one") == []
+    work.write({"two/known.json": '{"version": 1, "findings": []}'})
+    assert work.found() == ["two/a.py SHL201"]
+
+
+def test_last_of_fix_and_no_fix_wins(work):
+    work.write({"a.py": ZERO_DIM})
+    assert (work.found("--fix", "--no-fix"), work.read("a.py")) == (FOUND, ZERO_DIM)
+    assert (work.found("--no-fix", "--fix"), work.read("a.py")) == ([], ZERO_DIM_FIXED)

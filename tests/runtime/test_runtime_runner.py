@@ -167,3 +167,13 @@ def test_cpu_run_is_never_called_a_hardware_run(started, sentence):
     records = [Record(KIND, vars(backend), stamp) for backend in backends]
     described = environments.describe(Plan("", "", "", [], [], None, {}), records)
     assert environments.sentence(described).startswith(sentence)
+
+
+def test_summary_escapes_names_and_shows_what_a_baseline_hides(tmp_path):
+    source = "import numpy as np\nfor x in np.array(3): pass\n"
+    write(tmp_path, "print(1)", **{"::warning::x\x1b[31m": source})
+    assert python(tmp_path, "-m", "shardlint", "--write-baseline", "known.json").returncode == 0
+    (tmp_path / "shardlint.toml").write_text('baseline = "known.json"')
+    run = runner(tmp_path, "main.py")
+    assert run.stderr.startswith("\\x3a:warning::x\\x1b[31m.py:2:")
+    assert run.report["findings"][0]["filename"] == "::warning::x\x1b[31m.py"
