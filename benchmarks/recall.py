@@ -15,11 +15,11 @@ from pathlib import Path
 
 from plants import KINDS, Kind, Module
 
+from shardlint.engine.scheduling import search
 from shardlint.errors import UnreadableError
 from shardlint.findings import Finding
-from shardlint.options import Options
 from shardlint.project.source import read_source
-from shardlint.search import search
+from shardlint.settings.options import Options
 
 TEST_FILE = re.compile(r"(^|/)(tests?/|test_)|_test\.py$")
 

@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from shardlint.engine import CACHE_FOLDER
+from shardlint.engine.pipeline import CACHE_FOLDER
 
 HERE = Path(__file__).resolve().parent
 TIMED = ["megatron-core", "transformers"]

@@ -6,11 +6,11 @@ import os
 import warnings
 from collections.abc import Iterable
 
-from shardlint import engine
-from shardlint.baseline import Baseline
-from shardlint.config import config_of
+from shardlint.engine import pipeline
+from shardlint.engine.baseline import Baseline
+from shardlint.engine.request import Request
 from shardlint.findings import Finding
-from shardlint.request import Request
+from shardlint.settings.file import config_of
 
 
 def check(
@@ -37,7 +37,7 @@ def check(
     }
     table = {key: _listed(value) for key, value in given.items() if value is not None}
     several = [paths] if isinstance(paths, str | os.PathLike) else paths
-    report = engine.run(
+    report = pipeline.run(
         Request(
             paths=tuple(os.fspath(path) for path in several),
             overrides=(config_of(table, os.getcwd()),),

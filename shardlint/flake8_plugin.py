@@ -33,16 +33,16 @@ with _trusted_imports():
     from dataclasses import dataclass, field
     from typing import ClassVar
 
-    from shardlint import engine
-    from shardlint.catalog import UNREADABLE
+    from shardlint.cli.output.escape import printable
+    from shardlint.cli.output.streams import complain
+    from shardlint.engine import pipeline
+    from shardlint.engine.catalog import UNREADABLE
+    from shardlint.engine.request import Request
+    from shardlint.engine.workers import cores
     from shardlint.errors import UsageError, internal
-    from shardlint.output.escape import printable
-    from shardlint.output.streams import complain
     from shardlint.project.roots import absolute, upward
     from shardlint.project.survey import Overlay
     from shardlint.project.write import remove
-    from shardlint.request import Request
-    from shardlint.workers import cores
 
 # Workers that are spawned, not forked, find the result through this variable.
 _SHARED_FILE = "SHARDLINT_FLAKE8_RESULT"
@@ -135,7 +135,7 @@ def _standard_input(name: str | None) -> Overlay:
 
 
 def _analyse(request: Request) -> _Result:
-    report = engine.run(request)
+    report = pipeline.run(request)
     result = _Result(set(map(absolute, request.paths)))
     if request.overlay:
         result.paths.add(absolute(request.overlay.path))

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from shardlint import catalog, search
-from shardlint.options import Options
+from shardlint.engine import catalog, scheduling
+from shardlint.settings.options import Options
 
 ROOT = Path(__file__).parent.parent
 
@@ -30,7 +30,7 @@ def test_example_rule_finds_its_bug(monkeypatch):
         "torch.utils.data.DistributedSampler(data, seed=7)\n"
         "torch.utils.data.DistributedSampler(data, seed=7 + torch.distributed.get_rank())\n"
     )
-    (finding,) = search.search({"main.py": program}, [rule.code], Options()).findings
+    (finding,) = scheduling.search({"main.py": program}, [rule.code], Options()).findings
     assert (finding.code, finding.location.row) == ("SHL799", 3)
 
 

@@ -7,8 +7,8 @@ import programs
 import pytest
 
 import shardlint
-from shardlint import catalog
 from shardlint.cli import main
+from shardlint.engine import catalog
 
 each_fixture = pytest.mark.parametrize("fixture", programs.fixtures(), ids=lambda f: f.name)
 FIXED = [fixture for fixture in programs.fixtures() if fixture.fixed.exists()]

@@ -17,8 +17,8 @@ from shardlint.analysis.scopes import Projection, Scope
 from shardlint.analysis.trees import Forest, Tree
 from shardlint.analysis.values import Const, Unknown, Value
 from shardlint.findings import Location
-from shardlint.options import Options
 from shardlint.project.index import UnitId
+from shardlint.settings.options import Options
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

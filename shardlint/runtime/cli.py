@@ -12,8 +12,8 @@ from contextlib import closing, suppress
 from types import FrameType
 from typing import NoReturn
 
+from shardlint.cli.output.escape import printable
 from shardlint.errors import UsageError, reason
-from shardlint.output.escape import printable
 from shardlint.runtime.session import Outcome, Session, conclude, writable
 
 _USAGE = """\

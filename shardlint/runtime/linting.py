@@ -47,20 +47,20 @@ def lint(path: str) -> Linted:
 
 
 def serve(path: str) -> None:
-    from shardlint import engine
-    from shardlint.baseline import Baseline
-    from shardlint.output.json import render
-    from shardlint.output.streams import plain
-    from shardlint.request import Request
-    from shardlint.settings import Resolver
-    from shardlint.workers import cores
+    from shardlint.cli.output.json import render
+    from shardlint.cli.output.streams import plain
+    from shardlint.engine import pipeline
+    from shardlint.engine.baseline import Baseline
+    from shardlint.engine.request import Request
+    from shardlint.engine.workers import cores
+    from shardlint.settings.resolution import Resolver
 
     # A known finding is the one that most needs a verdict, so no baseline hides it.
     request = Request(
         (path,), baseline=Baseline.empty(), jobs=cores(), also_by_default=WATCHED_OPT_INS
     )
     try:
-        report = engine.run(request)
+        report = pipeline.run(request)
     except UsageError as error:
         sys.exit(str(error))
     except Exception as error:

@@ -11,8 +11,8 @@ from typing import Any
 
 import pytest
 
+from shardlint.cli.output.escape import printable
 from shardlint.errors import UsageError
-from shardlint.output.escape import printable
 from shardlint.runtime import active
 from shardlint.runtime.session import Session
 from shardlint.runtime.spying import Call, Spy

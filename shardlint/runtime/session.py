@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from shardlint.cli.output.escape import at_line_start
 from shardlint.errors import UsageError, reason
-from shardlint.output.escape import at_line_start
 from shardlint.project.roots import Roots, above_top_package
 from shardlint.runtime import environment, hardware, linting, summary, verdicts
 from shardlint.runtime.plan import VARIABLE, Plan

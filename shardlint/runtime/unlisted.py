@@ -7,16 +7,16 @@ import tokenize
 from pathlib import Path
 from typing import Any
 
-from shardlint import catalog
-from shardlint.engine import CACHE_FOLDER
+from shardlint.cli.output.json import render
+from shardlint.cli.output.streams import plain
+from shardlint.engine import catalog
+from shardlint.engine.pipeline import CACHE_FOLDER
+from shardlint.engine.report import Report
+from shardlint.engine.suppression import suppressions
 from shardlint.findings import Finding, Location
-from shardlint.output.json import render
-from shardlint.output.streams import plain
-from shardlint.report import Report
 from shardlint.runtime.linting import WATCHED_OPT_INS
 from shardlint.runtime.plan import Place, Plan
-from shardlint.settings import Resolver
-from shardlint.suppression import suppressions
+from shardlint.settings.resolution import Resolver
 
 
 class Unlisted:

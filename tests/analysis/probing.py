@@ -12,9 +12,9 @@ from shardlint.analysis import evaluate, guards, syntax
 from shardlint.analysis.refs import Session
 from shardlint.analysis.trees import Forest
 from shardlint.analysis.values import Const
-from shardlint.options import Options
 from shardlint.project.index import Index, UnitId
 from shardlint.project.outline import outline
+from shardlint.settings.options import Options
 
 from .projects import project
 

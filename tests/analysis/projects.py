@@ -4,8 +4,8 @@ import re
 import textwrap
 from pathlib import Path
 
-from shardlint import catalog, search
-from shardlint.options import Options
+from shardlint.engine import catalog, scheduling
+from shardlint.settings.options import Options
 
 FIXTURES = Path(__file__).resolve().parents[2] / "fixtures"
 
@@ -61,7 +61,7 @@ def read(folder):
 
 def findings(sources, options=None, **how):
     """With every rule on. An internal error fails the test."""
-    outcome = search.search(sources, {"SHL001", *catalog.load()}, options or Options(), **how)
+    outcome = scheduling.search(sources, {"SHL001", *catalog.load()}, options or Options(), **how)
     assert outcome.failures == []
     return outcome.findings
 

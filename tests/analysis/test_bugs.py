@@ -2,7 +2,7 @@
 
 import pytest
 
-from shardlint.options import Options
+from shardlint.settings.options import Options
 
 from .projects import codes, findings, project
 from .tables import BUGS

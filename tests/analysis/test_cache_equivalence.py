@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 
-from shardlint import search
+from shardlint.engine import scheduling
 
 from .projects import FIXTURES, findings, project, read
 
@@ -23,14 +23,14 @@ _SEVERAL = (
 _LINT = """
 import sys
 from pathlib import Path
-from shardlint import search
-from shardlint.options import Options
+from shardlint.engine import scheduling
+from shardlint.settings.options import Options
 
 root, cache = map(Path, sys.argv[1:3])
 sources = {path.name: path.read_text() for path in root.glob("*.py")}
 for turn in range(int(sys.argv[3])):
     shifted = {path: "\\n" * (turn % 3) + text for path, text in sources.items()}
-    outcome = search.search(shifted, ["SHL301"], Options(), cache_dir=cache)
+    outcome = scheduling.search(shifted, ["SHL301"], Options(), cache_dir=cache)
     print([finding.location.row - turn % 3 for finding in outcome.findings])
 print("libcst" in sys.modules)
 """
@@ -153,8 +153,8 @@ def test_rows_follow_a_shifted_definition(tmp_path):
 
 
 def test_jobs(monkeypatch):
-    monkeypatch.setattr(search, "_CHARACTERS_PER_BATCH", 2000)
-    monkeypatch.setattr(search, "_JOBS_PER_BATCH", 3)
+    monkeypatch.setattr(scheduling, "_CHARACTERS_PER_BATCH", 2000)
+    monkeypatch.setattr(scheduling, "_JOBS_PER_BATCH", 3)
     sources = _joined(_SEVERAL)
     assert findings(sources, jobs=2) == findings(sources, jobs=1) != []
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from shardlint import cli, search
+from shardlint import cli
+from shardlint.engine import scheduling
 
 from .samples import BATCH, TRAIN, ZERO_DIM, ZERO_DIM_FIXED
 
@@ -143,7 +144,7 @@ def test_every_option_is_in_the_manual(work, capsys):
 
 def test_internal_error_is_one_line(work, monkeypatch):
     work.write(BOTH)
-    monkeypatch.setattr(search, "search", lambda *args, **options: 1 / 0)
+    monkeypatch.setattr(scheduling, "search", lambda *args, **options: 1 / 0)
     done = work.run("--exit-zero")
     assert done.status == 2
     assert done.err == "shardlint: error: internal error: ZeroDivisionError: division by zero\n"
@@ -151,8 +152,8 @@ def test_internal_error_is_one_line(work, monkeypatch):
 
 def test_failed_rule_is_no_clean_run(work, monkeypatch):
     work.write(BOTH)
-    outcome = search.Outcome([], [("train.py", "a rule broke")])
-    monkeypatch.setattr(search, "search", lambda *args, **options: outcome)
+    outcome = scheduling.Outcome([], [("train.py", "a rule broke")])
+    monkeypatch.setattr(scheduling, "search", lambda *args, **options: outcome)
     done = work.run()
     assert (done.status, done.out) == (2, "The check is incomplete.\n")
     assert "train.py: internal error: a rule broke" in done.err
@@ -189,9 +190,10 @@ def test_ctrl_c_ends_quietly(work):
     work.run()
     script = """if 1:
         import signal, sys
-        from shardlint import cli, search
+        from shardlint import cli
+        from shardlint.engine import scheduling
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        search.search = lambda *args, **options: signal.raise_signal(signal.SIGINT)
+        scheduling.search = lambda *args, **options: signal.raise_signal(signal.SIGINT)
         sys.exit(cli.main([]))
     """
     done = work.python("-c", script)

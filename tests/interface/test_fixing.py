@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from shardlint import search
+from shardlint.engine import scheduling
 
 from .samples import BATCH, UNSAFE_BATCH, ZERO_DIM, ZERO_DIM_FIXED
 
@@ -100,12 +100,12 @@ def test_read_only_file_is_left_alone_and_reported(work, as_owner):
 
 
 def test_file_that_changed_meanwhile_is_left_alone(work, monkeypatch):
-    def search_while_the_user_saves(*args, real=search.search, **options):
+    def search_while_the_user_saves(*args, real=scheduling.search, **options):
         work.write({"a.py": "newer = 1\n"})
         return real(*args, **options)
 
     work.write({"a.py": ZERO_DIM})
-    monkeypatch.setattr(search, "search", search_while_the_user_saves)
+    monkeypatch.setattr(scheduling, "search", search_while_the_user_saves)
     done = work.run("--fix")
     assert (done.status, work.read("a.py")) == (1, "newer = 1\n")
     assert "a.py: not fixed: it changed after it was read" in done.err

@@ -28,13 +28,13 @@ def test_workers_share_one_analysis(work, tmp_path, method):
     (tmp_path / "counting.py").write_text(f"""if 1:
         import multiprocessing, sys
         from flake8.main.cli import main
-        from shardlint import search
+        from shardlint.engine import scheduling
 
-        def counted(*args, real=search.search, **options):
+        def counted(*args, real=scheduling.search, **options):
             print("searched", file=sys.stderr)
             return real(*args, **options)
 
-        search.search = counted
+        scheduling.search = counted
         if __name__ == "__main__":
             multiprocessing.set_start_method("{method}")
             sys.exit(main())
@@ -81,7 +81,7 @@ def test_internal_error_costs_one_file(work):
     script = """if 1:
         import sys
         from flake8.main.cli import main
-        from shardlint import catalog
+        from shardlint.engine import catalog
 
         rule = catalog.load()["SHL201"]
 
@@ -99,9 +99,8 @@ def test_internal_error_costs_one_file(work):
 
 def test_failure_of_the_whole_analysis_keeps_flake8s_own_results(work):
     work.write({"c.py": "import os\n"})
-    script = (
-        "from shardlint import search; del search.search; import flake8.__main__ as m; m.main()"
-    )
+    script = "from shardlint.engine import scheduling; del scheduling.search;"
+        "import flake8.__main__ as m; m.main()"
     assert codes(work.python("-c", script)) == ["./c.py F401", "./c.py SHL001"]
 
 

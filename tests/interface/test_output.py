@@ -8,8 +8,8 @@ from urllib.parse import unquote
 
 import pytest
 
-from shardlint.arguments import FORMATS
-from shardlint.output import progress, streams
+from shardlint.cli.arguments import FORMATS
+from shardlint.cli.output import progress, streams
 
 from .samples import BATCH, ZERO_DIM, with_comment
 

@@ -4,7 +4,7 @@ import codecs
 
 import pytest
 
-from shardlint import search
+from shardlint.engine import scheduling
 
 from .samples import BATCH, UNSAFE_BATCH, ZERO_DIM
 
@@ -114,7 +114,7 @@ def test_bad_settings_stop_only_those_who_ask_for_them(work):
     ],
 )
 def test_bad_setting_is_named(work, monkeypatch, text, words):
-    monkeypatch.delattr(search, "search")
+    monkeypatch.delattr(scheduling, "search")
     work.write({**FILES, "pyproject.toml": f"[tool.shardlint]\n{text}\n"})
     done = work.run()
     assert done.refused("pyproject.toml", *words), done

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from shardlint import search
+from shardlint.engine import scheduling
 from shardlint.findings import Edit, Finding, Fix, Location
 
 from .samples import notebook
@@ -28,9 +28,9 @@ def rewrite(work, monkeypatch):
                         at = span(text, match)
                         fix = Fix("safe", "", (Edit(name, *at, match.expand(template)), *also))
                         findings.append(Finding("SHL201", "", "error", "", name, *at, fix=fix))
-            return search.Outcome(findings)
+            return scheduling.Outcome(findings)
 
-        monkeypatch.setattr(search, "search", stand_in)
+        monkeypatch.setattr(scheduling, "search", stand_in)
 
     return install
 

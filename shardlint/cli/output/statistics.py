@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 
-from shardlint.output.json import document
-from shardlint.output.streams import SEVERITY_STYLES, Line
-from shardlint.report import Fixable, Report
+from shardlint.cli.output.json import document
+from shardlint.cli.output.streams import SEVERITY_STYLES, Line
+from shardlint.engine.report import Fixable, Report
 
 
 def render(report: Report, *, as_json: bool) -> list[Line]:

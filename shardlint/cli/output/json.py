@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 
+from shardlint.cli.output.streams import Line
+from shardlint.engine.report import Report
 from shardlint.findings import Finding, Location, Related
-from shardlint.output.streams import Line
-from shardlint.report import Report
 
 
 def render(report: Report) -> list[Line]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
+from shardlint.cli.output.streams import complain
 from shardlint.errors import UsageError, internal
-from shardlint.output.streams import complain
 
 _INTERRUPTED = 130
 
@@ -14,7 +14,7 @@ _INTERRUPTED = 130
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         # Imported here so that Ctrl-C during start-up ends quietly too.
-        from shardlint import arguments, command
+        from shardlint.cli import arguments, command
 
         return command.run(arguments.parse(sys.argv[1:] if argv is None else argv))
     except KeyboardInterrupt:

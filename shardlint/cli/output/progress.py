@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from shardlint.output.streams import is_terminal
+from shardlint.cli.output.streams import is_terminal
 
 if TYPE_CHECKING:
     import rich.progress
 
-    from shardlint.search import Progress
+    from shardlint.engine.scheduling import Progress
 
 PATIENCE = 1.0  # seconds
 

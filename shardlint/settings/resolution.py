@@ -8,15 +8,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from shardlint.config import Config, config_in
 from shardlint.errors import UsageError
 from shardlint.project.discovery import excluded_by_default
 from shardlint.project.patterns import Patterns
 from shardlint.project.roots import upward
-from shardlint.selection import Selection, matching, selected
+from shardlint.settings.file import Config, config_in
+from shardlint.settings.selection import Selection, matching, selected
 
 if TYPE_CHECKING:
-    from shardlint.catalog import RuleInfo
+    from shardlint.engine.catalog import RuleInfo
 
 _T = TypeVar("_T")
 

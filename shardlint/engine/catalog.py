@@ -13,9 +13,9 @@ from importlib import import_module, metadata, util
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from shardlint.engine.cache import Cache
 from shardlint.errors import UsageError
 from shardlint.findings import Severity
-from shardlint.project.cache import Cache
 from shardlint.project.outline import digest
 
 if TYPE_CHECKING:

@@ -7,15 +7,15 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from shardlint import catalog
 from shardlint.analysis import evaluate, liveness, origins
 from shardlint.analysis.refs import OutOfBudget, Session
 from shardlint.analysis.trees import Forest
+from shardlint.engine import catalog
+from shardlint.engine.tasks import Job, Result
 from shardlint.findings import Finding, Related
-from shardlint.jobs import Job, Result
-from shardlint.options import Options
 from shardlint.project.index import Index, Query
 from shardlint.rule import Report, Rule
+from shardlint.settings.options import Options
 
 _LINES_KEPT = 120_000  # of parsed code, which takes about 2.5 kB a line
 

@@ -6,12 +6,12 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
+from shardlint.cli.output.concise import headline
+from shardlint.cli.output.escape import printable
+from shardlint.cli.output.places import place
+from shardlint.cli.output.streams import SEVERITY_STYLES, Line
+from shardlint.engine.report import Fixable, Report
 from shardlint.findings import Finding, Related
-from shardlint.output.concise import headline
-from shardlint.output.escape import printable
-from shardlint.output.places import place
-from shardlint.output.streams import SEVERITY_STYLES, Line
-from shardlint.report import Fixable, Report
 
 _MARGIN = 100  # characters shown of a span, and on either side of it
 _FRAME = "blue"

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
+from shardlint.cli.output.escape import printable
 from shardlint.errors import UsageError, reason
-from shardlint.output.escape import printable
 
 Line = list[tuple[str, str]]
 """Pieces of text that is safe to print, each with a rich style."""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from shardlint.cli.output.escape import at_line_start, printable
+from shardlint.cli.output.places import place
+from shardlint.cli.output.streams import SEVERITY_STYLES, Line
+from shardlint.engine.report import Fixable, Report
 from shardlint.findings import Finding
-from shardlint.output.escape import at_line_start, printable
-from shardlint.output.places import place
-from shardlint.output.streams import SEVERITY_STYLES, Line
-from shardlint.report import Fixable, Report
 
 
 def render(report: Report) -> list[Line]:

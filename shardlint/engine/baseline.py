@@ -10,13 +10,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from shardlint.engine.report import Report
 from shardlint.errors import UsageError, reason
 from shardlint.findings import Finding
 from shardlint.project.outline import code_only
 from shardlint.project.roots import absolute, relative
 from shardlint.project.source import Source
 from shardlint.project.text import decode_document
-from shardlint.report import Report
 
 VERSION = 1
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from shardlint.findings import Finding
-from shardlint.selection import names_rule
+from shardlint.settings.selection import names_rule
 
 _ANY = re.compile(r"noqa|shardlint\s*:", re.IGNORECASE)
 # flake8's grammar, so that a comment means the same through the plugin and without it.

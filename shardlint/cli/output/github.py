@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from shardlint.cli.output.escape import printable
+from shardlint.cli.output.places import from_repository, place
+from shardlint.cli.output.streams import Line
+from shardlint.engine.report import Report
 from shardlint.findings import Finding
-from shardlint.output.escape import printable
-from shardlint.output.places import from_repository, place
-from shardlint.output.streams import Line
-from shardlint.report import Report
 
 
 def render(report: Report) -> list[Line]:

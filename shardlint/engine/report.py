@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from shardlint.findings import Finding
 
 if TYPE_CHECKING:
-    from shardlint.catalog import RuleInfo
+    from shardlint.engine.catalog import RuleInfo
     from shardlint.project.source import Source
 
 

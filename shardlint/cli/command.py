@@ -7,13 +7,14 @@ from argparse import Namespace
 from dataclasses import replace
 from importlib import import_module
 
-from shardlint import arguments, catalog, engine
+from shardlint.cli import arguments
+from shardlint.cli.output import summary
+from shardlint.cli.output.progress import progress_bar
+from shardlint.cli.output.streams import Line, complain, is_terminal, plain, show, write
+from shardlint.engine import catalog, pipeline
+from shardlint.engine.report import Report
+from shardlint.engine.request import Request
 from shardlint.errors import UsageError
-from shardlint.output import summary
-from shardlint.output.progress import progress_bar
-from shardlint.output.streams import Line, complain, is_terminal, plain, show, write
-from shardlint.report import Report
-from shardlint.request import Request
 
 _FOR_PEOPLE = ("full", "concise")
 
@@ -24,7 +25,7 @@ def run(args: Namespace) -> int:
         return 0
     request = arguments.request_of(args)
     with progress_bar(wanted=not args.quiet) as progress:
-        report = engine.run(replace(request, progress=progress))
+        report = pipeline.run(replace(request, progress=progress))
     for warning in report.warnings:
         complain("warning", warning)
     for name, why in report.failures:
@@ -39,7 +40,7 @@ def run(args: Namespace) -> int:
 
 
 def _reference(args: Namespace) -> list[Line]:
-    from shardlint.output import manual
+    from shardlint.cli.output import manual
 
     if args.version:
         return [[(f"shardlint {manual.version()}", "")]]
@@ -50,11 +51,11 @@ def _reference(args: Namespace) -> list[Line]:
 
 def _findings(report: Report, request: Request, args: Namespace) -> bool:
     if args.statistics:
-        from shardlint.output import statistics
+        from shardlint.cli.output import statistics
 
         lines = statistics.render(report, as_json=args.output_format == "json")
     else:
-        lines = import_module(f"shardlint.output.{args.output_format}").render(report)
+        lines = import_module(f"shardlint.cli.output.{args.output_format}").render(report)
     closing = [] if args.quiet else summary.of_findings(report, fixing=args.fix)
     if args.output_format in _FOR_PEOPLE and not args.output_file:
         lines, closing = lines + closing, []
@@ -69,7 +70,7 @@ def _findings(report: Report, request: Request, args: Namespace) -> bool:
 
 
 def _diff(report: Report, args: Namespace) -> bool:
-    from shardlint.output import diff
+    from shardlint.cli.output import diff
 
     for finding in report.findings:
         if finding.code == catalog.UNREADABLE.code:
@@ -87,7 +88,7 @@ def _diff(report: Report, args: Namespace) -> bool:
 
 
 def _record(report: Report, args: Namespace) -> bool:
-    from shardlint.baseline import write_baseline
+    from shardlint.engine.baseline import write_baseline
 
     # After an internal error the list is incomplete, and must not replace a good one.
     if not report.failures:

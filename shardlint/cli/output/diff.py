@@ -8,9 +8,9 @@ import os
 import re
 from collections.abc import Iterable
 
-from shardlint.output.escape import at_line_start
-from shardlint.output.streams import Line
-from shardlint.report import Rewrite
+from shardlint.cli.output.escape import at_line_start
+from shardlint.cli.output.streams import Line
+from shardlint.engine.report import Rewrite
 
 _STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _NEEDS_QUOTES = re.compile(rb'[\x00-\x1f\x7f"\\]')

@@ -7,18 +7,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from shardlint import catalog
-from shardlint.config import Config, read_config
+from shardlint.engine import catalog
+from shardlint.engine.filtering import Linter
+from shardlint.engine.report import Fixable, Report, Rewrite
+from shardlint.engine.request import Request
+from shardlint.engine.user_places import in_cells, renamed
 from shardlint.errors import UsageError
 from shardlint.findings import Finding, Location
-from shardlint.known_names import in_cells, renamed
-from shardlint.linter import Linter
 from shardlint.project.roots import relative
 from shardlint.project.source import Source
 from shardlint.project.survey import Project, Survey, Targets
-from shardlint.report import Fixable, Report, Rewrite
-from shardlint.request import Request
-from shardlint.settings import Resolver
+from shardlint.settings.file import Config, read_config
+from shardlint.settings.resolution import Resolver
 
 CACHE_FOLDER = ".shardlint_cache"
 

@@ -7,13 +7,13 @@ import re
 from collections.abc import Callable
 from urllib.parse import quote
 
-from shardlint.catalog import RuleInfo
+from shardlint.cli.output.json import document
+from shardlint.cli.output.manual import version
+from shardlint.cli.output.places import from_repository
+from shardlint.cli.output.streams import Line
+from shardlint.engine.catalog import RuleInfo
+from shardlint.engine.report import Report
 from shardlint.findings import Finding, Location, Related
-from shardlint.output.json import document
-from shardlint.output.manual import version
-from shardlint.output.places import from_repository
-from shardlint.output.streams import Line
-from shardlint.report import Report
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 _LONGEST_DESCRIPTION = 1024

@@ -9,11 +9,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from shardlint.config import Config, config_of, inline_config
+from shardlint.engine.request import Request
+from shardlint.engine.workers import cores
 from shardlint.errors import UsageError, nearest
 from shardlint.project.survey import Overlay
-from shardlint.request import Request
-from shardlint.workers import cores
+from shardlint.settings.file import Config, config_of, inline_config
 
 FORMATS = ("full", "concise", "json", "github", "sarif")
 
@@ -60,7 +60,7 @@ def request_of(args: argparse.Namespace) -> Request:
     overrides = (*(inline_config(text) for text in args.config if text not in files), _flags(args))
     baseline = None
     if args.baseline is not None or args.write_baseline:
-        from shardlint.baseline import Baseline
+        from shardlint.engine.baseline import Baseline
 
         baseline = Baseline.empty() if args.write_baseline else Baseline.read(args.baseline)
     overlay = _standard_input(args)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from shardlint.errors import UsageError, nearest
 
 if TYPE_CHECKING:
-    from shardlint.catalog import RuleInfo
+    from shardlint.engine.catalog import RuleInfo
 
 UNREADABLE = "SHL001"
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from importlib import metadata
 
-from shardlint.catalog import RuleInfo
-from shardlint.output.json import document
-from shardlint.output.streams import SEVERITY_STYLES, Line
-from shardlint.selection import matching
+from shardlint.cli.output.json import document
+from shardlint.cli.output.streams import SEVERITY_STYLES, Line
+from shardlint.engine.catalog import RuleInfo
+from shardlint.settings.selection import matching
 
 
 def version() -> str:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from shardlint.baseline import Baseline
-    from shardlint.config import Config
+    from shardlint.engine.baseline import Baseline
+    from shardlint.engine.scheduling import Progress
     from shardlint.project.survey import Overlay
-    from shardlint.search import Progress
+    from shardlint.settings.file import Config
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from shardlint.output.escape import printable
-from shardlint.output.places import place
-from shardlint.output.streams import Line
-from shardlint.report import Fixable, Report
+from shardlint.cli.output.escape import printable
+from shardlint.cli.output.places import place
+from shardlint.cli.output.streams import Line
+from shardlint.engine.report import Fixable, Report
 
 
 def of_findings(report: Report, *, fixing: bool) -> list[Line]:

@@ -6,19 +6,19 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from shardlint import search
-from shardlint.baseline import Baseline
-from shardlint.catalog import UNREADABLE
+from shardlint.engine import scheduling
+from shardlint.engine.baseline import Baseline
+from shardlint.engine.catalog import UNREADABLE
+from shardlint.engine.report import Fixable
+from shardlint.engine.request import Request
+from shardlint.engine.suppression import Suppression, suppressions
+from shardlint.engine.user_places import renamed
 from shardlint.findings import Finding, Location
-from shardlint.known_names import renamed
-from shardlint.options import Options
 from shardlint.project.roots import is_within, relative
 from shardlint.project.source import Source
 from shardlint.project.survey import Project
-from shardlint.report import Fixable
-from shardlint.request import Request
-from shardlint.settings import Resolver, Settings
-from shardlint.suppression import Suppression, suppressions
+from shardlint.settings.options import Options
+from shardlint.settings.resolution import Resolver, Settings
 
 
 class Linter:
@@ -123,7 +123,7 @@ class Linter:
         for settings, options in self._options.items():
             codes.setdefault(options, set()).update(settings.codes)
         for options in codes:
-            outcome = search.search(
+            outcome = scheduling.search(
                 texts,
                 codes[options],
                 options,

@@ -8,13 +8,13 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from shardlint import catalog, workers
+from shardlint.engine import catalog, workers
+from shardlint.engine.cache import Cache, dump_finding, dump_outline, load_finding, load_outline
+from shardlint.engine.tasks import Job, Result
 from shardlint.findings import Finding, Location
-from shardlint.jobs import Job, Result
-from shardlint.options import Options
-from shardlint.project.cache import Cache, dump_finding, dump_outline, load_finding, load_outline
 from shardlint.project.index import Index, Query
 from shardlint.project.outline import Outline, digest, outline
+from shardlint.settings.options import Options
 
 Progress = Callable[[str, int, int], None]
 
@@ -127,7 +127,7 @@ def _results(
     results = _still_valid(index, cache.load(name))
     if not (pending := [job for job in todo if job.label not in results]):
         return results
-    from shardlint.runner import Runner  # imports LibCST
+    from shardlint.engine.checking import Runner  # imports LibCST
 
     batches: list[list[Job]] = [[]]
     for _, in_file in groupby(pending, lambda job: job.unit.path):

@@ -1,0 +1,1 @@
+"""From a request to a report: scheduling the rules, caching, and filtering their findings."""

@@ -1,0 +1,1 @@
+"""The settings file, its resolution for each path, and the selection of rules."""
