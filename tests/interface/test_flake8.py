@@ -99,8 +99,10 @@ def test_internal_error_costs_one_file(work):
 
 def test_failure_of_the_whole_analysis_keeps_flake8s_own_results(work):
     work.write({"c.py": "import os\n"})
-    script = "from shardlint.engine import scheduling; del scheduling.search;"
+    script = (
+        "from shardlint.engine import scheduling; del scheduling.search;"
         "import flake8.__main__ as m; m.main()"
+    )
     assert codes(work.python("-c", script)) == ["./c.py F401", "./c.py SHL001"]
 
 
