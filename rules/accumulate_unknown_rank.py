@@ -5,12 +5,11 @@ from collections.abc import Iterator
 import libcst as cst
 
 from shardlint.analysis import calls, iteration, syntax
-from shardlint.analysis.models import arrays, naming
+from shardlint.analysis.models import arrays
 from shardlint.analysis.refs import Ref, Step
-from shardlint.analysis.values import Scalar, Unknown, library_of
+from shardlint.analysis.values import Scalar, Unknown
 from shardlint.findings import Fix
-from shardlint.fixes import edits
-from shardlint.fixes.imports import Namer
+from shardlint.fixes import array_kinds, keep_axis
 from shardlint.rule import Report, Rule
 
 _SEQUENCES = frozenset({"List", "Sequence", "Tuple", "list", "tuple"})
@@ -35,8 +34,8 @@ class AccumulateUnknownRank(Rule):
     Use `np.atleast_1d`, or annotate the value as a list or a sequence.
 
     ## Fix safety
-    `atleast_1d` is taken as safe, since nothing shows None or an iterator, unless values of
-    another library reach the same place.
+    Safe only where the value is shown to be a number: under an integer `dtype`, or in a jax or
+    torch array. Otherwise it is unsafe, because `atleast_1d` makes `[None]` of a missing value.
     """
 
     code = "SHL202"
@@ -51,30 +50,28 @@ class AccumulateUnknownRank(Rule):
             return
         if any({"ndim", "shape"} & syntax.names_in(guard.test.node) for guard in use.guards):
             return
-        for function, made, given in _conversions(use):
+        for made, given in _conversions(use):
             if _is_unshown(given):
                 message = f"nothing shows that `{given.text}` is a sequence; use atleast_1d"
                 trail = [
                     Step(made, "0-d if given a number"),
                     Step(use, "`accumulate` needs an axis"),
                 ]
-                yield Report(use, message, trail, _fix(use, function))
+                yield Report(use, message, trail, _fix(use, made))
 
 
-def _conversions(use: Ref) -> Iterator[tuple[str, Ref, Ref]]:
-    """Each `array(x)` that a value comes from: the function, the call and `x`."""
+def _conversions(use: Ref) -> Iterator[tuple[Ref, Ref]]:
+    """Each `array(x)` that a value comes from: the call and `x`."""
     for made in (value.at for value in use.values if isinstance(value, Unknown) and value.at):
         for function, call in calls.library_calls(made).items():
             given = call.arg(0, "object", "a", "data")
             if function in arrays.CONVERSIONS and given and not call.arg(None, "ndmin"):
-                yield function, made, given
+                yield made, given
 
 
-def _fix(use: Ref, function: str) -> Fix | None:
-    name, module = Namer(use), function.rpartition(".")[0]
-    change = edits.wrap(use, name(module + ".atleast_1d") + "(", ")")
-    safe = {library_of(value) for value in use.values} == {naming.array_library(function)}
-    return edits.fix("Give it an axis with `atleast_1d`", change, name.edits, safe=safe)
+def _fix(use: Ref, made: Ref) -> Fix | None:
+    place, is_numeric = use.for_any_caller, array_kinds.converts_numbers(made.for_any_caller)
+    return keep_axis.given_axis(place, use, made, is_meant=is_numeric)
 
 
 def _is_unshown(given: Ref) -> bool:

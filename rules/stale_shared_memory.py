@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import libcst as cst
+from libcst.helpers import parse_template_expression as template
 
 from shardlint.analysis import calls, guards, segments, syntax
 from shardlint.analysis.models import naming
@@ -15,6 +16,10 @@ from shardlint.fixes.imports import Namer
 from shardlint.rule import Report, Rule
 
 _ALWAYS_FITS = ("1", "(1,)", "()", "-1")
+_NUMPY_ERRORS = {
+    "numpy.ndarray": ("TypeError", "buffer is too small for requested array"),
+    "numpy.frombuffer": ("ValueError", "buffer is smaller than requested size"),
+}
 
 
 class StaleSharedMemory(Rule):
@@ -42,8 +47,11 @@ class StaleSharedMemory(Rule):
     Compare `shm.size` with what the view needs, and replace a segment that is too small.
 
     ## Fix safety
-    Safe: a size check just before the view, which raised on the same inputs. It names the segment
-    and explains the failure; it does not repair it, since other processes may hold the segment.
+    Safe: a size check just before the view, which raised on the same inputs. It raises the type
+    that numpy does, TypeError for `ndarray` and ValueError for `frombuffer`, and starts with its
+    words, so a caller that recovers still does. It names the segment and explains the failure. The
+    program still stops, since other processes may hold the segment. The check is unsafe if the
+    view's statement calls something else first, which a failing run would now skip.
     """
 
     code = "SHL501"
@@ -115,23 +123,61 @@ def _fix(view: View, fact: Fact) -> Fix | None:
         or not (is_simple and edits.always_runs(site))
     ):
         return None
-    if not view.shape or view.function.startswith("torch") or not (handle := _handle(buffer, fact)):
+    if not view.shape or view.function not in _NUMPY_ERRORS or _is_retyped(view):
+        return None
+    error, words = _NUMPY_ERRORS[view.function]
+    has_builtins = all(edits.is_builtin(site, word) for word in ("float", "int", "len", error))
+    if not has_builtins or not (handle := _handle(buffer, fact)):
         return None
     name, needed = Namer(site), edits.fresh_name(site, "needed")
-    items = edits.operand(view.shape)
-    if view.shape is not call.arg(2, "count") and not items.isdecimal():
-        items = f"int({name('numpy.prod')}({items}))"
-    dtype = edits.source(view.dtype) if view.dtype else "float"
-    message = [
-        f"shared memory {{{handle}.name}} is stale: it holds {{{handle}.size}} ",
-        f"bytes and {{{needed}}} are needed; unlink it and start again",
+    size = cst.Assign([cst.AssignTarget(cst.Name(needed))], _bytes_needed(view, view.shape, name))
+    pieces = [
+        f"{words}: shared memory {{{handle}.name}} ",
+        f"holds {{{handle}.size}} bytes and {{{needed}}} are needed; ",
+        "if it is stale, unlink it and start again",
     ]
-    lines = [
-        f"{needed} = {items} * {name('numpy.dtype')}({dtype}).itemsize",
-        *edits.raising(site, f"len({edits.source(buffer)}) < {needed}", message),
-    ]
+    test = template("len({held}) < {n}", held=edits.expression(buffer), n=cst.Name(needed))
+    check = cst.If(test, cst.IndentedBlock([_raising(site, error, pieces)]))
     summary = "Check the segment's size; this explains the failure and does not repair it"
-    return edits.fix(summary, edits.insert_before(site, lines), name.edits, safe=True)
+    change = edits.insert_before(site, [size, check])
+    return edits.fix(summary, change, name.edits, safe=_runs_first(site))
+
+
+def _is_retyped(view: View) -> bool:
+    """Whether what seems a shape is the dtype in `frombuffer(...).view(dtype)`."""
+    return view.site.parent.name == "view" and view.shape is not calls.arguments(view.site).arg(
+        2, "count"
+    )
+
+
+def _runs_first(site: Ref) -> bool:
+    """Whether nothing with an effect comes between the start of the statement and the view."""
+    tree, holder = site.frame.tree, edits.statement(site)
+    effects = (cst.Call, cst.NamedExpr, cst.Await, cst.Yield, cst.Assert)
+    return holder is not None and not any(
+        isinstance(node, cst.Assert) or not tree.within(site.node, node)
+        for node in syntax.walk(holder.node)
+        if isinstance(node, effects) and tree.order(node) < tree.order(site.node)
+    )
+
+
+def _bytes_needed(view: View, shape: Ref, name: Namer) -> cst.BaseExpression:
+    items = edits.expression(shape)
+    if shape is not calls.arguments(view.site).arg(2, "count") and not isinstance(
+        items, cst.Integer
+    ):
+        items = template("int({prod}({shape}))", prod=name.node("numpy.prod"), shape=items)
+    item = edits.expression(view.dtype) if view.dtype else cst.Name("float")
+    return template(
+        "{n} * {dtype}({item}).itemsize", n=items, dtype=name.node("numpy.dtype"), item=item
+    )
+
+
+def _raising(at: Ref, error: str, pieces: list[str]) -> cst.BaseStatement:
+    """A `raise` with each piece of its message on a line of its own."""
+    unit = edits.indent_unit(at)
+    lines = "".join(f"{unit}{'f' * ('{' in piece)}{edits.quoted(at, piece)}\n" for piece in pieces)
+    return cst.parse_statement(f"raise {error}(\n{lines})")
 
 
 def _handle(buffer: Ref, fact: Fact) -> str:

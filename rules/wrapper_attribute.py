@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from shardlint.analysis import calls, follow, syntax, wrappers
+from shardlint.analysis import calls, classes, follow, wrappers
 from shardlint.analysis.models import naming, torch
 from shardlint.analysis.refs import Ref, Step
 from shardlint.analysis.values import Made, Value
-from shardlint.findings import Fix
-from shardlint.fixes import edits
+from shardlint.fixes import unwrapping
 from shardlint.rule import Report, Rule
+
+_IN_FORWARD = "to train, call it from `forward`, since only the wrapper synchronises gradients"
 
 
 class WrapperAttribute(Rule):
@@ -37,12 +38,17 @@ class WrapperAttribute(Rule):
     ```
 
     ## Remedy
-    Read it before wrapping, or from `model.module`.
+    Read it before wrapping, or from `model.module`. Compute the training loss in `forward`, and
+    call the wrapper.
 
     ## Fix safety
-    `.module` is safe where the value is always the wrapper. Otherwise the fix unwraps with
-    `getattr`, which is unsafe if the bare model has a `module` of its own. A method called on
-    `.module` does not synchronise gradients, so that is unsafe too.
+    There is no fix for a call that may compute the training loss: through `.module` the gradients
+    are not synchronised, and the replicas would silently drift apart. That is a call with gradients
+    on, whose result gets to `backward` or leaves the function, or which calls `backward` itself.
+
+    `.module` is safe where the value is always the wrapper, the attribute is shown to be plain
+    data, and no caller catches the error. Other reads and calls are unsafe, and so is unwrapping
+    with `getattr`, since the bare model may have a `module` of its own.
     """
 
     code = "SHL604"
@@ -69,7 +75,7 @@ class WrapperAttribute(Rule):
         stores = [use for use in reads if id(use.parent.node) in use.frame.tree.targets]
         for use in reads:
             name = use.parent.name
-            if name in torch.WRAPPER_MEMBERS or name.startswith(("_", "register_")):
+            if name.startswith(("_", "register_")):
                 continue
             given = {
                 wrappers.maker_of(v)
@@ -78,26 +84,23 @@ class WrapperAttribute(Rule):
                 for v in s.values
                 if is_it(v)
             }
-            lacking = (f for f in use.facts if is_it(f.value) and wrappers.lacks(f.value, given))
+            wrapped = (f for f in use.facts if is_it(f.value) and not _is_own(f.value, name))
+            lacking = (f for f in wrapped if wrappers.lacks(f.value, given))
             if fact := next((f for f in lacking if wrappers.read_fails(use, f)), None):
-                message = f"`{use.text}` may be a wrapper, which has no `{name}`; use `.module`"
+                trains = unwrapping.may_train(use.for_any_caller, fact.value)
+                remedy = _IN_FORWARD if trains else "use `.module`"
+                message = f"`{use.text}` may be a wrapper, which has no `{name}`; {remedy}"
                 trail = [Step(origin, "wrapped here"), *fact.trail, Step(use.parent, "read here")]
-                yield Report(use.parent, message, trail, _unwrap(use.for_any_caller))
+                fix = None if trains else unwrapping.fix(use.for_any_caller)
+                yield Report(use.parent, message, trail, fix)
 
 
-def _unwrap(use: Ref) -> Fix | None:
-    is_call = calls.called_at(use.parent) is not None
-    if all(isinstance(value, Made) and value.name in naming.MODEL_WRAPPERS for value in use.values):
-        return edits.fix("Read it from `.module`", edits.wrap(use, "", ".module"), safe=not is_call)
-    if not syntax.dotted(use.node):
-        return None
-    text = edits.source(use)
-    unwrapped = f"getattr({text}, {edits.quoted(use, 'module')}, {text})"
-    is_in_string = any(
-        isinstance(node, cst.FormattedString) for node in use.frame.tree.ancestors(use.node)
-    )
-    return (
-        None
-        if is_in_string
-        else edits.fix("Unwrap the model", edits.replace(use, unwrapped), safe=False)
+def _is_own(wrapper: Value, name: str) -> bool:
+    """What only the other kind of wrapper has is reported if the model is shown to have it."""
+    if not isinstance(wrapper, Made) or name in torch.WRAPPER_MEMBERS.get(wrapper.name, ()):
+        return True
+    is_of_another = any(name in members for members in torch.WRAPPER_MEMBERS.values())
+    models = unwrapping.model_classes(wrapper) if is_of_another else ()
+    return is_of_another and not any(
+        classes.member(c, name) or classes.storing(c, name) for c in models
     )

@@ -7,13 +7,11 @@ import libcst as cst
 from shardlint.analysis import calls, follow, iteration, zero_dim, zero_dim_text
 from shardlint.analysis.models import arrays
 from shardlint.analysis.refs import Fact, Ref, Step
-from shardlint.analysis.values import Scalar, Seq, Unknown, Value, library_of
+from shardlint.analysis.values import Scalar, Seq, Value
 from shardlint.findings import Fix
-from shardlint.fixes import edits
-from shardlint.fixes.imports import Namer
+from shardlint.fixes import edits, keep_axis, other_users
 from shardlint.rule import Report, Rule
 
-_MODULES = {"numpy": "numpy", "jax": "jax.numpy", "torch": "torch"}
 _REMEDIES = {"none": "handle None first", "iterable": "make a list of it first"}
 
 
@@ -44,10 +42,15 @@ class ZeroDimIteration(Rule):
     Keep the axis: use `atleast_1d`, name the axis to squeeze, or make a list of the iterator.
 
     ## Fix safety
-    Safe: the value's own library's `atleast_1d` at the consumer, or `list(...)` around an iterator
-    or a view. Where a list or an unknown value reaches the consumer too, the producer is wrapped.
-    Unsafe: a full reduction, where an axis was probably meant, and a change ahead of the consumer
-    to a value that has other uses. None gets no fix: `atleast_1d(None)` turns a crash into garbage.
+    Safe where the operations that make the value show its library, and that it is a number. The
+    file's imports do not show that. The consumer then gets that library's `atleast_1d`, or
+    `x[None] if x.ndim == 0 else x` where another caller may pass another library's array. Where
+    one may pass None, the fix tests the dtype first. `list(...)` around an iterator or a view is
+    safe if the array is only iterated.
+
+    Unsafe: a value whose library is not shown; a full reduction, where an axis was probably meant;
+    a change ahead of the consumer to a value that has other uses; and an error that a caller
+    catches. None gets no fix: `atleast_1d(None)` turns a crash into garbage.
     """
 
     code = "SHL201"
@@ -103,7 +106,7 @@ def _fix(use: Ref, fact: Fact, value: Scalar, origin: Ref) -> Fix | None:
     if any(isinstance(other, Scalar) and other.content == "none" for other in use.values):
         return None
     if value.content == "iterable":
-        return _listed(origin)
+        return _listed(origin, use)
     place: Ref | None = use
     if value.library == "python":
         listings = (step.at for step in fact.trail if step.at.name == "tolist")
@@ -111,50 +114,32 @@ def _fix(use: Ref, fact: Fact, value: Scalar, origin: Ref) -> Fix | None:
     if not place:
         return None
     place = place.for_any_caller
-    # Where other kinds of value come by too, only this one may be wrapped.
-    if not all(
-        _is_from(other, origin) or library_of(other) or _is_at(other, origin)
-        for other in place.values
-    ):
-        place = origin
-    libraries = set(map(library_of, place.values)) - {""} or _imported_libraries(place)
-    if len(libraries) != 1:
+    is_local = place is use or place is calls.receiver(use)
+    is_meant = origin.name not in zero_dim.REDUCERS and (is_local or _only_iterated(place, origin))
+    return keep_axis.given_axis(place, use, origin, is_meant=is_meant)
+
+
+def _listed(conversion: Ref, use: Ref) -> Fix | None:
+    if not (given := calls.arguments(conversion).arg(0, "object", "a")) or given.via:
         return None
-    name = Namer(place)
-    change = edits.wrap(place, name(_MODULES[libraries.pop()] + ".atleast_1d") + "(", ")")
-    safe = origin.name not in zero_dim.REDUCERS and (place is use or _only_iterated(place, origin))
-    return edits.fix("Give it an axis with `atleast_1d`", change, name.edits, safe=safe)
-
-
-def _is_at(value: Value, origin: Ref) -> bool:
-    """Whether a value is what the operation gives when that is not 0-d."""
-    at, tree = value.at if isinstance(value, Unknown) else None, origin.frame.tree
-    return at is not None and at.frame.tree is tree and tree.within(origin.node, at.node)
-
-
-def _listed(conversion: Ref) -> Fix | None:
-    if not (given := calls.arguments(conversion).arg(0, "object", "a")):
-        return None
-    if isinstance(given.node, cst.GeneratorExp) and not given.node.lpar:
-        change = edits.wrap(given, "[", "]")
+    items = edits.expression(given)
+    if isinstance(items, cst.GeneratorExp):
+        listed: cst.BaseExpression = cst.ListComp(items.elt, items.for_in)
     elif edits.is_builtin(given, "list"):
-        change = edits.wrap(given, "list(", ")")
+        listed = cst.Call(cst.Name("list"), [cst.Arg(items)])
     else:
-        change = edits.replace(given, f"[*{edits.operand(given)}]")
+        listed = cst.List([cst.StarredElement(items)])
     is_sure = all(isinstance(value, Seq) for value in given.for_any_caller.values)
-    safe = is_sure and _only_iterated(conversion, conversion)
-    return edits.fix("Make a list of it first", change, safe=safe)
-
-
-def _imported_libraries(at: Ref) -> set[str]:
-    """For an array from an unknown call: torch or jax if the file uses them, else numpy."""
-    used = {name for name in _MODULES if at.session.index.imports_package(at.path, name)}
-    return used - {"numpy"} or used
+    is_sure = is_sure and not other_users.rests_on_importers(given)
+    safe = is_sure and _only_iterated(conversion, conversion) and keep_axis.is_unhandled(use)
+    return edits.fix("Make a list of it first", edits.replace(given, listed), safe=safe)
 
 
 def _only_iterated(start: Ref, origin: Ref) -> bool:
     def is_passed_on(use: Ref) -> bool:
         site = calls.passed_to(use)
+        if isinstance(use.parent.node, cst.Return) and other_users.is_importable(use.frame):
+            return False
         is_stored = isinstance(use.parent.node, (cst.Assign, cst.AnnAssign, cst.Return, cst.IfExp))
         return is_stored or use.parent.name == "tolist" or bool(site and calls.entered(site))
 

@@ -118,7 +118,7 @@ def _inspects(test: cst.BaseExpression, key: str, *, at_all: bool) -> bool:
     """Whether a test looks at what kind of thing the variable is."""
     for node in syntax.walk(test):
         if type(node) is cst.Arg or (type(node) is cst.Attribute and node.attr.value in _SHAPE):
-            found = syntax.dotted(node.value) == key
+            found = syntax.dotted(node.value) in (key, f"{key}.dtype")
         else:
             found = at_all and syntax.dotted(node) == key
         if found:

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import reduce
+
 import libcst as cst
+from libcst.helpers import parse_template_expression as template
+from libcst.helpers import parse_template_statement as statement
 
 from shardlint.analysis import classes, parameters, pickling, slices, syntax
 from shardlint.analysis.pickling import Carried, Harm, RoundTrip
@@ -10,7 +15,7 @@ from shardlint.analysis.refs import Frame, Ref
 from shardlint.analysis.scopes import unpacked
 from shardlint.analysis.values import Instance, Map, Seq
 from shardlint.findings import Edit, Fix
-from shardlint.fixes import edits, same_shard
+from shardlint.fixes import edits, other_users, same_shard, shard_state_safety
 
 
 def left_out(trip: RoundTrip, harm: Harm | None) -> Fix | None:
@@ -23,14 +28,38 @@ def left_out(trip: RoundTrip, harm: Harm | None) -> Fix | None:
     if not entries or (harm and harm.entry not in entries):
         return _not_worked_out(trip, harm)
     is_own = classes.owner(trip.frames[0]) == trip.cls
-    if all(entry.written for entry in entries):
-        change = _unwritten(trip, entries) if is_own else _own_hook(trip)
+    is_whole = len(entries) == len(trip.shard)
+    safe = bool(harm and is_whole and shard_state_safety.is_safe(trip, harm))
+    only_it = _is_exactly(trip) if safe and other_users.is_importable(trip.cls.frame) else None
+    if not all(entry.written for entry in entries):
+        if is_own:
+            change = _filtered(trip, entries, only_it)
+        else:
+            change = _overridden(trip, entries, harm, only_it=only_it)
     else:
-        change = _filtered(trip, entries) if is_own else _overridden(trip, entries, harm)
+        change = _unwritten(trip, entries) if is_own else _own_hook(trip)
+        safe = safe and not only_it
     if change is None:
         return same_shard.restored(trip, harm) if harm else None
-    safe = bool(harm and harm.certain) and len(entries) == len(trip.shard)
     return edits.fix("Leave the shard state out of the pickle", change, safe=safe)
+
+
+def _is_exactly(trip: RoundTrip) -> cst.BaseExpression:
+    """The test that keeps a change from heirs outside the project."""
+    hook = trip.frames[0]
+    own = classes.self_name(hook) if classes.owner(hook) == trip.cls else "self"
+    return template(
+        "type({own}) is {cls}", own=cst.Name(own), cls=cst.Name(classes.name_of(trip.cls))
+    )
+
+
+def _when(
+    tests: Sequence[cst.BaseExpression | None], body: list[cst.BaseStatement]
+) -> list[cst.BaseStatement]:
+    if not (given := list(filter(None, tests))):
+        return body
+    test = reduce(lambda left, right: cst.BooleanOperation(left, cst.And(), right), given)
+    return [cst.If(test, cst.IndentedBlock(body))]
 
 
 def _not_worked_out(trip: RoundTrip, harm: Harm | None) -> Fix | None:
@@ -38,7 +67,7 @@ def _not_worked_out(trip: RoundTrip, harm: Harm | None) -> Fix | None:
     if harm and harm.kind == "unexpected" and trip.bulk == "__dict__":
         if pair := same_shard.returned_pair(trip):
             keys = _keys(trip, trip.shard, pair)
-            state = f"{{k: v for k, v in vars(self).items() if k in {keys}}}"
+            state = template("{k: v for k, v in vars(self).items() if k in {keys}}", keys=keys)
             if classes.owner(pair.frame) != trip.cls:
                 change = _overridden(trip, trip.shard, harm, state)
             else:
@@ -97,13 +126,17 @@ def _is_read_back(trip: RoundTrip, entries: list[Carried]) -> bool:
     return any(isinstance(node, cst.Subscript) and syntax.last_name(node) in keys for node in nodes)
 
 
-def _keys(trip: RoundTrip, entries: list[Carried], at: Ref) -> str:
+def _keys(trip: RoundTrip, entries: list[Carried], at: Ref) -> cst.Tuple:
     names = [entry.parameter if trip.bulk == "reflection" else entry.attribute for entry in entries]
-    return "(" + ", ".join(edits.quoted(at, name) for name in names) + "," * (len(names) == 1) + ")"
+    return cst.Tuple([cst.Element(cst.SimpleString(edits.quoted(at, name))) for name in names])
 
 
-def _comprehension(source: str, keys: str) -> str:
-    return f"{{k: v for k, v in {source}.items() if k not in {keys}}}"
+def _without(state: cst.BaseExpression, keys: cst.Tuple) -> cst.BaseExpression:
+    return template("{k: v for k, v in {state}.items() if k not in {keys}}", state=state, keys=keys)
+
+
+def _dropping(state: cst.BaseExpression, keys: cst.Tuple) -> cst.BaseStatement:
+    return statement("{state} = {smaller}", state=state, smaller=_without(state, keys))
 
 
 def _bulk_argument(frame: Frame) -> tuple[int, int | None, Ref] | None:
@@ -124,7 +157,9 @@ def _bulk_argument(frame: Frame) -> tuple[int, int | None, Ref] | None:
     return None
 
 
-def _filtered(trip: RoundTrip, entries: list[Carried]) -> list[Edit] | None:
+def _filtered(
+    trip: RoundTrip, entries: list[Carried], only_it: cst.BaseExpression | None = None
+) -> list[Edit] | None:
     """In the class's own hook. A new dictionary is made, since the old may be the object's own."""
     frame = trip.frames[0]
     returns = [node for node in frame.scope.exits if isinstance(node, cst.Return)]
@@ -139,61 +174,94 @@ def _filtered(trip: RoundTrip, entries: list[Carried]) -> list[Edit] | None:
         return None
     state, keys = found[2], _keys(trip, entries, found[2])
     if isinstance(state.node, cst.Name):
-        return edits.insert_before(state, [f"{state.text} = {_comprehension(state.text, keys)}"])
-    return edits.replace(state, _comprehension(edits.operand(state), keys))
+        return edits.insert_before(state, _when([only_it], [_dropping(state.node, keys)]))
+    whole = edits.expression(state)
+    smaller = _without(whole, keys)
+    return edits.replace(state, cst.IfExp(only_it, smaller, whole) if only_it else smaller)
 
 
 def _overridden(
-    trip: RoundTrip, entries: list[Carried], harm: Harm | None, state: str = ""
+    trip: RoundTrip,
+    entries: list[Carried],
+    harm: Harm | None,
+    state: cst.BaseExpression | None = None,
+    only_it: cst.BaseExpression | None = None,
 ) -> list[Edit] | None:
     """A hook of the class's own, so that its siblings keep the inherited one. It adds `state`."""
     hook, here = trip.frames[0], trip.cls.frame.ref(trip.cls.frame.scope.node)
-    name, keys = hook.scope.name, _keys(trip, entries, here)
+    keys, inherited = _keys(trip, entries, here), _inherited(trip)
     if _is_read_back(trip, entries):
         return None
-    if name == "__getstate__":
-        lines = ["\tstate = super().__getstate__()", f"\treturn {_comprehension('state', keys)}"]
-        return edits.add_method(trip.cls.frame, ["def __getstate__(self):", *lines])
+    if hook.scope.name == "__getstate__":
+        body = [
+            statement("state = {inherited}", inherited=inherited),
+            *_when([only_it], [_dropping(cst.Name("state"), keys)]),
+            statement("return state"),
+        ]
+        return _add_hook(trip, body)
     found = _bulk_argument(hook)
-    if not found or found[0] == 0 or (condition := _condition(trip, harm)) is None:
+    if not found or found[0] == 0 or (conditions := _conditions(trip, harm)) is None:
         return None
-    parts, given = ("rebuild, args" if state else "rebuild, args, *rest"), f"args[{found[1]}]"
+    parts = "rebuild, args" if state else "rebuild, args, *rest"
+    given = template("args[{i}]", i=cst.Integer(str(found[1] or 0)))
     if found[1] is None:
-        parts, dropping = (
-            "rebuild, args, state, *rest",
-            [f"state = {_comprehension('state', keys)}"],
-        )
+        parts, dropping = "rebuild, args, state, *rest", [_dropping(cst.Name("state"), keys)]
     elif trip.bulk == "reflection":
-        dropping = [f"for key in {keys}:", f"\t{given}.pop(key, None)"]
+        removal = statement("{given}.pop(key, None)", given=given)
+        dropping = [cst.For(cst.Name("key"), keys, cst.IndentedBlock([removal]))]
     else:  # the dictionary may be the object's own
-        filtered = f"{given} = {_comprehension(given, keys)}"
-        dropping = ["args = list(args)", filtered, "args = tuple(args)"]
-    if condition:
-        dropping = [f"if {condition}:", *("\t" + line for line in dropping)]
-    extra = "protocol" if name == "__reduce_ex__" else ""
+        dropping = [
+            statement("args = list(args)"),
+            _dropping(given, keys),
+            statement("args = tuple(args)"),
+        ]
     why = "does not take the shard" if state else "works the shard out again"
+    first, *others = _when([only_it, *conditions], dropping)
+    comment = cst.EmptyLine(comment=cst.Comment(f"# The constructor {why}."))
     body = [
-        f"{parts} = super().{name}({extra})",
-        f"# The constructor {why}.",
-        *dropping,
-        f"return {parts}, {state}" if state else f"return ({parts})",
+        statement(parts + " = {inherited}", inherited=inherited),
+        first.with_changes(leading_lines=[comment]),
+        *others,
+        statement(f"return {parts}, {{state}}", state=state)
+        if state
+        else statement(f"return ({parts})"),
     ]
-    header = f"def {name}({', '.join(filter(None, ['self', extra]))}):"
-    return edits.add_method(trip.cls.frame, [header, *("\t" + line for line in body)])
+    return _add_hook(trip, body)
 
 
-def _condition(trip: RoundTrip, harm: Harm | None) -> str | None:
+def _hook_parameters(trip: RoundTrip) -> list[cst.Name]:
+    return [cst.Name("protocol")] if trip.frames[0].scope.name == "__reduce_ex__" else []
+
+
+def _inherited(trip: RoundTrip) -> cst.BaseExpression:
+    hook = cst.Attribute(cst.Call(cst.Name("super")), cst.Name(trip.frames[0].scope.name))
+    return cst.Call(hook, [cst.Arg(name) for name in _hook_parameters(trip)])
+
+
+def _add_hook(trip: RoundTrip, body: Sequence[cst.BaseStatement]) -> list[Edit] | None:
+    taken = cst.Parameters([cst.Param(n) for n in (cst.Name("self"), *_hook_parameters(trip))])
+    hook = cst.FunctionDef(cst.Name(trip.frames[0].scope.name), taken, cst.IndentedBlock(body))
+    return edits.add_method(trip.cls.frame, [hook])
+
+
+def _own(attribute: str) -> cst.Attribute:
+    return cst.Attribute(cst.Name("self"), cst.Name(attribute))
+
+
+def _conditions(trip: RoundTrip, harm: Harm | None) -> list[cst.BaseExpression] | None:
     """When the constructor rejects the state, in terms of `self`; None if that cannot be said."""
     if not harm or harm.kind != "rejected":
-        return ""
-    terms = []
+        return []
+    terms: list[cst.BaseExpression] = []
     for test, holds in harm.at.guards:
         if test.frame.tree.within(harm.at.node, test.parent.node):
             stored = [n for n in (test.name, "_" + test.name) if classes.storing(trip.cls, n)]
             if not stored or not syntax.dotted(test.node):
                 return None
-            terms.append(f"{'' if holds else 'not '}self.{stored[0]}")
-    return " and ".join(terms)
+            terms.append(
+                _own(stored[0]) if holds else cst.UnaryOperation(cst.Not(), _own(stored[0]))
+            )
+    return terms
 
 
 def _renewed(trip: RoundTrip) -> list[Edit] | None:
@@ -226,7 +294,5 @@ def _own_hook(trip: RoundTrip) -> list[Edit] | None:
         return None
     if not all(ref and isinstance(ref.parent.node, cst.Element) for ref in taken):
         return None
-    args = ", ".join(f"self.{ref.name}" for ref in taken if ref) + "," * (len(taken) == 1)
-    name = trip.frames[0].scope.name
-    header = f"def {name}(self{', protocol' * (name == '__reduce_ex__')}):"
-    return edits.add_method(trip.cls.frame, [header, f"\treturn type(self), ({args})"])
+    args = cst.Tuple([cst.Element(_own(ref.name)) for ref in taken if ref])
+    return _add_hook(trip, [statement("return type(self), {args}", args=args)])

@@ -32,6 +32,7 @@ SAFE = {
     ),
     "SHL201 a tensor before tolist": (
         """
+        model = torch.nn.Linear(2, 1)
         for x in DataLoader(data, batch_size=8):
             out.extend(model(x).squeeze().tolist())
         """,
@@ -45,7 +46,7 @@ SAFE = {
         \treturn x * rate
         if ready: step(batch, 0.1)
         """,
-        "@functools.partial(pmap, in_axes=(0, None))\ndef step(x, rate):\n\treturn",
+        "\nif ready: step(batch, jnp.broadcast_to(0.1, ",
     ),
     "SHL301 axes that another step shares are kept": (
         """

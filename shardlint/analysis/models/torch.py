@@ -21,76 +21,30 @@ from shardlint.analysis.values import (
 
 GLOBAL_RANKS = ("torch.distributed.get_rank", "horovod.torch.rank", "deepspeed.comm.get_rank")
 WORLD_SIZES = ("torch.distributed.get_world_size", "horovod.torch.size")
-WRAPPER_MEMBERS = frozenset(
-    [
-        "add_module",
-        "apply",
-        "bfloat16",
-        "broadcast_buffers",
-        "buffers",
-        "children",
-        "compile",
-        "cpu",
-        "cuda",
-        "device",
-        "device_ids",
-        "device_type",
-        "dim",
-        "double",
-        "dump_patches",
-        "eval",
-        "extra_repr",
-        "find_unused_parameters",
-        "float",
-        "forward",
-        "gather",
-        "get_buffer",
-        "get_extra_state",
-        "get_parameter",
-        "get_submodule",
-        "gradient_as_bucket_view",
-        "half",
-        "ipu",
-        "join",
-        "join_device",
-        "join_hook",
-        "join_process_group",
-        "load_state_dict",
-        "logger",
-        "module",
-        "modules",
-        "mtia",
-        "named_buffers",
-        "named_children",
-        "named_modules",
-        "named_parameters",
-        "no_sync",
-        "output_device",
-        "parallel_apply",
-        "parameters",
-        "parameters_to_ignore",
-        "process_group",
-        "reducer",
-        "replicate",
-        "require_backward_grad_sync",
-        "require_forward_param_sync",
-        "requires_grad_",
-        "scatter",
-        "set_extra_state",
-        "set_submodule",
-        "share_memory",
-        "src_device_obj",
-        "state_dict",
-        "static_graph",
-        "to",
-        "to_empty",
-        "train",
-        "training",
-        "type",
-        "xpu",
-        "zero_grad",
-    ]
-)
+_OF_A_MODULE = """
+    T_destination add_module apply bfloat16 buffers call_super_init children compile cpu cuda double
+    dump_patches eval extra_repr float forward get_buffer get_extra_state get_parameter
+    get_submodule half ipu load_state_dict modules mtia named_buffers named_children named_modules
+    named_parameters parameters requires_grad_ set_extra_state set_submodule share_memory state_dict
+    to to_empty train training type xpu zero_grad
+"""
+_OF_DDP = """
+    batched_grad_copy broadcast_bucket_size broadcast_buffers bucket_bytes_cap
+    bucket_bytes_cap_default bucket_bytes_cap_list buffer_hook device device_ids device_mesh
+    device_type dim find_unused_parameters forward_sync_buffers gather gradient_as_bucket_view
+    is_multi_device_module join join_device join_hook join_process_group logger mixed_precision
+    module modules_buffers named_module_buffers no_sync output_device parameters_to_ignore
+    process_group reducer require_backward_grad_sync require_forward_param_sync scatter
+    skip_all_reduce_unused_params static_graph to_kwargs use_side_stream_for_tensor_copies
+    will_sync_module_buffers
+"""
+_OF_DATA_PARALLEL = """
+    device_ids dim gather module output_device parallel_apply replicate scatter src_device_obj
+"""
+WRAPPER_MEMBERS = {
+    naming.DDP: frozenset((_OF_A_MODULE + _OF_DDP).split()),
+    "torch.nn.DataParallel": frozenset((_OF_A_MODULE + _OF_DATA_PARALLEL).split()),
+}
 # Their wrappers hand attributes on to the model.
 _OTHER_ENGINES = (
     "DeepSpeedPlugin",
