@@ -1,9 +1,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from shardlint.analysis import remainders, sizes, splits
 from shardlint.analysis.refs import Ref
+from shardlint.findings import Fix
 from shardlint.fixes import rounding, size_check
 from shardlint.rule import Report, Rule
 
@@ -34,11 +36,16 @@ class IndivisibleBatchSize(Rule):
     Make the size a multiple of the device count, or check it where it is set.
 
     ## Fix safety
-    The fix rounds the size up, which leaves every run that divided as it was. That is safe where
-    the split would have raised and all uses go through the size's one name. It is unsafe for a
-    bare literal, and for a size of 1, since code like `batch[0]` then silently drops examples. No
-    device query is put ahead of `jax.distributed.initialize()`. Where the size cannot be rounded,
-    the unsafe fix is a check: it explains the failure, and the program still stops.
+    The safe fix is a check at a split that raises anyway. It names the size and the number of
+    devices, and the program still stops, on the same runs and with the same type of exception. It
+    stands before a reshape of an array made on the spot. Elsewhere only the split can tell what it
+    accepts, so the check adds its message to the split's exception. There is no check against
+    `device-counts`, and one before `//` is unsafe, because that run used to carry on.
+
+    With `--unsafe-fixes` the size is rounded up instead: to a plain number if `device-counts` is
+    set, else to a multiple of the device count. That is never safe, because file names, step counts
+    and other users of the size change with it, and the devices may be asked for earlier. A size
+    that a test sets is not rounded, nor a size of 1 beside a loop that reads `batch[0]`.
     """
 
     code = "SHL401"
@@ -63,7 +70,15 @@ class IndivisibleBatchSize(Rule):
                 f"batch size {found.size} is split across all devices and {outcome} on"
                 f" {sizes.listed(failing)}; make it a multiple of the device count"
             )
-            fix = rounding.rounded(found) or (
-                None if stated else size_check.before(found.split, safe=False)
-            )
-            yield Report(found.sites[0], message, found.trail, fix)
+            yield Report(found.sites[0], message, found.trail, _fix(found))
+
+
+def _fix(found: sizes.FixedSize) -> Fix | None:
+    """A check settles nothing on a count that the code has to run on."""
+    rounded = rounding.rounded(found)
+    check = (
+        None if found.split.site.session.options.device_counts else size_check.checked(found.split)
+    )
+    if check and check.applicability == "safe":
+        return replace(check, instead=rounded)
+    return rounded or check

@@ -37,7 +37,8 @@ class PartialLastBatch(Rule):
     Drop the remainder for training. For evaluation pad it, as flax's `pad_shard_unpad` does.
 
     ## Fix safety
-    Unsafe: `drop_last=True` or `drop_remainder=True` leaves examples out, also on one device.
+    Unsafe: `drop_last=True` or `drop_remainder=True` leaves examples out, also on one device,
+    where the run worked.
     """
 
     code = "SHL402"
@@ -64,7 +65,6 @@ def _drop(loader: Ref) -> Fix | None:
         return None
     given = objects.drop_argument(calls.arguments(loader))
     keyword = "drop_remainder" if loader.name in ("batch", "padded_batch") else "drop_last"
-    change = (
-        edits.replace(given, "True") if given else edits.add_argument(loader, f"{keyword}=True")
-    )
+    true = cst.Name("True")
+    change = edits.replace(given, true) if given else edits.set_keyword(loader, keyword, true)
     return edits.fix("Drop the last, short batch", change, safe=False)

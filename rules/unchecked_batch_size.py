@@ -29,8 +29,9 @@ class UncheckedBatchSize(Rule):
     Check the size against the device count, or list the counts that you run on.
 
     ## Fix safety
-    Safe: a check just before the split, which raised on the same inputs. It explains the failure
-    and does not repair it.
+    Safe: SHL401's check. It explains the failure, and the program still stops, on the same runs and
+    with the same type of exception. In a helper it adds its message to the split's own exception,
+    so replicated values, scalars and empty trees pass through as before.
     """
 
     code = "SHL403"
@@ -52,9 +53,5 @@ class UncheckedBatchSize(Rule):
                         " fails on"
                         f" {sizes.listed(found.fails_on[:3])}; check it against the device count"
                     )
-                    yield Report(
-                        found.sites[0],
-                        message,
-                        found.trail,
-                        size_check.before(found.split, safe=True),
-                    )
+                    fix = size_check.checked(found.split)
+                    yield Report(found.sites[0], message, found.trail, fix)

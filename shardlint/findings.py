@@ -40,11 +40,16 @@ class Edit:
 
 @dataclass(frozen=True)
 class Fix:
-    """Edits that are applied together or not at all."""
+    """Edits that are applied together or not at all.
+
+    `instead` takes its place where unsafe fixes are on. Without `repairs`, it only explains.
+    """
 
     applicability: Applicability
     message: str
     edits: tuple[Edit, ...]
+    instead: Fix | None = None
+    repairs: bool = True
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ def tests(fact: Fact, split: Split, sites: tuple[Ref, ...] = ()) -> Iterator[Ref
 
     They are sought on the value's way, wherever its names occur, and two calls down from there.
     """
+    yield from explanations(split.site)
     yield from _leftovers(split)
     yield from _last_takes_the_rest(split)
     session, index = split.site.session, split.site.session.index
@@ -49,6 +50,25 @@ def tests(fact: Fact, split: Split, sites: tuple[Ref, ...] = ()) -> Iterator[Ref
             for test in (t for word in _TESTS for t in session.mentions(unit, word)):
                 if _concerns(test, sites, names, on_the_way=unit in direct):
                     yield test
+
+
+def explanations(site: Ref) -> list[Ref]:
+    """Each `size % n` in a handler around a split that raises the split's error again."""
+    tree = site.frame.tree
+    tests = (site.frame.anywhere(node) for node in tree.reads("%"))
+    return [test for test in tests if (body := _explained(test)) and tree.within(site.node, body)]
+
+
+def _explained(test: Ref) -> cst.BaseSuite | None:
+    """The body of the `try` whose handler holds a test and ends in a bare `raise`."""
+    tree = test.frame.tree
+    is_format = isinstance(getattr(test.node, "left", None), cst.BaseString)
+    for node in () if is_format else tree.ancestors(test.node):
+        match node:
+            case cst.ExceptHandler(cst.IndentedBlock([*_, cst.SimpleStatementLine([last])])):
+                if isinstance(last, cst.Raise) and not last.exc:
+                    return cst.ensure_type(tree.parent(node), cst.Try).body
+    return None
 
 
 def _is_product(node: cst.CSTNode) -> bool:
@@ -134,6 +154,8 @@ def _concerns(test: Ref, sites: tuple[Ref, ...], names: set[str], *, on_the_way:
 
 def only_raises(test: Ref) -> bool:
     """Whether a remainder is merely rejected, and not dealt with."""
+    if _explained(test):
+        return True
     kinds = (cst.Assert, cst.BaseStatement)
     holder = next((n for n in test.frame.tree.ancestors(test.node) if isinstance(n, kinds)), None)
     if isinstance(holder, cst.If):

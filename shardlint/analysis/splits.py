@@ -80,6 +80,7 @@ class Split(NamedTuple):
     of_size: bool = False
     fact: Fact = Fact(Unknown())
     always: bool = True
+    by: Ref | None = None  # the count or the sharding, where the split is given it
 
 
 def worth_parsing(code: str, words: Sequence[str], *, divisions: bool = False) -> bool:
@@ -127,7 +128,8 @@ def from_origin(origin: Ref, *, divisions: bool = False) -> Iterator[Split]:
             yield from _mapped_over(origin)
         elif name == _FROM_CALLBACK and (shape := call.arg(0, "shape")):
             for fact, parts in shardings.leading_parts(call.arg(1, "sharding")):
-                yield Split(origin, shape.part("item", 0), parts, of_size=True, fact=fact)
+                rows, by = shape.part("item", 0), call.arg(1, "sharding")
+                yield Split(origin, rows, parts, of_size=True, fact=fact, by=by)
         elif name == _TO_GLOBAL and call.args:
             for fact, parts in shardings.parts_under(
                 call.arg(1, "global_mesh"), call.arg(2, "pspecs")
@@ -196,6 +198,7 @@ def _placed(name: str, call: Call) -> Iterator[Split]:
                 parts,
                 fact=fact,
                 always=len(set(sharding.for_any_caller.values)) == 1,
+                by=sharding,
             )
 
 
@@ -217,13 +220,13 @@ def _divided_by(use: Ref, count: Count) -> Iterator[Split]:
         case cst.BinaryOperation(right=right) if right is use.node and quotients.drops_remainder(
             parent
         ):
-            yield Split(parent, use.at(node.left), count, strict=False, of_size=True)
+            yield Split(parent, use.at(node.left), count, strict=False, of_size=True, by=use)
         case cst.AugAssign(operator=cst.FloorDivideAssign()) if node.value is use.node:
-            yield Split(parent, use.at(node.target), count, strict=False, of_size=True)
+            yield Split(parent, use.at(node.target), count, strict=False, of_size=True, by=use)
         case cst.Arg(keyword=cst.Name(axis)) if parent.parent.name == "rearrange":
             data, pattern = (calls.arguments(parent.parent).arg(i) for i in (0, 1))
             if data and pattern and (syntax.string(pattern.node) or "").startswith(f"({axis} "):
-                yield Split(parent.parent, data, count)
+                yield Split(parent.parent, data, count, by=use)
         case cst.Arg() | cst.Element():
             yield from _shaped_by(use, count)
 
@@ -244,7 +247,7 @@ def _shaped_by(use: Ref, count: Count) -> Iterator[Split]:
         if site.name == "split":
             is_even = {"numpy.split", "jax.numpy.split"} & set(calls.library_calls(site))
             if data and is_even and call.arg(1) is use and not call.arg(2, "axis"):
-                yield Split(site, data, count)
+                yield Split(site, data, count, by=use)
         elif data and (given := arrays.shape_of(call, 0 if calls.receiver(site) else 1)):
             for value in filter(leads, given.values):
                 assert isinstance(value, Seq)
@@ -252,4 +255,5 @@ def _shaped_by(use: Ref, count: Count) -> Iterator[Split]:
                 is_flat = all(
                     isinstance(v, Array) and v.closed and len(v.dims) == 1 for v in data.values
                 )
-                yield Split(site, data, count, strict=is_flat or not (last and last.value == -1))
+                strict = is_flat or not (last and last.value == -1)
+                yield Split(site, data, count, strict=strict, by=use)

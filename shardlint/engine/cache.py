@@ -79,11 +79,10 @@ def _load_span(span: list[Any]) -> tuple[str, Location, Location]:
 
 
 def dump_finding(finding: Finding) -> list[Any]:
-    fix = finding.fix
     return [
         *(finding.code, finding.name, finding.severity, finding.message, _dump_span(finding)),
         [[_dump_span(step), step.message] for step in finding.related],
-        fix and [fix.applicability, fix.message, [[_dump_span(e), e.text] for e in fix.edits]],
+        _dump_fix(finding.fix),
     ]
 
 
@@ -93,5 +92,20 @@ def load_finding(stored: list[Any]) -> Finding:
         *(code, name, severity, message),
         *_load_span(span),
         tuple(Related(*_load_span(at), text) for at, text in related),
-        fix and Fix(fix[0], fix[1], tuple(Edit(*_load_span(at), text) for at, text in fix[2])),
+        _load_fix(fix),
     )
+
+
+def _dump_fix(fix: Fix | None) -> list[Any] | None:
+    if not fix:
+        return None
+    edits = [[_dump_span(edit), edit.text] for edit in fix.edits]
+    return [fix.applicability, fix.message, edits, _dump_fix(fix.instead), fix.repairs]
+
+
+def _load_fix(stored: list[Any] | None) -> Fix | None:
+    if not stored:
+        return None
+    applicability, message, spans, instead, repairs = stored
+    edits = tuple(Edit(*_load_span(at), text) for at, text in spans)
+    return Fix(applicability, message, edits, _load_fix(instead), repairs)

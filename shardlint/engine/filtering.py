@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from shardlint.engine import scheduling
@@ -61,7 +62,13 @@ class Linter:
             findings = self._new_among(findings, baseline, sources)
         findings = list(filter(self._is_asked, findings))
         self.baselined = total - len(findings)
-        return findings
+        return list(map(self._with_chosen_fix, findings))
+
+    def _with_chosen_fix(self, finding: Finding) -> Finding:
+        if not (finding.fix and finding.fix.instead):
+            return finding
+        other = replace(finding, fix=finding.fix.instead)
+        return other if self.fixable(other) is Fixable.YES else finding
 
     def fixable(self, finding: Finding) -> Fixable:
         if not (fix := finding.fix) or not fix.edits:

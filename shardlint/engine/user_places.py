@@ -6,18 +6,23 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from shardlint.findings import Finding, Related
+from shardlint.findings import Finding, Fix, Related
 from shardlint.project.source import Source
 
 _Spot = TypeVar("_Spot", Finding, Related)
 
 
 def renamed(finding: Finding, rename: Callable[[str], str]) -> Finding:
-    fix = finding.fix
-    if fix:
-        fix = replace(fix, edits=tuple(replace(e, filename=rename(e.filename)) for e in fix.edits))
+    fix = _renamed_fix(finding.fix, rename)
     related = tuple(replace(step, filename=rename(step.filename)) for step in finding.related)
     return replace(finding, filename=rename(finding.filename), related=related, fix=fix)
+
+
+def _renamed_fix(fix: Fix | None, rename: Callable[[str], str]) -> Fix | None:
+    if not fix:
+        return None
+    edits = tuple(replace(edit, filename=rename(edit.filename)) for edit in fix.edits)
+    return replace(fix, edits=edits, instead=_renamed_fix(fix.instead, rename))
 
 
 def in_cells(finding: Finding, sources: Mapping[str, Source]) -> Finding:

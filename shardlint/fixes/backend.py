@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
+import libcst as cst
 
 from shardlint.analysis import calls
 from shardlint.analysis.refs import Ref
 from shardlint.analysis.values import Count
 from shardlint.fixes.imports import Namer
-from shardlint.project.index import UnitId
+from shardlint.project.index import Index, UnitId
 
 NAMES = ("n_devices", "num_devices", "devices_here")
 
@@ -19,18 +19,23 @@ _SETTINGS = (
     "XLA_FLAGS",
     "XLA_PYTHON_CLIENT_MEM_FRACTION",
     "XLA_PYTHON_CLIENT_PREALLOCATE",
+    "config_with_absl",
     "jax_num_cpu_devices",
     "jax_platform_name",
     "jax_platforms",
+    "parse_flags_with_absl",
     "set_host_device_count",
     "set_n_cpu_devices",
     "set_platform",
 )
-_INITIALISES = re.compile(r"distributed\.initialize|(?<![\w.])initialize\(")
 
 
-def query(count: Count, name: Namer) -> str:
-    return name("jax.local_device_count" if count.per_host else "jax.device_count") + "()"
+def query(per_host: bool, name: Namer) -> cst.BaseExpression:
+    return cst.Call(name.node("jax.local_device_count" if per_host else "jax.device_count"))
+
+
+def is_of_hosts(count: Count) -> bool:
+    return "jax.process_count" in calls.library_calls(count.source)
 
 
 def is_jax(count: Count) -> bool:
@@ -47,13 +52,17 @@ def may_query(count: Count, at: Ref) -> bool:
     if site and any(callee.scope is asking.scope for callee in calls.entered(site)):
         # This very call asks for them, so only the callee could configure it first.
         return not any(word in index.code(asking.tree.id) for word in (*_SETTINGS, "initialize"))
-    starting = [
-        u for u in index.mentions_near(at.path, "initialize") if _INITIALISES.search(index.code(u))
-    ]
+    starting = [u for u in index.mentions_near(at.path, "initialize") if _may_connect(index, u)]
     setting = [(word, unit) for word in _SETTINGS for unit in index.mentions_near(at.path, word)]
     return all(
         _has_run(word, unit, at) for word, unit in setting + [("initialize", u) for u in starting]
     )
+
+
+def _may_connect(index: Index, unit: UnitId) -> bool:
+    """Whether a unit's `initialize` may be that of `jax.distributed`, under any alias."""
+    is_named = " distributed " in index.unit(unit).words
+    return is_named or index.imports_package(unit.path, "jax.distributed")
 
 
 def _has_run(word: str, unit: UnitId, at: Ref) -> bool:

@@ -5,6 +5,7 @@ New code is a LibCST node, as from `libcst.helpers.parse_template_expression`, o
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from itertools import chain, count, pairwise
@@ -14,6 +15,8 @@ import libcst as cst
 from shardlint.analysis import syntax
 from shardlint.analysis.refs import Frame, Ref
 from shardlint.findings import Edit, Fix, Location
+from shardlint.fixes import namespace
+from shardlint.fixes.splice import adds_import
 
 _INDENT = re.compile(r"[ \t]*")
 _ATOMS = (cst.Name, cst.Attribute, cst.Call, cst.Subscript, cst.Integer, cst.Float)
@@ -35,6 +38,9 @@ _BINDS_TIGHTLY = (
     cst.UnaryOperation,
 )
 
+# The builtins that `from numpy import *` and its like replace.
+_ALSO_IN_NUMPY = ("abs", "all", "any", "bool", "divmod", "max", "min", "pow", "round", "sum")
+
 Expression = str | cst.BaseExpression
 Line = str | cst.BaseStatement | cst.BaseSmallStatement | cst.EmptyLine
 
@@ -43,7 +49,19 @@ def fix(message: str, *parts: list[Edit] | None, safe: bool) -> Fix | None:
     """No fix if one of its parts could not be made."""
     if (edits := joined(*parts)) is None:
         return None
-    return Fix("safe" if safe else "unsafe", message, tuple(dict.fromkeys(edits)))
+    return Fix("safe" if safe else "unsafe", message, _imports_first(edits))
+
+
+def _imports_first(edits: list[Edit]) -> tuple[Edit, ...]:
+    """Insertions at one place become one, since nothing else says which goes first."""
+    merged: dict[object, Edit] = {}
+    for edit in dict.fromkeys(edits):
+        key = (edit.filename, edit.location) if edit.location == edit.end_location else edit
+        if other := merged.get(key):
+            both = sorted((other, edit), key=lambda each: (not adds_import(each), each.text))
+            edit = dataclasses.replace(edit, text="".join(each.text for each in both))
+        merged[key] = edit
+    return tuple(merged.values())
 
 
 def joined(*parts: list[Edit] | None) -> list[Edit] | None:
@@ -280,6 +298,14 @@ def insert_before(ref: Ref, lines: Sequence[Line]) -> list[Edit] | None:
     return _insert(ref, row, indent, lines)
 
 
+def replace_statement(holder: Ref, new: cst.BaseStatement) -> list[Edit]:
+    """In place of whole lines, with the comment at their end but not those above them."""
+    start, end = holder.frame.tree.span(holder.node)
+    stop = Location(end.row, len(_lines(holder)[end.row - 1]) + 1)
+    text = _printed(holder, new, _indent_at(holder, holder)).removesuffix("\n")
+    return [Edit(holder.path, Location(start.row, 1), stop, text)]
+
+
 def insert_after(ref: Ref, lines: Sequence[Line]) -> list[Edit] | None:
     if not (holder := statement(ref)):
         return None
@@ -308,12 +334,27 @@ def add_method(cls: Frame, lines: Sequence[Line]) -> list[Edit] | None:
 
 def is_builtin(ref: Ref, name: str) -> bool:
     """Whether nothing shadows a builtin's name at this place."""
-    is_global = any(ref.session.index.global_name(ref.path, name))
+    index = ref.session.index
+    starred = namespace.starred_meanings(index, ref.path, name)
+    if name not in _ALSO_IN_NUMPY:
+        starred.discard("*")
+    is_global = starred or any(index.global_name(ref.path, name))
     return not is_global and not ref.frame.scope.sees_local(name)
 
 
 def fresh_name(ref: Ref, *wanted: str) -> str:
-    """The first of some names that the code around `ref` does not use."""
-    tree, index = ref.frame.tree, ref.session.index
+    """The first of some names that a new variable at `ref` takes from nothing else."""
     names = chain(wanted, (f"{wanted[0]}_{number}" for number in count(2)))
-    return next(n for n in names if n not in tree.words and not any(index.global_name(ref.path, n)))
+    return next(name for name in names if not _is_in_use(ref, name))
+
+
+def _is_in_use(ref: Ref, name: str) -> bool:
+    tree, index = ref.frame.tree, ref.session.index
+    if name in tree.words or any(index.global_name(ref.path, name)):
+        return True
+    scope = ref.frame.scope
+    if scope.kind == "function":
+        return scope.sees_local(name) or name in scope.declared
+    # Functions may read a global that a star import brings, and other files may get this one.
+    is_brought = bool(index.star_imports(ref.path, name)) and index.has_word(ref.path, name)
+    return is_brought or namespace.would_leak(index, ref.path, name)

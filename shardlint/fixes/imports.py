@@ -3,56 +3,76 @@
 from __future__ import annotations
 
 import ast
-import sys
-import warnings
 from collections.abc import Iterator
 
 import libcst as cst
 
 from shardlint.analysis.refs import Ref
 from shardlint.analysis.scopes import Scope
-from shardlint.findings import Edit, Location
+from shardlint.findings import Edit
+from shardlint.fixes import namespace
+from shardlint.fixes.import_place import Place, imports_above
 from shardlint.project.outline import Import, bound_name, imports_of
 
-_USUAL = {
-    "numpy": ("np", "import numpy as np"),
-    "jax.numpy": ("jnp", "import jax.numpy as jnp"),
-    "flax.jax_utils": ("jax_utils", "from flax import jax_utils"),
-}
+_USUAL = {"numpy": "np", "jax.numpy": "jnp", "flax.jax_utils": "jax_utils"}
 
 
 class Namer:
     """Spells names for code at one place. `edits` is None once a name could not be had."""
 
     def __init__(self, at: Ref) -> None:
-        self._at = at
+        self._at, self._index, self._path = at, at.session.index, at.path
         self._row = at.frame.tree.span(at.node)[0].row
+        self._place = Place(self._index, self._path, self._row)
         self.edits: list[Edit] | None = []
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                self._body = ast.parse("\n".join(at.session.index.lines(at.path))).body
-        except SyntaxError:  # newer than this Python; the imports at its top are not
-            self._body = _leading_statements(at.session.index.lines(at.path))
 
     def __call__(self, name: str) -> str:
         module, _, function = name.rpartition(".")
+        if module == "jax.tree" and not self._calls_into(module):  # jax 0.4.24 has no `jax.tree`
+            return self(f"jax.tree_util.tree_{function}")
         spellings = [found for entry in self._visible() if (found := _spelling(entry, name))]
         is_roundabout = module in _USUAL and all(s.count(".") > 1 for s in spellings)
         if spellings and not is_roundabout:
             return min(spellings, key=len)
-        top = module.partition(".")[0]
-        local, statement = _USUAL.get(module, (top, f"import {top}"))
-        if self._is_taken(local) or self.edits is None or not self._body:
-            if spellings:
-                return spellings[0]
+        if imported := self._import(module if module in _USUAL else module.partition(".")[0], name):
+            return imported
+        if not spellings:
             self.edits = None
-        else:
-            self.edits.append(self._insertion(top, statement))
-        return f"{local}.{function}" if module in _USUAL else name
+        return spellings[0] if spellings else name
 
     def node(self, name: str) -> cst.BaseExpression:
         return cst.parse_expression(self(name))
+
+    def _import(self, module: str, name: str) -> str:
+        """Adds an import, and spells a name by it. No star import carries a name like `_math`."""
+        usual, package = _USUAL.get(module, module), module.partition(".")[0]
+        local = next((n for n in (usual, "_" + usual) if self._is_free(n, module)), None)
+        if not local or self.edits is None or self._is_hidden_by_project(package):
+            return ""
+        parent, _, last = module.rpartition(".")
+        statement = (
+            f"from {parent} import {last}" if parent and last == local else f"import {module}"
+        )
+        statement += f" as {local}" * (local != last)
+        if not (edit := self._place.insertion(package, statement)):
+            return ""
+        self.edits.append(edit)
+        return local + name[len(module) :]
+
+    def _is_hidden_by_project(self, package: str) -> bool:
+        """Whether a file of that name stands beside this one, and would be imported instead."""
+        stem = self._index.find_module(self._path, package, 0)
+        return bool(stem and self._index.module_file(stem) == f"{stem}.py")
+
+    def _calls_into(self, module: str) -> bool:
+        """Whether the file calls a function of a module, and so runs on versions that have it."""
+        prefixes = tuple(f"{s}." for entry in self._visible() if (s := _spelling(entry, module)))
+        nodes = (node for statement in self._place.body for node in ast.walk(statement))
+        return any(
+            ast.unparse(node.func).startswith(prefixes)
+            for node in nodes
+            if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
+        )
 
     def _scopes(self) -> Iterator[Scope]:
         scope: Scope | None = self._at.frame.scope
@@ -61,86 +81,49 @@ class Namer:
             scope = scope.parent
 
     def _is_local(self, name: str) -> bool:
-        return any(scope.owns(name) or name in scope.looped for scope in self._scopes())
+        scopes = (self._at.frame.scope, *self._scopes())
+        return any(name in scope.looped for scope in scopes) or any(
+            scope.owns(name) or name in scope.declared for scope in self._scopes()
+        )
 
-    def _is_taken(self, name: str) -> bool:
-        return self._is_local(name) or any(self._at.session.index.global_name(self._at.path, name))
+    def _is_free(self, name: str, module: str) -> bool:
+        """Whether binding a name to a module neither shadows anything nor is shadowed."""
+        index, path = self._index, self._path
+        if self._is_local(name) or namespace.own_meanings(index, path, name):
+            return False
+        starred = namespace.starred_meanings(index, path, name)
+        is_brought = bool(starred - {"*"} if name.startswith("_") else starred)
+        return not is_brought and not namespace.would_leak(index, path, name, module)
+
+    def _is_intact(self, entry: Import) -> bool:
+        """Whether an import's name means just that. No library rebinds `jax` or `np` by a star."""
+        index, path, name = self._index, self._path, bound_name(entry)
+        meaning = namespace.meaning(entry)
+        others = namespace.own_meanings(index, path, name)
+        others |= namespace.starred_meanings(index, path, name)
+        is_conventional = name in (meaning, _USUAL.get(meaning))
+        return others <= ({meaning, "*"} if is_conventional else {meaning})
 
     def _visible(self) -> Iterator[Import]:
         """Imports that have surely run, and that nothing shadows."""
         tree = self._at.frame.tree
+        inner: list[Scope] = []
         for scope in self._scopes():
-            for bindings in scope.bindings.values():
-                first = bindings[0]
-                if len(bindings) == 1 and first.imported:
+            for name, (first, *others) in scope.bindings.items():
+                if first.imported and not others and not any(s.owns(name) for s in inner):
                     block = tree.parent(tree.parent(first.target))
                     is_earlier = tree.order(first.target) < tree.order(self._at.node)
                     if is_earlier and tree.within(self._at.node, block):
                         yield first.imported
-        for node in self._imports():
+            inner.append(scope)
+        for node in imports_above(self._place.body, self._row):
             for entry in imports_of(node):
-                name = bound_name(entry)
-                found = self._at.session.index.global_name(self._at.path, name)
-                if not (self._is_local(name) or found.assigned or found.definitions):
+                if not self._is_local(bound_name(entry)) and self._is_intact(entry):
                     yield entry
-
-    def _imports(self) -> list[ast.stmt]:
-        kinds = (ast.Import, ast.ImportFrom)
-        return [node for node in self._body if isinstance(node, kinds) and node.lineno < self._row]
-
-    def _insertion(self, package: str, statement: str) -> Edit:
-        """Beside its package's other imports, else in order among those of its kind."""
-        found = [(node, imports_of(node)[0].module.partition(".")[0]) for node in self._imports()]
-        is_standard = package in sys.stdlib_module_names
-        others = [(node, top) for node, top in found if top != "__future__"]
-        if kin := [node for node, top in others if top == package]:
-            earlier = [n for n in kin if statement.startswith("from") or isinstance(n, ast.Import)]
-            return (
-                self._below(earlier[-1], statement) if earlier else self._above(kin[0], statement)
-            )
-        peers = [(n, top) for n, top in others if (top in sys.stdlib_module_names) == is_standard]
-        for node, top in peers:
-            if top > package or isinstance(node, ast.ImportFrom):
-                # The very top is for the standard library, which another edit may add to.
-                is_top = node is others[0][0] and not is_standard
-                return self._below(node, statement) if is_top else self._above(node, statement)
-        if peers:
-            return self._below(peers[-1][0], statement)
-        if is_standard and others:
-            return self._above(others[0][0], statement + "\n")
-        has_docstring = ast.get_docstring(ast.Module(self._body, [])) is not None
-        if last := found[-1][0] if found else self._body[0] if has_docstring else None:
-            at = Location((last.end_lineno or 0) + 1, 1)
-            return Edit(self._at.path, at, at, f"\n{statement}\n")
-        return self._above(self._body[0], statement + "\n")
-
-    def _above(self, node: ast.stmt, statement: str) -> Edit:
-        at = Location(min(n.lineno for n in (node, *getattr(node, "decorator_list", ()))), 1)
-        return Edit(self._at.path, at, at, statement + "\n")
-
-    def _below(self, node: ast.stmt, statement: str) -> Edit:
-        """At the end of its last line, and so ahead of a new group that starts below."""
-        row = node.end_lineno or node.lineno
-        at = Location(row, len(self._at.session.index.lines(self._at.path)[row - 1]) + 1)
-        return Edit(self._at.path, at, at, "\n" + statement)
 
 
 def _spelling(entry: Import, name: str) -> str:
-    if entry.level or entry.member == "*":
-        return ""
-    meaning = entry.module if entry.local else entry.module.partition(".")[0]
-    meaning += "." + entry.member if entry.member else ""
+    meaning = namespace.meaning(entry)
     if name == meaning or name.startswith(meaning + "."):
         return bound_name(entry) + name[len(meaning) :]
     return ""
-
-
-def _leading_statements(lines: list[str]) -> list[ast.stmt]:
-    starts = ("def ", "class ", "type ", "async ", "@")
-    end = next((i for i, line in enumerate(lines) if line.startswith(starts)), len(lines))
-    while end:
-        try:
-            return ast.parse("\n".join(lines[:end])).body
-        except SyntaxError as error:
-            end = min(end, error.lineno or end) - 1
-    return []

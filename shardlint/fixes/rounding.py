@@ -1,13 +1,14 @@
-"""SHL401's codemod: rounding a size up to a multiple of the device count, at its one name."""
+"""SHL401's unsafe codemod: rounding a size up to a multiple of the device count."""
 
 from __future__ import annotations
 
-import re
+import math
 
 import libcst as cst
+from libcst.helpers import parse_template_statement
 
-from shardlint.analysis import classes, configs, flow, guards, mapped, remainders, syntax
-from shardlint.analysis.refs import Call, Frame, Ref
+from shardlint.analysis import classes, configs, evidence, flow, syntax
+from shardlint.analysis.refs import Frame, Ref
 from shardlint.analysis.sizes import FixedSize
 from shardlint.analysis.values import Class, Const, Function, Unknown, is_number
 from shardlint.findings import Edit, Fix
@@ -15,63 +16,109 @@ from shardlint.fixes import backend, edits
 from shardlint.fixes.imports import Namer
 
 _DECLARES_DEFAULT = ("add_argument", "DEFINE", "option", "field")
+_PYTREE_MAKERS = ("struct", "chex", "register")
 
 
 def rounded(found: FixedSize) -> Fix | None:
-    literal, split = found.sites[0], found.split
-    # Rounding a literal helps only if the size is a multiple of it.
-    written = literal.node.evaluated_value if isinstance(literal.node, cst.Integer) else 0
-    is_factor = bool(written) and found.size % written == 0
-    at_literal = (_at_assignment, _at_default, _at_field, _at_option, _in_place) * is_factor
-    for attempt in (*at_literal, _at_only_use, _at_first_name) * backend.is_jax(split.parts):
+    literal = found.sites[0]
+    # A test expects results for the size that it sets.
+    if evidence.is_in_test(literal) or (found.size == 1 and _takes_first_row(literal)):
+        return None
+    caution = "; look for code that expects one row" * (found.size == 1)
+    if number := _for_stated_counts(found):
+        summary = f"Round {literal.text} up to {number}, which divides on the stated device counts"
+        change = edits.replace(literal, cst.Integer(str(number)))
+        return edits.fix(summary + caution, change, safe=False)
+    at_literal = (_at_assignment, _at_default, _at_field, _at_option, _in_place) * _is_factor(found)
+    for attempt in (*at_literal, _at_only_use, _at_first_name) * _device_count_suffices(found):
         if change := attempt(found, literal):
             summary = "Round the size up to a multiple of the device count"
-            caution = "; look for code that expects one row" * (found.size == 1)
-            safe = attempt in at_literal[:-1] and _changes_only_failures(found)
-            return edits.fix(summary + caution, change, safe=safe)
-    match split.site.node:
-        case cst.BinaryOperation(operator=cst.FloorDivide(), left=left, right=right):
-            name = Namer(split.site)
-            quotient = " / ".join(edits.operand(split.site.at(side)) for side in (left, right))
-            change = edits.replace(split.site, f"{name('math.ceil')}({quotient})")
+            return edits.fix(summary + caution, change, safe=False)
+    return _rounded_share(found)
+
+
+def _written(literal: Ref) -> int:
+    return literal.node.evaluated_value if isinstance(literal.node, cst.Integer) else 0
+
+
+def _is_factor(found: FixedSize) -> bool:
+    """Whether the size is its first literal times something, so that rounding that one helps."""
+    numbers = list(map(_written, found.sites))
+    return found.size in (numbers[0], math.prod(numbers))
+
+
+def _device_count_suffices(found: FixedSize) -> bool:
+    """Whether every multiple of JAX's device count divides into the split's parts."""
+    parts = found.split.parts
+    samples = zip(parts.source.session.counts, parts.samples, strict=True)
+    is_jax = backend.is_jax(parts) or backend.is_of_hosts(parts)
+    return is_jax and all(devices % each == 0 for devices, each in samples if each)
+
+
+def _takes_first_row(literal: Ref) -> bool:
+    """Whether a loop beside a size of 1 reads `batch[0]`, and would skip the other rows."""
+    scope = literal.frame.scope
+    looped = {
+        name
+        for name, bindings in scope.bindings.items()
+        if any(("element",) in binding.via for binding in bindings)
+    }
+    return any(
+        isinstance(node, cst.Subscript)
+        and isinstance(row := syntax.index(node), cst.Integer)
+        and row.evaluated_value == 0
+        and not looped.isdisjoint(syntax.names_in(node.value))
+        and syntax.last_name(node.value) != "shape"
+        for node in syntax.walk(scope.node)
+    )
+
+
+def _for_stated_counts(found: FixedSize) -> int | None:
+    """The next number that divides on all of `device-counts`, which needs no device query."""
+    literal = found.sites[0]
+    session, written = literal.session, _written(literal)
+    if not (session.options.device_counts and _is_factor(found)):
+        return None
+    parts = dict(zip(session.counts, found.split.parts.samples, strict=True))
+    multiple = math.lcm(*(int(parts[count] or 1) for count in session.options.device_counts))
+    step = multiple // math.gcd(multiple, found.size // written)
+    return math.ceil(written / step) * step
+
+
+def _rounded_share(found: FixedSize) -> Fix | None:
+    """Not for a host's share, which is split again, nor where the total still sizes the data."""
+    site, parts = found.split.site, found.split.parts
+    match site.node:
+        case cst.BinaryOperation(left, cst.FloorDivide(), right) if not backend.is_of_hosts(parts):
+            reads = [n for n in syntax.walk(site.frame.scope.node) if n.deep_equals(left)]
+            if (
+                backend.is_jax(parts)
+                and sum(id(n) not in site.frame.tree.targets for n in reads) > 1
+            ):
+                return None
+            name = Namer(site)
+            total, count = (edits.expression(site.at(side)) for side in (left, right))
+            change = edits.replace(site, _ceiling(total, count, name))
             return edits.fix("Round each share up", change, name.edits, safe=False)
     return None
 
 
-def _changes_only_failures(found: FixedSize) -> bool:
-    split = found.split
-    is_whole = len(found.sites) == 1 and mapped.is_device_count(split.parts)
-    if not (split.strict and split.always and is_whole and found.size > 1) or _is_repeated(found):
-        return False
-    if configs.is_loaded_by_flag(found.sites[0]):
-        return False
-    if guards.is_caught(split.site, "Exception") or _is_shared(found):
-        return False
-    branches = [
-        guard
-        for guard in (*found.fact.guards, *guards.context(split.site))
-        if guard.holds and isinstance(guard.test.parent.node, (cst.If, cst.IfExp))
-        if "__name__" not in syntax.names_in(guard.test.node)
-    ]
-    return guards.all_hold(branches, guards.World(devices=found.fails_on[0])) is True
+def _ceiling(total: cst.BaseExpression, count: cst.BaseExpression, name: Namer) -> cst.Call:
+    quotient = cst.BinaryOperation(total, cst.Divide(), count)
+    return cst.Call(name.node("math.ceil"), [cst.Arg(quotient)])
 
 
-def _is_repeated(found: FixedSize) -> bool:
-    """Whether the same number is written elsewhere on the way, and would be left behind."""
-    literal = found.sites[0]
-    units = {*remainders.units_on_the_way(found.fact, found.split.site), literal.frame.tree.id}
-    units |= {call.site.frame.tree.id for _, call in found.fact.picks if isinstance(call, Call)}
-    code = "\n".join(map(literal.session.index.code, units))
-    return len(re.findall(rf"(?<![\w.]){found.size}(?![\w.])", code)) > 1
+def _multiple(
+    size: cst.BaseExpression, count: cst.BaseExpression, name: Namer
+) -> cst.BaseExpression:
+    return cst.BinaryOperation(_ceiling(size, count, name), cst.Multiply(), count)
 
 
-def _is_shared(found: FixedSize) -> bool:
-    """Whether files off the size's way import the constant, and may use it without a split."""
-    literal = found.sites[0]
-    if literal.frame.scope.kind != "module" or not (name := syntax.dotted(literal.assigned_to)):
-        return False
-    way = {unit.path for unit in remainders.units_on_the_way(found.fact, found.split.site)}
-    return any(path not in way for path, _ in literal.session.index.exports(literal.path, name))
+def _query(found: FixedSize, name: Namer) -> cst.BaseExpression:
+    """A size that is first shared out between the hosts must divide over all of their devices."""
+    names = {word for step in found.fact.trail for word in syntax.names_in(step.at.node)}
+    is_global = not names.isdisjoint(("process_count", "host_count"))
+    return backend.query(found.split.parts.per_host and not is_global, name)
 
 
 def _imports(found: FixedSize, at: Ref, name: Namer) -> list[Edit] | None:
@@ -81,25 +128,25 @@ def _imports(found: FixedSize, at: Ref, name: Namer) -> list[Edit] | None:
 
 def _replaced(found: FixedSize, literal: Ref) -> list[Edit] | None:
     name = Namer(literal)
-    text = count = backend.query(found.split.parts, name)
-    if literal.text != "1":
-        text = f"{name('math.ceil')}({edits.source(literal)} / {count}) * {count}"
-        if isinstance(literal.parent.node, (cst.BinaryOperation, cst.UnaryOperation)):
-            text = f"({text})"
-    return edits.joined(edits.replace(literal, text), _imports(found, literal, name))
+    count = _query(found, name)
+    new = count if literal.text == "1" else _multiple(edits.expression(literal), count, name)
+    return edits.joined(edits.replace(literal, new), _imports(found, literal, name))
 
 
 def _rebinding(
     found: FixedSize, at: Ref, variable: str, is_frozen: bool = False
-) -> tuple[list[str], list[Edit] | None]:
+) -> tuple[list[cst.BaseStatement], list[Edit] | None]:
     """Statements that round a variable in place, and their imports."""
-    name, devices = Namer(at), edits.fresh_name(at, *backend.NAMES)
-    value = f"{name('math.ceil')}({variable} / {devices}) * {devices}"
-    lines = [f"{devices} = {backend.query(found.split.parts, name)}", f"{variable} = {value}"]
-    if is_frozen:
-        holder, _, field = variable.partition(".")
-        lines[1] = f"object.__setattr__({holder}, {edits.quoted(at, field)}, {value})"
-    return lines, _imports(found, at, name)
+    name, devices = Namer(at), cst.Name(edits.fresh_name(at, *backend.NAMES))
+    size = cst.parse_expression(variable)
+    value = _multiple(size, devices, name)
+    counting = parse_template_statement("{n} = {count}", n=devices, count=_query(found, name))
+    rounding = parse_template_statement("{size} = {value}", size=size, value=value)
+    if is_frozen and isinstance(size, cst.Attribute):
+        field = cst.SimpleString(edits.quoted(at, size.attr.value))
+        template = "object.__setattr__({holder}, {field}, {value})"
+        rounding = parse_template_statement(template, holder=size.value, field=field, value=value)
+    return [counting, rounding], _imports(found, at, name)
 
 
 def _on_entry(
@@ -138,10 +185,12 @@ def _at_field(found: FixedSize, literal: Ref) -> list[Edit] | None:
         field = literal.parent.parent.parent.node
     if not isinstance(body.scope.node, cst.ClassDef) or not isinstance(field, cst.AnnAssign):
         return None
-    decorators = " ".join(map(syntax.code, body.scope.node.decorators))
-    if "dataclass" not in decorators or re.search("struct|chex|register", decorators):
+    decorators = [entry.decorator for entry in body.scope.node.decorators]
+    names = {name for decorator in decorators for name in syntax.names_in(decorator)}
+    if "dataclass" not in body.scope.decorators or any(n.startswith(_PYTREE_MAKERS) for n in names):
         return None
-    variable, is_frozen = syntax.dotted(field.target), "frozen" in decorators
+    variable = syntax.dotted(field.target)
+    is_frozen = any(isinstance(d, cst.Call) and syntax.keyword(d, "frozen") for d in decorators)
     for existing, *_ in classes.member(Class(body), "__post_init__"):
         if not isinstance(existing, Function) or classes.owner(existing.frame) != Class(body):
             return None
@@ -149,8 +198,9 @@ def _at_field(found: FixedSize, literal: Ref) -> list[Edit] | None:
             found, existing.frame, f"{classes.self_name(existing.frame)}.{variable}", is_frozen
         )
     lines, imports = _rebinding(found, literal, f"self.{variable}", is_frozen)
-    method = ["def __post_init__(self):", *("\t" + line for line in lines)]
-    return edits.joined(edits.add_method(body, method), imports)
+    parameters = cst.Parameters([cst.Param(cst.Name("self"))])
+    method = cst.FunctionDef(cst.Name("__post_init__"), parameters, cst.IndentedBlock(lines))
+    return edits.joined(edits.add_method(body, [method]), imports)
 
 
 def _at_option(found: FixedSize, literal: Ref) -> list[Edit] | None:

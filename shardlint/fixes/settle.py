@@ -62,7 +62,12 @@ def settle(
     """A fix that clashes with an earlier one waits, and is worked out again on the new text."""
     state = Settled(dict(sources), findings)
     for _ in range(MAX_ROUNDS):
-        applied, state.refused, changed = _round(state.sources, filter(wanted, state.findings))
+        due = list(filter(wanted, state.findings))
+        # A check settles every finding that reaches it, also one whose repair is still waiting.
+        repairs = [finding for finding in due if finding.fix and finding.fix.repairs]
+        applied, state.refused, changed = _round(state.sources, repairs)
+        if not changed and len(repairs) < len(due):
+            applied, state.refused, changed = _round(state.sources, due)
         state.restless = set(changed)
         if not changed:
             break

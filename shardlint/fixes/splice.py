@@ -87,8 +87,15 @@ def _edited_cells(notebook: Notebook, edits: list[Edit]) -> dict[int, str]:
             if last != cell.number:
                 raise RefusedError("it spans several cells")
             within.append(replace(edit, location=start, end_location=stop))
+        is_magic = any(line.lstrip().startswith("%%") for line in notebook.lines(cell.number))
+        if is_magic and any(map(adds_import, within)):
+            raise RefusedError("it would put an import in a cell magic")
         sources[cell.number] = splice(cell.source, within)
     return sources
+
+
+def adds_import(edit: Edit) -> bool:
+    return edit.text.split()[:1] in (["import"], ["from"])
 
 
 def _magics(source: Source) -> list[str]:

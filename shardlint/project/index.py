@@ -207,6 +207,10 @@ class Index:
             or self._modules.exists(f"{stem}/{name}")
         )
 
+    @_recorded
+    def has_star_import(self, path: str) -> bool:
+        return path in self._importing_all
+
     @cached_property
     def _binders(self) -> Mapping[str, set[str]]:
         """The files that have each name as a global."""

@@ -82,14 +82,6 @@ SAFE = {
         """,
         "self.step(x, jnp.broadcast_to(0.1, ",
     ),
-    "SHL401 tabs, and the usual name is taken": (
-        """
-        def run(n_devices, batch_size=6):
-        \treturn np.zeros((batch_size, 3)).reshape(jax.device_count(), -1, 3), n_devices
-        run(1)
-        """,
-        "\n\tbatch_size = math.ceil(batch_size / num_devices) * num_devices\n",
-    ),
 }
 
 # The same for fixes that may be unsafe.
@@ -128,7 +120,7 @@ OFFERED = {
         state = state.replace(step=0)
         jax.pmap(update)(state)
         """,
-        "jax.tree.map(lambda leaf:",
+        "jax.tree_util.tree_map(lambda leaf:",
     ),
     "SHL401 the default of a dataclass field": (
         """
@@ -149,6 +141,14 @@ OFFERED = {
             np.zeros((batch_size, 3)).reshape(jax.local_device_count(), -1, 3)
         """,
         "    batch_size = math.ceil(batch_size / n_devices) * n_devices\n    np.zeros",
+    ),
+    "SHL401 tabs, and the usual name is taken": (
+        """
+        def run(n_devices, batch_size=6):
+        \treturn np.zeros((batch_size, 3)).reshape(jax.device_count(), -1, 3), n_devices
+        run(1)
+        """,
+        "\n\tbatch_size = math.ceil(batch_size / num_devices) * num_devices\n",
     ),
     "SHL401 a sum": (
         """
@@ -325,9 +325,10 @@ TOO_EARLY = {
 
 
 def _only_fix(sources, code):
+    """The one that `--unsafe-fixes` applies."""
     (finding,) = findings(sources)
     assert finding.code == code
-    return finding.fix
+    return (finding.fix and finding.fix.instead) or finding.fix
 
 
 def _applied(sources, fix):

@@ -33,7 +33,15 @@ def place(batch):
 """
 PLAIN_LOADER = "def place(batch):\n    return batch\n"
 BATCH = {"train.py": TRAIN, "loader.py": LOADER}
-UNSAFE_BATCH = {**BATCH, "train.py": TRAIN.replace("= 6", "= 1")}
+# A division does not raise, so no check before it is safe.
+SHARE_LOADER = """\
+import jax
+
+
+def place(batch):
+    return batch[: len(batch) // jax.device_count()]
+"""
+UNSAFE_BATCH = {"train.py": TRAIN, "loader.py": SHARE_LOADER}
 
 
 def with_comment(comment: str) -> str:

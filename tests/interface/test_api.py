@@ -17,7 +17,8 @@ def test_check_returns_what_the_command_reports(work):
     assert (finding.filename, finding.location) == ("train.py", shardlint.Location(6, 14))
     assert finding.message == printed["message"]
     assert finding.related[-1].filename == "loader.py"
-    assert finding.fix.edits[0].filename == "train.py"
+    assert finding.fix.edits[0].filename == "loader.py"
+    assert finding.fix.instead.edits[0].filename == "train.py"
 
 
 def test_arguments_mean_what_the_options_do(work):

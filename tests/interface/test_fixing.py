@@ -8,7 +8,7 @@ import pytest
 
 from shardlint.engine import scheduling
 
-from .samples import BATCH, UNSAFE_BATCH, ZERO_DIM, ZERO_DIM_FIXED
+from .samples import UNSAFE_BATCH, ZERO_DIM, ZERO_DIM_FIXED
 
 
 def test_fix_applies_safe_fixes_and_counts_the_unsafe(work):
@@ -63,7 +63,7 @@ def test_standard_input_is_fixed_to_standard_output(work, text):
 
 
 def test_file_outside_the_paths_is_not_edited(work):
-    work.write(BATCH)
+    work.write(UNSAFE_BATCH)
     before = work.snapshot()
     done = work.run("--fix", "--unsafe-fixes", "loader.py")
     assert (done.status, work.snapshot()) == (1, before)
