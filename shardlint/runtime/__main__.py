@@ -1,6 +1,6 @@
 """`python -m shardlint.runtime`."""
 
-from shardlint.runtime.cli import main
+from shardlint.runtime.host.runner import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

@@ -24,6 +24,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Comes before any conftest.py, which may import the project or start JAX."""
     if early_config.known_args_namespace.shardlint:
-        from shardlint.runtime.pytest_run import begin
+        from shardlint.runtime.host.pytest_run import begin
 
         begin(early_config)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from shardlint import launchers
-from shardlint.runtime import shards
-from shardlint.runtime.shards import ShardState
+from shardlint.runtime.probes import shards
+from shardlint.runtime.probes.shards import ShardState
 
 __tracebackhide__ = True
 

@@ -13,17 +13,18 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
-from shardlint.runtime import active, backends, failures, loading, observation
-from shardlint.runtime.failures import Failure
-from shardlint.runtime.instrument import instrument
-from shardlint.runtime.journal import Journal
-from shardlint.runtime.observation import Observation
-from shardlint.runtime.originals import Originals
-from shardlint.runtime.patches import Patches
-from shardlint.runtime.plan import VARIABLE, Plan
-from shardlint.runtime.sites import Site
-from shardlint.runtime.spying import Call, Spy
-from shardlint.runtime.syntax import Syntax
+from shardlint.runtime.probes import active, backends, failures, loading
+from shardlint.runtime.probes.failures import Failure
+from shardlint.runtime.probes.instrument import instrument
+from shardlint.runtime.probes.originals import Originals
+from shardlint.runtime.probes.patches import Patches
+from shardlint.runtime.probes.sites import Site
+from shardlint.runtime.probes.spying import Call, Spy
+from shardlint.runtime.probes.syntax import Syntax
+from shardlint.runtime.records import observation
+from shardlint.runtime.records.journal import Journal
+from shardlint.runtime.records.observation import Observation
+from shardlint.runtime.records.plan import VARIABLE, Plan
 from shardlint.runtime.watchers import WATCHERS
 from shardlint.runtime.watchers.base import Watcher
 

@@ -9,7 +9,7 @@ import programs
 import pytest
 
 from runtime.watching import environment, plugin, runner, write
-from shardlint.runtime import hardware
+from shardlint.runtime.host import hardware
 from shardlint.runtime.watchers import WATCHERS
 
 pytestmark = pytest.mark.slow

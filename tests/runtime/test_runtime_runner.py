@@ -9,11 +9,11 @@ import sys
 import pytest
 
 from runtime.watching import PATIENCE, environment, placed, python, runner, write
-from shardlint.runtime import environment as environments
-from shardlint.runtime import hardware
-from shardlint.runtime.backends import KIND, Backend
-from shardlint.runtime.journal import Record, Stamp
-from shardlint.runtime.plan import Plan
+from shardlint.runtime.host import environment as environments
+from shardlint.runtime.host import hardware
+from shardlint.runtime.probes.backends import KIND, Backend
+from shardlint.runtime.records.journal import Record, Stamp
+from shardlint.runtime.records.plan import Plan
 
 LEAK = """
     from multiprocessing.shared_memory import SharedMemory

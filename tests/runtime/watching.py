@@ -15,8 +15,8 @@ from unittest import mock
 
 import pytest
 
-from shardlint.runtime import linting
-from shardlint.runtime.session import Session
+from shardlint.runtime.host import linting
+from shardlint.runtime.host.session import Session
 
 _INHERITED = re.compile(r"(JAX|XLA|SLURM|MASTER|PYTEST|TORCHELASTIC)_.*|(LOCAL_)?(RANK|WORLD_SIZE)")
 PATIENCE = 600  # seconds; only a hang reaches it

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from shardlint.runtime.failures import Failure
-from shardlint.runtime.journal import Record
-from shardlint.runtime.observation import Observation, Outcome
-from shardlint.runtime.plan import Place, Plan, Target
-from shardlint.runtime.sites import Site
-from shardlint.runtime.syntax import Syntax
+from shardlint.runtime.probes.failures import Failure
+from shardlint.runtime.probes.sites import Site
+from shardlint.runtime.probes.syntax import Syntax
+from shardlint.runtime.records.journal import Record
+from shardlint.runtime.records.observation import Observation, Outcome
+from shardlint.runtime.records.plan import Place, Plan, Target
 
 if TYPE_CHECKING:
     from shardlint.runtime.watch import Watch

@@ -13,17 +13,26 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from shardlint.runtime import active, failures, jobs, ranks
-from shardlint.runtime.failures import Failure
-from shardlint.runtime.jobs import DDP_STEP, EVERYONE, End, Parting, Progress, Status, Step
-from shardlint.runtime.journal import Record
-from shardlint.runtime.observation import Observation, Outcome
-from shardlint.runtime.plan import Plan, Target
-from shardlint.runtime.sites import Site
-from shardlint.runtime.spying import Call, Spy
-from shardlint.runtime.syntax import Syntax
+from shardlint.runtime.probes import active, failures
+from shardlint.runtime.probes.failures import Failure
+from shardlint.runtime.probes.sites import Site
+from shardlint.runtime.probes.spying import Call, Spy
+from shardlint.runtime.probes.syntax import Syntax
+from shardlint.runtime.records import jobs, ranks
+from shardlint.runtime.records.jobs import (
+    DDP_STEP,
+    EVERYONE,
+    End,
+    Parting,
+    Progress,
+    Status,
+    Step,
+)
+from shardlint.runtime.records.journal import Record
+from shardlint.runtime.records.observation import Observation, Outcome
+from shardlint.runtime.records.plan import Plan, Target
+from shardlint.runtime.records.wording import counted, ranks_named
 from shardlint.runtime.watchers.base import Watcher, targets_of
-from shardlint.runtime.wording import counted, ranks_named
 
 if TYPE_CHECKING:
     from shardlint.runtime.watch import Watch

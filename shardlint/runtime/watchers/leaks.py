@@ -10,11 +10,11 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from shardlint.runtime import failures
-from shardlint.runtime.journal import Record
-from shardlint.runtime.observation import Observation, Outcome
-from shardlint.runtime.plan import Place, Plan
-from shardlint.runtime.spying import Call, Spy
+from shardlint.runtime.probes import active, failures
+from shardlint.runtime.probes.spying import Call, Spy
+from shardlint.runtime.records.journal import Record
+from shardlint.runtime.records.observation import Observation, Outcome
+from shardlint.runtime.records.plan import Place, Plan
 from shardlint.runtime.watchers.base import Watcher, targets_of
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Leaks(Watcher):
 
     def _registering(self, call: Call) -> None:
         frame = sys._getframe(1)
-        while frame.f_back and frame.f_globals.get("__package__") == "shardlint.runtime":
+        while frame.f_back and frame.f_globals.get("__package__") == active.__package__:
             frame = frame.f_back
         if self.watch.plan.name_of(frame.f_code.co_filename):
             self._has_exit_handlers = True

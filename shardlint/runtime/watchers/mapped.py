@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from shardlint.runtime import failures
-from shardlint.runtime.failures import Failure
-from shardlint.runtime.sites import Site
-from shardlint.runtime.spying import Call, Spy
-from shardlint.runtime.syntax import Syntax, value_of
-from shardlint.runtime.values import Described, describe, type_name
+from shardlint.runtime.probes import failures
+from shardlint.runtime.probes.failures import Failure
+from shardlint.runtime.probes.sites import Site
+from shardlint.runtime.probes.spying import Call, Spy
+from shardlint.runtime.probes.syntax import Syntax, value_of
+from shardlint.runtime.probes.values import Described, describe, type_name
 from shardlint.runtime.watchers.base import Watcher
 
 _LEAVES_NAMED = 3

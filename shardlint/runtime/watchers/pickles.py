@@ -20,16 +20,17 @@ from functools import cached_property
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from shardlint.runtime import failures, ranks, shards
-from shardlint.runtime.failures import Failure
-from shardlint.runtime.journal import Record
-from shardlint.runtime.observation import Observation, Outcome
-from shardlint.runtime.plan import Place, Plan, Span, Target
-from shardlint.runtime.shards import ShardState
-from shardlint.runtime.sites import Site
-from shardlint.runtime.spying import Call, Spy
-from shardlint.runtime.syntax import Node, Syntax
-from shardlint.runtime.values import type_name
+from shardlint.runtime.probes import failures, shards
+from shardlint.runtime.probes.failures import Failure
+from shardlint.runtime.probes.shards import ShardState
+from shardlint.runtime.probes.sites import Site
+from shardlint.runtime.probes.spying import Call, Spy
+from shardlint.runtime.probes.syntax import Node, Syntax
+from shardlint.runtime.probes.values import type_name
+from shardlint.runtime.records import ranks
+from shardlint.runtime.records.journal import Record
+from shardlint.runtime.records.observation import Observation, Outcome
+from shardlint.runtime.records.plan import Place, Plan, Span, Target
 from shardlint.runtime.watchers.base import Watcher
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from shardlint.runtime import failures
-from shardlint.runtime.observation import Observation, Outcome
-from shardlint.runtime.plan import Place, Target
-from shardlint.runtime.spying import Call, Spy
+from shardlint.runtime.probes import failures
+from shardlint.runtime.probes.spying import Call, Spy
+from shardlint.runtime.records.observation import Observation, Outcome
+from shardlint.runtime.records.plan import Place, Target
 from shardlint.runtime.watchers.base import Watcher
 
 if TYPE_CHECKING:

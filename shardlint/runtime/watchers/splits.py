@@ -11,15 +11,15 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from shardlint.runtime.failures import Failure
-from shardlint.runtime.journal import Record
-from shardlint.runtime.observation import Observation
-from shardlint.runtime.plan import Plan
-from shardlint.runtime.sites import Site
-from shardlint.runtime.syntax import Node, Syntax, call_operands, called_name, value_of
-from shardlint.runtime.values import first_leaves, shape_of
+from shardlint.runtime.probes.failures import Failure
+from shardlint.runtime.probes.sites import Site
+from shardlint.runtime.probes.syntax import Node, Syntax, call_operands, called_name, value_of
+from shardlint.runtime.probes.values import first_leaves, shape_of
+from shardlint.runtime.records.journal import Record
+from shardlint.runtime.records.observation import Observation
+from shardlint.runtime.records.plan import Plan
+from shardlint.runtime.records.wording import listed
 from shardlint.runtime.watchers.base import Watcher
-from shardlint.runtime.wording import listed
 
 _CAUSE = "size-reached"
 _COUNTS = (2, 3, 4, 5, 6, 7, 8, 16, 32, 64)

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from shardlint.runtime.failures import Failure
-from shardlint.runtime.sites import Site
-from shardlint.runtime.spying import Call, Spy
-from shardlint.runtime.syntax import Syntax, called_name, value_of
+from shardlint.runtime.probes.failures import Failure
+from shardlint.runtime.probes.sites import Site
+from shardlint.runtime.probes.spying import Call, Spy
+from shardlint.runtime.probes.syntax import Syntax, called_name, value_of
 from shardlint.runtime.watchers.base import Watcher
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from shardlint.runtime.failures import Failure
-from shardlint.runtime.sites import Site
-from shardlint.runtime.syntax import Node, Syntax, call_operands, value_of
-from shardlint.runtime.values import Described, describe, shape_of
+from shardlint.runtime.probes.failures import Failure
+from shardlint.runtime.probes.sites import Site
+from shardlint.runtime.probes.syntax import Node, Syntax, call_operands, value_of
+from shardlint.runtime.probes.values import Described, describe, shape_of
 from shardlint.runtime.watchers.base import Watcher
 
 _ZERO_DIM = re.compile(

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from shardlint.cli.output.escape import printable
 from shardlint.errors import UsageError, reason
-from shardlint.runtime.session import Outcome, Session, conclude, writable
+from shardlint.runtime.host.session import Outcome, Session, conclude, writable
 
 _USAGE = """\
 %(prog)s [--devices N] [--report FILE] [--parts DIR] (script.py | -m module) [args]

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from shardlint.runtime import ranks
+from shardlint.runtime.records import ranks
 
 _SUFFIX = ".jsonl"
 

@@ -13,10 +13,10 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
-from shardlint.runtime import active, probes
-from shardlint.runtime.instrument import PROBES
-from shardlint.runtime.patches import Patches
-from shardlint.runtime.spying import Spy, drop_own_frame
+from shardlint.runtime.probes import active, calls
+from shardlint.runtime.probes.instrument import PROBES
+from shardlint.runtime.probes.patches import Patches
+from shardlint.runtime.probes.spying import Spy, drop_own_frame
 
 _CLOUDPICKLES = (
     "cloudpickle",
@@ -117,4 +117,4 @@ class Originals:
         """Loading a class where it was saved replaces its methods, which must stay watched."""
         if probed := self._probed.get(function.__code__):
             function.__code__ = probed
-            function.__globals__[PROBES] = probes
+            function.__globals__[PROBES] = calls

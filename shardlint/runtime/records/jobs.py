@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from shardlint.runtime.journal import Record, Stamp
-from shardlint.runtime.plan import Place
+from shardlint.runtime.records.journal import Record, Stamp
+from shardlint.runtime.records.plan import Place
 
 KIND = "progress"
 EVERYONE = "all"

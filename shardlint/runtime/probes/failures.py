@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FrameType
 
-from shardlint.runtime.plan import Place, Plan
+from shardlint.runtime.records.plan import Place, Plan
 
 _PRINTED_FRAME = re.compile(r'^ *File "(.+)", line (\d+)', re.MULTILINE)
 _PRINTED_ERROR = re.compile(r"^[\w.]+: .*", re.MULTILINE | re.DOTALL)

@@ -13,13 +13,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from shardlint import runtime
 from shardlint.cli.output.escape import at_line_start
 from shardlint.errors import UsageError, reason
 from shardlint.project.roots import Roots, above_top_package
-from shardlint.runtime import environment, hardware, linting, summary, verdicts
-from shardlint.runtime.plan import VARIABLE, Plan
+from shardlint.runtime.host import environment, hardware, linting, summary, verdicts
+from shardlint.runtime.records.plan import VARIABLE, Plan
 
-_STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+_STARTUP = os.path.join(os.path.dirname(os.path.abspath(runtime.__file__)), "startup")
 _DONE = ".done"
 
 

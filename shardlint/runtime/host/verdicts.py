@@ -9,10 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 from shardlint.errors import UsageError
-from shardlint.runtime import environment, journal, observation
-from shardlint.runtime.journal import Record, Stamp
-from shardlint.runtime.observation import Observation
-from shardlint.runtime.plan import Place, Plan, Target, in_notebook
+from shardlint.runtime.host import environment
+from shardlint.runtime.records import journal, observation
+from shardlint.runtime.records.journal import Record, Stamp
+from shardlint.runtime.records.observation import Observation
+from shardlint.runtime.records.plan import Place, Plan, Target, in_notebook
 from shardlint.runtime.watch import FAULT
 from shardlint.runtime.watchers import WATCHERS
 
@@ -85,7 +86,7 @@ def _judged(
 def _unlisted(seen: list[Observation], plan: Plan, windows: list[Record]) -> Iterator[Entry]:
     if not seen:
         return
-    from shardlint.runtime.unlisted import Unlisted  # it loads the linter's settings and rules
+    from shardlint.runtime.host.unlisted import Unlisted  # it loads the linter's settings and rules
 
     groups: dict[tuple[Place, str], list[Observation]] = {}
     for one in seen:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from shardlint.runtime import environment
-from shardlint.runtime.verdicts import VERDICTS
+from shardlint.runtime.host import environment
+from shardlint.runtime.host.verdicts import VERDICTS
 
 _EVIDENCE_SHOWN = 3
 _QUIET_SHOWN = 10  # findings with no evidence; a large project has many that a run never meets

@@ -13,10 +13,10 @@ import pytest
 
 from shardlint.cli.output.escape import printable
 from shardlint.errors import UsageError
-from shardlint.runtime import active
-from shardlint.runtime.session import Session
-from shardlint.runtime.spying import Call, Spy
-from shardlint.runtime.verdicts import EXPECTED
+from shardlint.runtime.host.session import Session
+from shardlint.runtime.host.verdicts import EXPECTED
+from shardlint.runtime.probes import active
+from shardlint.runtime.probes.spying import Call, Spy
 from shardlint.runtime.watch import Watch
 
 

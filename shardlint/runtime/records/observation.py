@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from shardlint.runtime.journal import Record, Stamp
-from shardlint.runtime.plan import Place
+from shardlint.runtime.records.journal import Record, Stamp
+from shardlint.runtime.records.plan import Place
 
 KIND = "observation"
 Outcome = Literal["violated", "held", "undecided"]

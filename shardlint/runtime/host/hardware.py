@@ -8,7 +8,7 @@ import subprocess
 import sys
 from importlib import metadata, util
 
-from shardlint.runtime.plan import VARIABLE
+from shardlint.runtime.records.plan import VARIABLE
 
 _CPU_FLAG = "--xla_force_host_platform_device_count"
 _COUNT = "import jax; print(sum(device.platform != 'cpu' for device in jax.local_devices()))"

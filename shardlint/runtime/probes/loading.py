@@ -14,8 +14,8 @@ from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from shardlint.runtime import active
-from shardlint.runtime.spying import drop_own_frame
+from shardlint.runtime.probes import active
+from shardlint.runtime.probes.spying import drop_own_frame
 
 if TYPE_CHECKING:
     from shardlint.runtime.watch import Watch

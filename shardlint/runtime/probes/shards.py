@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from types import CodeType, MemberDescriptorType
 
 from shardlint import launchers
-from shardlint.runtime import ranks
-from shardlint.runtime.values import shape_of, type_name
+from shardlint.runtime.probes.values import shape_of, type_name
+from shardlint.runtime.records import ranks
 
 _INDEX = (
     r"(?:(?:global|local|world|node|dp|ddp|dist|data_parallel|shard|process)_)?rank"

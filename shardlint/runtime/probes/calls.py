@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import TypeVar
 
-from shardlint.runtime import active
+from shardlint.runtime.probes import active
 
 _T = TypeVar("_T")
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from importlib.util import decode_source
 from typing import TypeVar
 
-from shardlint.runtime.plan import Span
+from shardlint.runtime.records.plan import Span
 
 _N = TypeVar("_N", bound=ast.AST)
 Node = ast.expr | ast.stmt

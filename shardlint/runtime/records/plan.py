@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 VARIABLE = "SHARDLINT_PLAN"
 
-_OWN_FOLDER = os.path.dirname(os.path.realpath(__file__))
+_OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 _INSTALLED = frozenset({"site-packages", "dist-packages"})
 
 

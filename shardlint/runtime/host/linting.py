@@ -9,8 +9,9 @@ import sys
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import shardlint
 from shardlint.errors import UsageError, internal
-from shardlint.runtime.plan import VARIABLE
+from shardlint.runtime.records.plan import VARIABLE
 
 # `-c` puts the working folder on the path, and nothing of the project's may be imported.
 _PROGRAM = (
@@ -32,7 +33,7 @@ class Linted:
 
 
 def lint(path: str) -> Linted:
-    library = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    library = os.path.dirname(os.path.dirname(os.path.abspath(shardlint.__file__)))
     done = subprocess.run(
         [sys.executable, "-c", _PROGRAM, path, library],
         env={name: value for name, value in os.environ.items() if name != VARIABLE},

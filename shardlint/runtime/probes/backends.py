@@ -6,8 +6,8 @@ import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from shardlint.runtime import ranks
-from shardlint.runtime.spying import Spy
+from shardlint.runtime.probes.spying import Spy
+from shardlint.runtime.records import ranks
 
 if TYPE_CHECKING:
     from shardlint.runtime.watch import Watch

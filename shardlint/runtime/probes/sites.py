@@ -6,8 +6,8 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shardlint.runtime.plan import Place, Target
-from shardlint.runtime.syntax import Syntax, head_rows
+from shardlint.runtime.probes.syntax import Syntax, head_rows
+from shardlint.runtime.records.plan import Place, Target
 
 
 @dataclass(frozen=True, eq=False)

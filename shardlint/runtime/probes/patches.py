@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec
 from types import FunctionType, ModuleType
 from typing import Any
 
-from shardlint.runtime import active
+from shardlint.runtime.probes import active
 
 _ABSENT = object()
 

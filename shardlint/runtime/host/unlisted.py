@@ -14,8 +14,8 @@ from shardlint.engine.pipeline import CACHE_FOLDER
 from shardlint.engine.report import Report
 from shardlint.engine.suppression import suppressions
 from shardlint.findings import Finding, Location
-from shardlint.runtime.linting import WATCHED_OPT_INS
-from shardlint.runtime.plan import Place, Plan
+from shardlint.runtime.host.linting import WATCHED_OPT_INS
+from shardlint.runtime.records.plan import Place, Plan
 from shardlint.settings.resolution import Resolver
 
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from shardlint.runtime.sites import Site
+from shardlint.runtime.probes.sites import Site
 
 PROBES = "__shardlint__"
 _N = TypeVar("_N", bound=ast.AST)
@@ -17,7 +17,7 @@ _N = TypeVar("_N", bound=ast.AST)
 def instrument(tree: ast.Module, sites: Iterable[Site]) -> ast.Module:
     _Rewriter(sites).visit(tree)
     first = next((i for i, node in enumerate(tree.body) if not _must_lead(node)), len(tree.body))
-    probes = ast.ImportFrom("shardlint.runtime", [ast.alias("probes", PROBES)], 0)
+    probes = ast.ImportFrom("shardlint.runtime.probes", [ast.alias("calls", PROBES)], 0)
     tree.body.insert(first, _placed(probes, tree.body[min(first, len(tree.body) - 1)]))
     return tree
 

@@ -8,11 +8,12 @@ from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
-from shardlint.runtime import backends, jobs
-from shardlint.runtime.backends import Backend
-from shardlint.runtime.journal import Record
-from shardlint.runtime.plan import Plan
-from shardlint.runtime.wording import counted
+from shardlint.runtime.probes import backends
+from shardlint.runtime.probes.backends import Backend
+from shardlint.runtime.records import jobs
+from shardlint.runtime.records.journal import Record
+from shardlint.runtime.records.plan import Plan
+from shardlint.runtime.records.wording import counted
 
 _PACKAGES = ("shardlint", "jax", "jaxlib", "torch", "numpy")
 

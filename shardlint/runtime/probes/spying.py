@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from shardlint.runtime import active
+from shardlint.runtime.probes import active
 
 
 class Call(NamedTuple):

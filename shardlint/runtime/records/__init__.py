@@ -1,0 +1,1 @@
+"""What passes between the host and the watched processes: the plan out, and records back."""
