@@ -18,6 +18,7 @@ check: .venv/tests
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 .venv/linter: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

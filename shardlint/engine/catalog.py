@@ -95,7 +95,7 @@ def load() -> dict[str, Rule]:
     found: dict[str, Rule] = {}
     for name in _rule_modules():
         top = import_module(name)
-        inner = pkgutil.iter_modules(getattr(top, "__path__", []), name + ".")
+        inner = pkgutil.walk_packages(getattr(top, "__path__", []), name + ".")
         for module in (top, *(import_module(entry.name) for entry in inner)):
             for member in vars(module).values():
                 if (

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 
@@ -33,6 +34,17 @@ def wheel(release) -> Path:
     done = release.python("-m", "build")
     assert done.status == 0, done.out + done.err
     return next(release.root.glob("dist/*.whl"))
+
+
+def test_wheel_holds_every_module(release, wheel):
+    folders = {"shardlint": release.root / "shardlint", "shardlint_rules": release.root / "rules"}
+    modules = {
+        f"{package}/{path.relative_to(folder).as_posix()}"
+        for package, folder in folders.items()
+        for path in folder.rglob("*.py")
+    }
+    with ZipFile(wheel) as archive:
+        assert {name for name in archive.namelist() if name.endswith(".py")} == modules
 
 
 def interpreter(version: str) -> Path:

@@ -18,7 +18,9 @@ def test_a_new_code_is_listed_and_a_taken_one_refused(work, monkeypatch, code, s
     monkeypatch.setenv("PYTHONPATH", str(work.root / "site"))
     work.write(
         {
-            "site/my_rules.py": RULE.format(code=code),
+            "site/my_rules/__init__.py": "",
+            "site/my_rules/family/__init__.py": "",
+            "site/my_rules/family/mine.py": RULE.format(code=code),
             "site/mine-1.dist-info/METADATA": "Name: mine\nVersion: 1\n",
             "site/mine-1.dist-info/entry_points.txt": "[shardlint.rules]\nmine = my_rules\n",
         }
