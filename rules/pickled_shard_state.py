@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from shardlint.analysis import classes, copies, pickling
 from shardlint.analysis.refs import Ref, Step
+from shardlint.findings import Payload
 from shardlint.fixes import shard_state
 from shardlint.rule import Report, Rule
 
@@ -77,4 +78,5 @@ class PickledShardState(Rule):
                 ]
                 is_own = classes.owner(trip.frames[0]) == trip.cls
                 at = trip.hook if is_own or harm.kind == "moved" else harm.at
-                yield Report(at, message, trail, shard_state.left_out(trip, harm))
+                fix = shard_state.left_out(trip, harm)
+                yield Report(at, message, trail, fix, Payload(attribute))

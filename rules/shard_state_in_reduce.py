@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from shardlint.analysis import copies, pickling
 from shardlint.analysis.refs import Ref, Step
+from shardlint.findings import Payload
 from shardlint.fixes import shard_state
 from shardlint.rule import Report, Rule
 
@@ -54,5 +55,6 @@ class ShardStateInReduce(Rule):
                     " another rank or world size; have the copy work it out again"
                 )
                 trail = [Step(entry.written or trip.hook, f"`{entry.attribute}` is pickled")]
-                yield Report(trip.hook, message, trail, shard_state.left_out(trip, None))
+                fix = shard_state.left_out(trip, None)
+                yield Report(trip.hook, message, trail, fix, Payload(entry.attribute))
                 return

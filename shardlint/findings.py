@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Severity = Literal["error", "warning"]
@@ -53,6 +53,14 @@ class Fix:
 
 
 @dataclass(frozen=True)
+class Payload:
+    """What code needs to know of a finding, so that none reads its message. No format shows it."""
+
+    attribute: str | None = None
+    """The attribute of an object that the finding is about."""
+
+
+@dataclass(frozen=True)
 class Finding:
     """One bug. In a notebook, `cell` counts from 1 and rows count within the cell."""
 
@@ -66,3 +74,4 @@ class Finding:
     related: tuple[Related, ...] = ()
     fix: Fix | None = None
     cell: int | None = None
+    payload: Payload = field(default=Payload(), repr=False, compare=False)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from shardlint.analysis import origins
 from shardlint.analysis.refs import Ref, Step
-from shardlint.findings import Fix, Severity
+from shardlint.findings import Fix, Payload, Severity
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Report:
     message: str
     trail: Sequence[Step] = ()
     fix: Fix | None = None
+    payload: Payload = field(default_factory=Payload)
 
 
 class Rule(ABC):

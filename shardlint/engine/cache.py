@@ -6,10 +6,11 @@ import json
 import os
 import zlib
 from contextlib import suppress
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
-from shardlint.findings import Edit, Finding, Fix, Location, Related
+from shardlint.findings import Edit, Finding, Fix, Location, Payload, Related
 from shardlint.project.outline import Import, Outline, Part, Problem, Unit
 
 
@@ -81,18 +82,20 @@ def _load_span(span: list[Any]) -> tuple[str, Location, Location]:
 def dump_finding(finding: Finding) -> list[Any]:
     return [
         *(finding.code, finding.name, finding.severity, finding.message, _dump_span(finding)),
+        astuple(finding.payload),
         [[_dump_span(step), step.message] for step in finding.related],
         _dump_fix(finding.fix),
     ]
 
 
 def load_finding(stored: list[Any]) -> Finding:
-    code, name, severity, message, span, related, fix = stored
+    code, name, severity, message, span, payload, related, fix = stored
     return Finding(
         *(code, name, severity, message),
         *_load_span(span),
         tuple(Related(*_load_span(at), text) for at, text in related),
         _load_fix(fix),
+        payload=Payload(*payload),
     )
 
 

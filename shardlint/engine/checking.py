@@ -84,4 +84,5 @@ def _finding(rule: Rule, report: Report) -> Finding:
         *report.at.span(),
         tuple(steps.values()),
         report.fix,
+        payload=report.payload,
     )

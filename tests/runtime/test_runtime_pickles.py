@@ -1,12 +1,16 @@
 """SHL101 and SHL102, and assert_pickle_safe."""
 
+import json
 import os
 import pickle
 
 import pytest
 
 from runtime.watching import placed, python, runner, write
+from shardlint.findings import Payload
 from shardlint.runtime import assert_pickle_safe
+from shardlint.runtime.host import linting
+from shardlint.runtime.records.plan import Target
 
 FILES = """
     import copy, io, os, pickle
@@ -238,3 +242,22 @@ def test_function_that_cloudpickle_loads_is_still_watched(tmp_path):
         cloudpickle.loads(cloudpickle.dumps(offsets))()
     """
     assert runner(write(tmp_path, source), "main.py").verdicts == [("SHL201", "confirmed")]
+
+
+def test_payload_reaches_the_shim_through_the_cache_and_is_never_shown(tmp_path):
+    source = """
+        class Files:
+            def __init__(self, files, shard_index=0, num_shards=1):
+                self._shard_index, self._num_shards = shard_index, num_shards
+                self._files = files[shard_index::num_shards]
+
+            def __reduce__(self):
+                return Files, (self._files, self._shard_index, self._num_shards)
+    """
+    write(tmp_path, source)
+    for _ in ("cold", "cached"):
+        [finding] = linting.lint(str(tmp_path)).findings
+        assert Target.of(finding).payload == Payload(attribute="_shard_index")
+    [shown] = json.loads(python(tmp_path, "-m", "shardlint", "--output-format", "json").stdout)
+    [entry] = runner(tmp_path, "main.py").report["findings"]
+    assert "payload" not in shown and set(entry) - set(shown) == {"verdict", "evidence"}

@@ -9,7 +9,7 @@ import sys
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import shardlint
+from shardlint import runtime
 from shardlint.errors import UsageError, internal
 from shardlint.runtime.records.plan import VARIABLE
 
@@ -25,7 +25,7 @@ WATCHED_OPT_INS = ("SHL601", "SHL701")
 
 @dataclass(frozen=True)
 class Linted:
-    """Each finding is the linter's JSON, with an `end_location` for each step of its trail."""
+    """Each finding is the linter's JSON, with its `payload` and each step's `end_location`."""
 
     findings: list[dict[str, Any]]
     shard_attributes: list[str]
@@ -33,7 +33,7 @@ class Linted:
 
 
 def lint(path: str) -> Linted:
-    library = os.path.dirname(os.path.dirname(os.path.abspath(shardlint.__file__)))
+    library = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(runtime.__file__))))
     done = subprocess.run(
         [sys.executable, "-c", _PROGRAM, path, library],
         env={name: value for name, value in os.environ.items() if name != VARIABLE},
@@ -68,6 +68,7 @@ def serve(path: str) -> None:
         sys.exit(f"the linter stopped: {internal(error)}")
     entries = json.loads(plain(render(report)))
     for entry, finding in zip(entries, report.findings, strict=True):
+        entry["payload"] = asdict(finding.payload)
         for shown, step in zip(entry["related"], finding.related, strict=True):
             shown["end_location"] = asdict(step.end_location)
     rules = list(report.rules.values())

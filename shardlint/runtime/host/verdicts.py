@@ -74,6 +74,7 @@ def _judged(
         for step in finding["related"]
     ]
     entry = {**finding, "related": related, "verdict": "not-reached", "evidence": []}
+    entry.pop("payload", None)
     if finding["code"] not in _WATCHED or in_notebook(finding):
         return {**entry, "verdict": "not-watched"}
     seen = about.get(Target.of(finding).key, [])

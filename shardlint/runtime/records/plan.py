@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from shardlint.findings import Payload
+
 VARIABLE = "SHARDLINT_PLAN"
 
 _OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
@@ -45,12 +47,12 @@ class Target:
     code: str
     primary: Span
     trail: tuple[Span, ...]
-    message: str
+    payload: Payload
 
     @classmethod
     def of(cls, finding: dict[str, Any]) -> Target:
         trail = tuple(map(Span.of, finding["related"]))
-        return cls(finding["code"], Span.of(finding), trail, finding.get("message", ""))
+        return cls(finding["code"], Span.of(finding), trail, Payload(**finding.get("payload", {})))
 
     @cached_property
     def key(self) -> str:

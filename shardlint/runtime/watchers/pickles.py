@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 _HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__")
 _DEFINES_HOOK = re.compile(rf"def\s+(?:{'|'.join(_HOOKS)})".encode())
 _TOO_MANY = re.compile(r"__init__\(\) takes .* positional argument")
-_CARRIED = re.compile(r"carries `(\w+)`")  # in the messages of SHL101 and SHL102
 _DUMPED, _LOADED = "pickled", "unpickled"
 _OBJECTS_SEARCHED = 2000
 _COPIES_KEPT = 100
@@ -229,7 +228,8 @@ class Pickles(Watcher):
             steps = [located(span) for span in target.spans]
             owners = ((s.name, s.enclosing(node, ast.ClassDef)) for s, node in steps)
             names = {name for syntax, node in steps for name in _assigned(syntax, node)}
-            names.update(_CARRIED.findall(target.message))
+            if target.payload.attribute:
+                names.add(target.payload.attribute)
             subjects[target] = next(((f, c.name) for f, c in owners if c), None), names
         return subjects
 
