@@ -355,6 +355,5 @@ def _is_in_use(ref: Ref, name: str) -> bool:
     scope = ref.frame.scope
     if scope.kind == "function":
         return scope.sees_local(name) or name in scope.declared
-    # Functions may read a global that a star import brings, and other files may get this one.
-    is_brought = bool(index.star_imports(ref.path, name)) and index.has_word(ref.path, name)
-    return is_brought or namespace.would_leak(index, ref.path, name)
+    # Any function of the file may use a global, and a star import carries it to other files.
+    return index.has_word(ref.path, name) or namespace.would_leak(index, ref.path, name)

@@ -50,6 +50,12 @@ def test_variables_beside_star_imports(tmp_path):
     assert trial.changed and trial.after[4].stdout == "ours theirs\n"
 
 
+def test_global_that_only_a_function_binds_is_left_alone(tmp_path):
+    counter = "def count():\n    global n_rows\n    n_rows = 1\n"
+    split = "x = np.ones((6, 3))\nx.reshape(jax.device_count(), -1, 3)\n"
+    assert "\nn_rows_2 = len(x)\n" in fix(tmp_path, HEAD + counter + split).text
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "program",
