@@ -48,7 +48,9 @@ class AccumulateUnknownRank(Rule):
         use = calls.arguments(origin).arg(0) if isinstance(origin.node, cst.Call) else None
         if not use or any(isinstance(value, Scalar) for value in use.values):
             return
-        if any({"ndim", "shape"} & syntax.names_in(guard.test.node) for guard in use.guards):
+        tests = [guard.test.node for guard in use.guards]
+        tests += [use.node.test] if isinstance(use.node, cst.IfExp) else []
+        if any({"issubdtype", "ndim", "shape"} & syntax.names_in(test) for test in tests):
             return
         for made, given in _conversions(use):
             if _is_unshown(given):

@@ -146,6 +146,8 @@ def _is_number_or_rows(value: Value) -> bool:
             return content == "number"
         case Seq(kind=kind):
             return kind in ("list", "tuple", "range")
+        case Unknown(at=Ref(node=cst.Call(func=cst.Call(args=[cst.Arg(star="*")]))) as picked):
+            return "operator.itemgetter()" in calls.library_calls(picked)  # one item of several
         case Array(tree=is_tree):
             return not is_tree
     return is_number(value)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import libcst as cst
 from libcst.helpers import parse_template_expression as template
 
-from shardlint.analysis import calls, mapped, slices, syntax
+from shardlint.analysis import callers, calls, classes, mapped, slices, syntax
 from shardlint.analysis.mapped import MappedScalar, Use
 from shardlint.analysis.models import naming
 from shardlint.analysis.refs import Ref
@@ -15,10 +15,12 @@ from shardlint.analysis.values import Array, Made, Map, Scalar, Unknown
 from shardlint.findings import Edit, Fix
 from shardlint.fixes import edits, other_users
 from shardlint.fixes.imports import Namer
+from shardlint.project.outline import FOREIGN, OWN
 
 Change = Callable[[cst.BaseExpression], cst.BaseExpression]
 
 _ERRORS = ("ValueError", "IndexError")
+_MOST_HEIRS = 24
 
 
 def fix(origin: Ref, use: Use, found: MappedScalar) -> Fix | None:
@@ -89,7 +91,27 @@ def _always_maps(use: Use, arg: Ref) -> bool:
         return False
     callees = [target.callee.value for target in calls.targets(site) if target.direct]
     is_pmap = all(isinstance(callee, Made) and callee.name == naming.PMAP for callee in callees)
-    return is_pmap and not other_users.rests_on_importers(site.at(site.node.func))
+    callee = site.at(site.node.func)
+    is_fixed = not other_users.rests_on_importers(callee) and not _is_set_elsewhere(callee, use)
+    return is_pmap and is_fixed
+
+
+def _is_set_elsewhere(callee: Ref, use: Use) -> bool:
+    """Whether an heir, or other code, may put another function in the attribute that is called."""
+    if not isinstance(callee.node, cst.Attribute):
+        return False
+    index, name = callee.session.index, callee.name
+    stores = {
+        unit for mark in (OWN, FOREIGN) for unit in index.mentions_near(callee.path, mark + name)
+    }
+    owner = classes.owner(callee.frame)
+    heirs = callers.subclasses(owner, _MOST_HEIRS)[1:] if owner else []
+    is_overridden = any(name in heir.frame.scope.bindings for heir in heirs)
+    return is_overridden or len(stores) > 1 or (bool(stores) and _is_decorated(use))
+
+
+def _is_decorated(use: Use) -> bool:
+    return isinstance(use.made.call.site.node, cst.Decorator)
 
 
 def _is_written_in(part: Ref, whole: Ref) -> bool:
@@ -189,7 +211,8 @@ def _broadcast(use: Use, found: MappedScalar, *, is_seed: bool) -> Fix | None:
         change, is_exact = edits.replace(arg, each_leaf(_bare(arg))), False  # a leaf may be a key
     else:
         return None  # a list of numbers may be meant as one array
-    safe = is_known and is_exact and not is_seed and _always_maps(use, arg) and _is_unhandled(use)
+    safe = is_known and is_exact and not is_seed
+    safe = safe and other_users.proved(arg, lambda: _always_maps(use, arg)) and _is_unhandled(use)
     return edits.fix("Broadcast it over the devices", change, name.edits, safe=safe)
 
 

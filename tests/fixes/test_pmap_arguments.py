@@ -111,3 +111,17 @@ def test_step_that_an_importer_may_replace_by_jit_is_left(tmp_path):
 def test_other_axis_than_the_first_is_not_broadcast(tmp_path):
     body = "step = jax.pmap(scale, in_axes=1)\nstep(jnp.ones((2, N)), 2.0)\n"
     assert fix(tmp_path, HEADER + body, "--unsafe-fixes").left
+
+
+@pytest.mark.parametrize(
+    "member",
+    ["def __init__(self): self.step = jax.jit(scale)", "step = staticmethod(scale)"],
+)
+def test_step_that_an_heir_replaces_is_left(tmp_path, member):
+    base = f"""{HEADER}
+class Parallel:
+    def __init__(self): self.step = jax.pmap(scale)
+    def run(self, x): return self.step(x, 2.0)
+"""
+    assert fix(tmp_path / "alone", base).changed
+    assert not fix(tmp_path / "heir", f"{base}class Single(Parallel):\n    {member}\n").changed

@@ -122,3 +122,21 @@ def test_view_becomes_a_list_beside_a_caller_with_a_list(tmp_path):
         print(len(np.array({"a": 1, "b": 2}.values())), count(Table()))
     """
     assert fix_and_run(tmp_path, program, repaired="2 3\n").after[4].stdout == "2 3\n"
+
+
+@pytest.mark.parametrize(
+    "picked", ["itemgetter(*ids)(lens)", "itemgetter(*ids)(lens) if ids else lens"]
+)
+def test_one_picked_item_is_repaired_and_settles(tmp_path, picked):
+    program = f"""
+        from itertools import accumulate
+        from operator import itemgetter
+        import numpy as np
+        def ends(lens, ids):
+            share = np.array({picked})
+            return [int(end) for end in accumulate(share)]
+    """
+    fixed = fix(tmp_path, program)
+    assert not fixed.left
+    exec(fixed.text, module := {})
+    assert [module["ends"]([3, 4], ids) for ids in ([0, 1], [1])] == [[3, 7], [4]]
