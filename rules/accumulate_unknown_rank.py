@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from shardlint.analysis import calls, iteration, syntax
-from shardlint.analysis.models import arrays
-from shardlint.analysis.refs import Ref, Step
-from shardlint.analysis.values import Scalar, Unknown
+from shardlint.analysis.concrete import syntax
+from shardlint.backward import calls, iteration
+from shardlint.backward.fixes import array_kinds, keep_axis
+from shardlint.backward.models import arrays
+from shardlint.backward.refs import Ref, Step
+from shardlint.backward.rule import Report, Rule
+from shardlint.backward.values import Scalar, Unknown
 from shardlint.findings import Fix
-from shardlint.fixes import array_kinds, keep_axis
-from shardlint.rule import Report, Rule
 
 _SEQUENCES = frozenset({"List", "Sequence", "Tuple", "list", "tuple"})
 

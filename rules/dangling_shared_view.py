@@ -2,11 +2,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from shardlint.analysis import classes, departures, lifetimes, segments, syntax
-from shardlint.analysis.refs import Ref, Step
-from shardlint.analysis.segments import View
-from shardlint.analysis.values import Member
-from shardlint.rule import Report, Rule
+from shardlint.analysis.concrete import syntax
+from shardlint.backward import classes, departures, lifetimes, segments
+from shardlint.backward.refs import Ref, Step
+from shardlint.backward.rule import Report, Rule
+from shardlint.backward.segments import View
+from shardlint.backward.values import Member
 
 
 class DanglingSharedView(Rule):

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import libcst as cst
 
-from shardlint.analysis import calls, devices, follow, mapped, sizes
-from shardlint.analysis.models import naming
-from shardlint.analysis.refs import Fact, Ref, Step
-from shardlint.analysis.values import Array, Const, Count, Value
-from shardlint.rule import Report, Rule
+from shardlint.backward import calls, devices, follow, mapped, sizes
+from shardlint.backward.models import naming
+from shardlint.backward.refs import Fact, Ref, Step
+from shardlint.backward.rule import Report, Rule
+from shardlint.backward.values import Array, Const, Count, Value
 
 _SPLITS = ("jax.random.split", "jax.numpy.split", "numpy.split", "numpy.array_split")
 

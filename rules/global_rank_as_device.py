@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from shardlint.analysis import calls, devices, guards
-from shardlint.analysis.refs import Ref, Step
-from shardlint.analysis.values import Rank
-from shardlint.rule import Report, Rule
+from shardlint.backward import calls, devices, guards
+from shardlint.backward.refs import Ref, Step
+from shardlint.backward.rule import Report, Rule
+from shardlint.backward.values import Rank
 
 _SECOND_HOST = guards.World(rank=3)
 

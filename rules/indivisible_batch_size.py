@@ -3,11 +3,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from shardlint.analysis import remainders, sizes, splits
-from shardlint.analysis.refs import Ref
+from shardlint.backward import remainders, sizes, splits
+from shardlint.backward.fixes import rounding, size_check
+from shardlint.backward.refs import Ref
+from shardlint.backward.rule import Report, Rule
 from shardlint.findings import Fix
-from shardlint.fixes import rounding, size_check
-from shardlint.rule import Report, Rule
 
 
 class IndivisibleBatchSize(Rule):

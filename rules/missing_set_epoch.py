@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from shardlint.analysis import calls, follow, parameters, samplers, slices, syntax
-from shardlint.analysis.models import naming
-from shardlint.analysis.refs import Ref, Step
-from shardlint.analysis.samplers import Pass
-from shardlint.analysis.values import Instance, Made
+from shardlint.analysis.concrete import syntax
+from shardlint.backward import calls, follow, parameters, samplers, slices
+from shardlint.backward.fixes import edits
+from shardlint.backward.models import naming
+from shardlint.backward.refs import Ref, Step
+from shardlint.backward.rule import Report, Rule
+from shardlint.backward.samplers import Pass
+from shardlint.backward.values import Instance, Made
 from shardlint.findings import Fix
-from shardlint.fixes import edits
-from shardlint.rule import Report, Rule
 
 
 class MissingSetEpoch(Rule):

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from shardlint.analysis import calls, remainders, splits
-from shardlint.analysis.models import objects
-from shardlint.analysis.refs import Ref, Step
+from shardlint.backward import calls, remainders, splits
+from shardlint.backward.fixes import edits
+from shardlint.backward.models import objects
+from shardlint.backward.refs import Ref, Step
+from shardlint.backward.rule import Report, Rule
 from shardlint.findings import Fix
-from shardlint.fixes import edits
-from shardlint.rule import Report, Rule
 
 
 class PartialLastBatch(Rule):

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from shardlint.analysis import classes, copies, pickling
-from shardlint.analysis.refs import Ref, Step
+from shardlint.backward import classes, copies, pickling
+from shardlint.backward.fixes import shard_state
+from shardlint.backward.refs import Ref, Step
+from shardlint.backward.rule import Report, Rule
 from shardlint.findings import Payload
-from shardlint.fixes import shard_state
-from shardlint.rule import Report, Rule
 
 _HARMS = {
     "rejected": ("rejects it", "the copy refuses it here"),

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from shardlint.analysis import calls, guards, mapped, parameters
-from shardlint.analysis.models import naming
-from shardlint.analysis.refs import Call, Ref, Step
-from shardlint.analysis.values import Function, Made, Seq
-from shardlint.rule import Report, Rule
+from shardlint.backward import calls, guards, mapped, parameters
+from shardlint.backward.models import naming
+from shardlint.backward.refs import Call, Ref, Step
+from shardlint.backward.rule import Report, Rule
+from shardlint.backward.values import Function, Made, Seq
 
 
 class PmapAxesMismatch(Rule):

@@ -2,13 +2,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from shardlint.analysis import mapped
-from shardlint.analysis.mapped import MappedScalar, Use
-from shardlint.analysis.models import naming
-from shardlint.analysis.refs import Ref, Step
-from shardlint.analysis.values import Const, Scalar
-from shardlint.fixes import pmap_arguments
-from shardlint.rule import Report, Rule
+from shardlint.backward import mapped
+from shardlint.backward.fixes import pmap_arguments
+from shardlint.backward.mapped import MappedScalar, Use
+from shardlint.backward.models import naming
+from shardlint.backward.refs import Ref, Step
+from shardlint.backward.rule import Report, Rule
+from shardlint.backward.values import Const, Scalar
 
 
 class PmapScalarArgument(Rule):

@@ -3,9 +3,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from shardlint.analysis import absences, ranks
-from shardlint.analysis.refs import Ref, Step, remembered
-from shardlint.rule import Report, Rule
+from shardlint.backward import absences, ranks
+from shardlint.backward.refs import Ref, Step, remembered
+from shardlint.backward.rule import Report, Rule
 
 
 class RankOnlyName(Rule):

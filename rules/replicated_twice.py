@@ -2,11 +2,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from shardlint.analysis import calls, guards, syntax
-from shardlint.analysis.models import jax
-from shardlint.analysis.refs import Fact, Ref, Step
-from shardlint.analysis.values import Array
-from shardlint.rule import Report, Rule
+from shardlint.analysis.concrete import syntax
+from shardlint.backward import calls, guards
+from shardlint.backward.models import jax
+from shardlint.backward.refs import Fact, Ref, Step
+from shardlint.backward.rule import Report, Rule
+from shardlint.backward.values import Array
 
 
 class ReplicatedTwice(Rule):

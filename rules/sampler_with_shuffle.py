@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 import libcst as cst
 from libcst.helpers import parse_template_expression as template
 
-from shardlint.analysis import calls, follow, guards, narrowing, samplers, syntax
-from shardlint.analysis.models import naming
-from shardlint.analysis.refs import Fact, Ref, Step
-from shardlint.analysis.values import Const, Instance, Made, Value, is_none
+from shardlint.analysis.concrete import syntax
+from shardlint.backward import calls, follow, guards, narrowing, samplers
+from shardlint.backward.fixes import edits, other_users
+from shardlint.backward.models import naming
+from shardlint.backward.refs import Fact, Ref, Step
+from shardlint.backward.rule import Report, Rule
+from shardlint.backward.values import Const, Instance, Made, Value, is_none
 from shardlint.findings import Fix
-from shardlint.fixes import edits, other_users
-from shardlint.rule import Report, Rule
 
 
 class SamplerWithShuffle(Rule):

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 import libcst as cst
 from libcst.helpers import parse_template_expression as template
 
-from shardlint.analysis import calls, guards, segments, syntax
-from shardlint.analysis.models import naming
-from shardlint.analysis.refs import Fact, Ref, Step
-from shardlint.analysis.segments import View
-from shardlint.analysis.values import Member
+from shardlint.analysis.concrete import syntax
+from shardlint.backward import calls, guards, segments
+from shardlint.backward.fixes import edits
+from shardlint.backward.fixes.imports import Namer
+from shardlint.backward.models import naming
+from shardlint.backward.refs import Fact, Ref, Step
+from shardlint.backward.rule import Report, Rule
+from shardlint.backward.segments import View
+from shardlint.backward.values import Member
 from shardlint.findings import Fix
-from shardlint.fixes import edits
-from shardlint.fixes.imports import Namer
-from shardlint.rule import Report, Rule
 
 _ALWAYS_FITS = ("1", "(1,)", "()", "-1")
 _NUMPY_ERRORS = {

@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from shardlint.analysis import remainders, sizes, splits
-from shardlint.analysis.refs import Ref
-from shardlint.fixes import size_check
-from shardlint.rule import Report, Rule
+from shardlint.backward import remainders, sizes, splits
+from shardlint.backward.fixes import size_check
+from shardlint.backward.refs import Ref
+from shardlint.backward.rule import Report, Rule
 
 
 class UncheckedBatchSize(Rule):

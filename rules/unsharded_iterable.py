@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from shardlint.analysis import calls, guards, streams
-from shardlint.analysis.models import naming
-from shardlint.analysis.refs import Fact, Ref, Step
-from shardlint.analysis.values import Const, Instance
-from shardlint.rule import Report, Rule
+from shardlint.backward import calls, guards, streams
+from shardlint.backward.models import naming
+from shardlint.backward.refs import Fact, Ref, Step
+from shardlint.backward.rule import Report, Rule
+from shardlint.backward.values import Const, Instance
 
 
 class UnshardedIterable(Rule):

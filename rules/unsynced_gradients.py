@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from shardlint.analysis import gradients, mapped
-from shardlint.analysis.models import naming
-from shardlint.analysis.refs import Ref, Step
-from shardlint.rule import Report, Rule
+from shardlint.backward import gradients, mapped
+from shardlint.backward.models import naming
+from shardlint.backward.refs import Ref, Step
+from shardlint.backward.rule import Report, Rule
 
 
 class UnsyncedGradients(Rule):

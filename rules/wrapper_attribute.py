@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from shardlint.analysis import calls, classes, follow, wrappers
-from shardlint.analysis.models import naming, torch
-from shardlint.analysis.refs import Ref, Step
-from shardlint.analysis.values import Made, Value
-from shardlint.fixes import unwrapping
-from shardlint.rule import Report, Rule
+from shardlint.backward import calls, classes, follow, wrappers
+from shardlint.backward.fixes import unwrapping
+from shardlint.backward.models import naming, torch
+from shardlint.backward.refs import Ref, Step
+from shardlint.backward.rule import Report, Rule
+from shardlint.backward.values import Made, Value
 
 _IN_FORWARD = "to train, call it from `forward`, since only the wrapper synchronises gradients"
 

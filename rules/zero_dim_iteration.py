@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from shardlint.analysis import calls, follow, iteration, zero_dim, zero_dim_text
-from shardlint.analysis.models import arrays
-from shardlint.analysis.refs import Fact, Ref, Step
-from shardlint.analysis.values import Scalar, Seq, Value
+from shardlint.backward import calls, follow, iteration, zero_dim, zero_dim_text
+from shardlint.backward.fixes import edits, keep_axis, other_users
+from shardlint.backward.models import arrays
+from shardlint.backward.refs import Fact, Ref, Step
+from shardlint.backward.rule import Report, Rule
+from shardlint.backward.values import Scalar, Seq, Value
 from shardlint.findings import Fix
-from shardlint.fixes import edits, keep_axis, other_users
-from shardlint.rule import Report, Rule
 
 _REMEDIES = {"none": "handle None first", "iterable": "make a list of it first"}
 

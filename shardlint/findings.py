@@ -75,3 +75,7 @@ class Finding:
     fix: Fix | None = None
     cell: int | None = None
     payload: Payload = field(default=Payload(), repr=False, compare=False)
+    job: str | None = field(default=None, compare=False)
+    """The program, or the function of a library, whose run shows it."""
+    latent: str | None = None
+    """Why it is not sure to happen in this project. Such findings are listed only on request."""

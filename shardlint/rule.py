@@ -3,47 +3,65 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from shardlint.analysis import origins
+from shardlint.analysis.conditions import Cond
 from shardlint.analysis.refs import Ref, Step
 from shardlint.findings import Fix, Payload, Severity
+from shardlint.libraries import registry
 
 
 @dataclass(frozen=True)
 class Report:
-    """`trail` runs from the cause to the failure."""
+    """`trail` runs from the cause to the failure. A `fix` that is a function is called if needed.
+
+    The gate looks for a witness: a run that gets to the origin and in which `when` holds. `needs`
+    must hold too, and not by the luck of a test that the run could not see into. It is the
+    condition of a value, such as `Fact.needs`. A `doubt` is a reason for it to be latent.
+    """
 
     at: Ref
     message: str
     trail: Sequence[Step] = ()
-    fix: Fix | None = None
+    fix: Fix | Callable[[], Fix | None] | None = None
     payload: Payload = field(default_factory=Payload)
+    when: Cond | None = None
+    needs: Cond | None = None
+    doubt: str = ""
 
 
 class Rule(ABC):
     """A subclass's docstring is its manual page.
 
-    `origins` says where it starts: "jax.pmap" at each call of that function under any alias,
-    ".squeeze" at each read of such an attribute, "def __reduce__" at each such definition,
-    "'RANK'" at each such string, and "~.*_rank" at each read of a variable or attribute whose
-    name matches that regular expression.
+    `origins` says where it starts: a class of events at each of them, "jax.pmap" at each call of
+    that function under any alias, ".squeeze" at each read of such an attribute, "def __reduce__"
+    at each such definition, "'RANK'" at each such string, and "~.*_rank" at each read of a variable
+    or attribute whose name matches that regular expression.
+
+    Where no program reaches them, the functions that name an origin or one of `near` are run, and
+    so are their callers, up to `hops` calls away. `topologies` are those on which it counts: the
+    ones that the project shows, those and their like on several "hosts", or "all".
     """
 
     code: ClassVar[str]
     name: ClassVar[str]
-    origins: ClassVar[Sequence[str]]
+    origins: ClassVar[Sequence[origins.Origin]]
+    near: ClassVar[Sequence[str]] = ()
+    hops: ClassVar[int] = 1
+    topologies: ClassVar[Literal["shown", "hosts", "all"]] = "shown"
     severity: ClassVar[Severity] = "error"
     default: ClassVar[bool] = True
     fixable: ClassVar[bool] = False
 
     def words(self) -> set[str]:
-        return {word for origin in self.origins for word in origins.words_of(origin)}
+        written = (origin for origin in (*self.origins, *self.near) if isinstance(origin, str))
+        return {word for origin in written for word in origins.words_of(origin, registry.load())}
 
     def worth_parsing(self, code: str, words: Sequence[str]) -> bool:
-        """A cheap look at a definition that mentions `words`; False skips its origins."""
+        """Is not asked. It stays for the rules that override it."""
         return True
 
     @abstractmethod

@@ -1,1 +1,1 @@
-"""The demand-driven analysis that all rules share."""
+"""The abstract run, and the small front through which rules ask what it saw."""

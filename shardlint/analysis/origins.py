@@ -1,78 +1,64 @@
-"""From the words that a rule names to the expressions where it starts."""
+"""From what a rule says it starts at, to the places where the run met that."""
 
 from __future__ import annotations
 
+import ast
+import re
 from collections.abc import Iterator, Sequence
 
-import libcst as cst
+from shardlint.analysis.contexts import Site
+from shardlint.analysis.events import Called, Event
+from shardlint.analysis.refs import Ref, Session
+from shardlint.analysis.table import Table
 
-from shardlint.analysis import calls, follow, syntax
-from shardlint.analysis.models import naming
-from shardlint.analysis.refs import Ref
-from shardlint.analysis.scopes import Scope
-from shardlint.analysis.trees import Tree
-from shardlint.analysis.values import Lib, Partial, Value
+Origin = str | type[Event]
 
 
-def words_of(origin: str) -> set[str]:
-    """What a definition must mention to hold such an origin."""
+def words_of(origin: str, table: Table) -> set[str]:
+    """What a definition mentions if it holds such an origin."""
     if origin.startswith("~"):
         return {origin}
     bare = origin.strip("'").removeprefix("def ")
-    return {name.rpartition(".")[2] for name in naming.spellings(bare)}
+    return {name.rpartition(".")[2] for name in table.spellings(bare)}
 
 
-def mentions(tree: Tree, words: Sequence[str]) -> Iterator[tuple[Scope, cst.CSTNode]]:
-    for word in words:
-        for form in (word, "." + word, "'" + word, "def " + word):
-            for node in tree.reads(form):
-                if not tree.stands_for(node):
-                    yield tree.scope(node), node
+def found(session: Session, origins: Sequence[Origin]) -> Iterator[Ref]:
+    for origin in origins:
+        if not isinstance(origin, str):
+            yield from map(session.of, session.events(origin))
+        elif origin.startswith("def "):
+            for node in list(session.run.definitions):
+                function = session.run.entered.get(node)
+                if function and function.name == origin.removeprefix("def "):
+                    yield session.at(function.site, None, function)
+        elif origin[0] in ".'~":
+            for node, evaluations in session.seen.items():
+                if _is_written(origin, node):
+                    for _, value, context, frame in evaluations:
+                        yield session.at(Site(frame.path, node), context, value)
+        else:
+            yield from map(session.of, session.once(_calls_by_name).get(origin, ()))
 
 
-def resolve(mention: Ref, origins: Sequence[str]) -> Iterator[Ref]:
-    """The mention itself, or the calls that it leads to, if it is one of the origins."""
-    node = mention.node
-    if isinstance(node, (cst.FunctionDef, cst.ClassDef)):
-        form = "def " + node.name.value
-    elif isinstance(node, (cst.SimpleString, cst.FormattedString)):
-        form = f"'{syntax.first_word(node)}'"
-    else:
-        form = "." + mention.name if isinstance(node, cst.Attribute) else ""
-    if form in origins or _matches(mention, origins):
-        yield mention
-    elif _may_be_imported(mention):
-        for value in mention.values:
-            if isinstance(value, Lib) and value.name in origins:
-                yield from calls_of(mention, value)
+def _calls_by_name(session: Session) -> dict[str, list[Called]]:
+    calls: dict[str, list[Called]] = {}
+    for event in session.events(Called):
+        calls.setdefault(event.call.name, []).append(event)
+    return calls
 
 
-def _matches(mention: Ref, origins: Sequence[str]) -> bool:
-    patterns = (naming.compiled(origin[1:]) for origin in origins if origin.startswith("~"))
-    is_variable = isinstance(mention.node, (cst.Name, cst.Attribute))
-    return is_variable and any(pattern.fullmatch(mention.name) for pattern in patterns)
-
-
-def _may_be_imported(mention: Ref) -> bool:
-    root = syntax.dotted(mention.node).partition(".")[0]
-    scope: Scope | None = mention.frame.scope
-    while scope and root:
-        if scope.owns(root) and scope.kind == "function":
-            return any(binding.imported for binding in scope.bindings.get(root, ()))
-        scope = scope.parent
-    return bool(root)
-
-
-def calls_of(mention: Ref, function: Lib) -> Iterator[Ref]:
-    """Each call of a library function, through aliases, `partial` and decorators."""
-
-    def is_it(value: Value) -> bool:
-        return value == function or (
-            isinstance(value, Partial) and function in value.function.values
-        )
-
-    for use in follow.uses(mention, is_it):
-        if site := calls.called_at(use):
-            yield site
-            if use is mention:
-                return
+def _is_written(origin: str, node: ast.AST) -> bool:
+    match node:
+        case ast.Attribute(attr=name) | ast.Name(id=name) if origin.startswith("~"):
+            return bool(re.fullmatch(origin[1:], name))
+        case ast.Attribute(attr=name):
+            return origin == "." + name
+        case (
+            ast.Constant(value=str(text))
+            | ast.JoinedStr(values=[ast.Constant(value=str(text)), *_])
+        ):
+            word = origin.strip("'")
+            return (
+                origin[0] == "'" and text.startswith(word) and not text[len(word) :][:1].isalnum()
+            )
+    return False

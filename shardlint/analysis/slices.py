@@ -1,61 +1,28 @@
-"""All the expressions that a value is computed from, whatever is done with them."""
+"""What a value is computed from."""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-import libcst as cst
-
-from shardlint.analysis import calls, flow, names, parameters, syntax
-from shardlint.analysis.refs import Frame, Ref
-
-_MOST = 400
+from shardlint.analysis.contexts import Site
+from shardlint.analysis.refs import Ref
+from shardlint.analysis.values import Const, Made, Sampled, Trail, Value, ancestry
 
 
-def sources(
-    start: Ref, *, into_calls: bool = False, stop: Callable[[Ref], bool] | None = None
-) -> Iterator[Ref]:
-    """Nearest first, through the variables and the known arguments of `start`'s frame.
-
-    An expression for which `stop` holds comes out, and what it is computed from does not.
-    """
-    queue, seen = deque([start]), {start}
-    while queue and len(seen) < _MOST:
-        ref = queue.popleft()
-        yield ref
-        if not (stop and stop(ref)):
-            for source in _direct(ref, into_calls):
-                if source not in seen:
-                    seen.add(source)
-                    queue.append(source)
+def sources(start: Ref) -> Iterator[Ref]:
+    """`start`, and the places where its value and the parts of that were made, nearest first."""
+    found = {start.site}
+    yield start
+    for value in (source for whole in start.values for source in ancestry(whole)):
+        for site in _places(value):
+            if site not in found:
+                found.add(site)
+                yield start.session.at(site)
 
 
-def _direct(ref: Ref, into_calls: bool) -> Iterator[Ref]:
-    node, frame = ref.node, ref.frame
-    if key := syntax.dotted(node):
-        yield from assigned(frame, node, key)
-    if into_calls and isinstance(node, cst.Call):
-        for callee in calls.entered(frame.ref(node)):
-            leaving = (leave.value for leave in callee.scope.exits if isinstance(leave, cst.Return))
-            yield from map(callee.ref, filter(None, leaving))
-    if not isinstance(node, (cst.FunctionDef, cst.ClassDef)):
-        yield from map(frame.anywhere, syntax.children(node))
-
-
-def assigned(frame: Frame, node: cst.CSTNode, key: str) -> Iterator[Ref]:
-    """The expressions last assigned or passed to a variable, as seen from `node`."""
-    scope = frame.scope
-    if key in scope.looped and (source := names.loop_source(frame, node, key)):
-        yield source
-    elif key in scope.bindings or key in scope.parameters:
-        for binding, _ in flow.reaching(scope, node, key):
-            if binding is None:
-                if key in scope.parameters and (given := parameters.argument(frame, key)):
-                    yield given
-            elif binding.kind != "import":
-                yield frame.ref(binding.source, binding.via)
-                if binding.kind == "mutate":
-                    yield frame.ref(binding.target)
-    elif frame.closure and frame.closure.scope.kind in ("function", "module"):
-        yield from assigned(frame.closure, scope.node, key)
+def _places(value: Value) -> list[Site]:
+    trail: Trail | None = getattr(value, "trail", None)
+    at = value.call.site if isinstance(value, Made) else getattr(value, "at", None)
+    passed = [step.site for step in reversed(trail.steps())] if trail else []
+    literals = value.sites if isinstance(value, (Const, Sampled)) else ()
+    return [*passed, *literals, *([at] if at else [])]

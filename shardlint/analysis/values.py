@@ -1,180 +1,417 @@
-"""The abstract values that an expression can have."""
+"""What an expression can be.
+
+A value is exact (`Const`), exact for each world (`Sampled`), one of several (`Either`), an object
+on the heap, or `Unknown`. An unknown value still has an identity, so two tests of it agree, and it
+knows what it was computed from. Values are never changed, apart from the `cells` of those on the
+heap, which only `Run.store` writes and only `Run.load` reads.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+import ast
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from shardlint.analysis.refs import Call, Frame, Ref, Session
+from shardlint.analysis import limits
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.contexts import Site
 
 
-@dataclass(frozen=True, slots=True)
+class Move(Enum):
+    """The kind of a step in a trail, with the words for it."""
+
+    ASSIGNED = "assigned to `{}`"
+    PASSED = "passed as `{}`"
+    RETURNED = "returned by `{}`"
+    DEFAULT = "the default of `{}`"
+    OPTION = "the option `{}` is read"
+    FORMATTED = "put into a string"
+    CONVENTION = "the source shows no value, so `{}` is taken for what it is called"
+    MADE = "{}"
+
+
+class Trail(NamedTuple):
+    """The last place that a value came through."""
+
+    site: Site
+    move: Move
+    name: str
+    before: Trail | None = None
+    length: int = 1
+
+    def steps(self) -> list[Trail]:
+        """From the cause onward."""
+        return [*(self.before.steps() if self.before else ()), self]
+
+
+@dataclass(slots=True, eq=False)
 class Value:
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class Unknown(Value):
-    """`at` is where knowledge ends; `library` is the array library that it came from, if any."""
-
-    at: Ref | None = None
-    library: str = ""
+MISSING = Value()  # what a name or a key holds before it is set
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)
 class Const(Value):
     """`sites` are the literals that it was computed from."""
 
     value: Any
-    sites: tuple[Ref, ...] = ()
+    sites: tuple[Site, ...] = ()
+    trail: Trail | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Count(Value):
-    """Depends on the number of devices or ranks: one sample for each of `Session.counts`."""
-
-    samples: tuple[Any, ...]
-    source: Ref
-    per_host: bool = False
+NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
 
 
-@dataclass(frozen=True, slots=True)
-class Rank(Value):
-    """Differs between ranks: one sample for each of four ranks on two hosts, None if unknown."""
+@dataclass(slots=True, eq=False)
+class Sampled(Value):
+    """Has a sample for each world. `source` is the library's name for what it is computed from."""
 
     samples: tuple[Any, ...]
-    kind: Literal["global", "local", "spawn", "named", "clock"]
+    source: str = ""
+    sites: tuple[Site, ...] = ()
+    trail: Trail | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Clock(Value):
-    """A time, or a number computed from one."""
+@dataclass(slots=True, eq=False)
+class Count(Sampled):
+    """Depends on the topology, and is the same on all its ranks."""
 
 
-@dataclass(frozen=True, slots=True)
-class Scalar(Value):
-    """Has rank 0, or may have unless `certain`. `origin` is the array operation that made it."""
+@dataclass(slots=True, eq=False)
+class Rank(Sampled):
+    """Differs between the ranks of a topology."""
 
-    library: str = "python"
+
+@dataclass(slots=True, eq=False)
+class Truth(Value):
+    """The outcome of an open test."""
+
+    cond: Cond
+
+
+@dataclass(slots=True, eq=False)
+class Either(Value):
+    """The conditions exclude each other, and no option is itself an `Either`."""
+
+    options: tuple[tuple[Cond, Value], ...]
+    narrowed: tuple[Cond, Value] | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Holder(Value):
+    """Lives on the heap since the time `born`."""
+
+    born: int
+    cells: dict[Any, Any] = field(default_factory=dict, kw_only=True, repr=False)
+
+
+@dataclass(slots=True, eq=False)
+class Unknown(Holder):
+    """`at` is where knowledge ends. With a `name` it is that attribute of its first source.
+
+    It is `free` if the data or the user decides it, and `differs` if each rank has its own.
+    `library` is the array library that it came from, if any.
+    """
+
+    at: Site | None = None
+    sources: tuple[Value, ...] = ()
+    free: bool = False
+    library: str = ""
+    name: str = ""
+    differs: bool = False
+    family: int | None = None
+    trail: Trail | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Number(Unknown):
+    """A Python number. `cause` says what it is, in a message."""
+
     cause: str = "a number"
-    origin: Ref | None = None
-    certain: bool = True
-    content: Literal["number", "key", "none", "iterable"] = "number"
 
 
-@dataclass(frozen=True, slots=True)
-class Array(Value):
-    """`dims` are its leading sizes, and all of them if `closed`. A `tree` holds such arrays."""
+@dataclass(slots=True, eq=False)
+class Text(Unknown):
+    """A string."""
 
-    library: str
-    dims: tuple[Ref, ...]
+
+@dataclass(slots=True, eq=False)
+class Array(Unknown):
+    """`dims` are its leading sizes, and all of them if `closed`. A `tree` holds such arrays.
+
+    `kind` is a library's word for what it is, such as "batch", and `origin` the call that made it.
+    """
+
+    dims: tuple[Value, ...] = ()
     closed: bool = False
     tree: bool = False
-    kind: Literal["", "batch", "ragged", "replicated", "mapped", "devices", "keys"] = ""
-    origin: Ref | None = None
+    kind: str = ""
+    cause: str = ""
+    origin: Call | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Seq(Value):
-    """The first `placed` items are at their own positions; if `closed`, there are no others."""
-
-    kind: Literal["list", "tuple", "set", "iterator", "view", "range"]
-    items: tuple[Ref, ...]
-    placed: int = 0
-    closed: bool = False
-    length: Ref | None = None
-    fields: tuple[str, ...] = ()  # of a named tuple
+@dataclass(slots=True, eq=False)
+class Member(Unknown):
+    """An attribute of something known, such as a list's `append`."""
 
 
-@dataclass(frozen=True, slots=True)
-class Map(Value):
-    """A key that is not a constant is `...`."""
-
-    entries: tuple[tuple[Any, Ref], ...]
-    closed: bool = True
+@dataclass(slots=True, eq=False)
+class Lib(Unknown):
+    """Something outside the project. `name` is its canonical one."""
 
 
-@dataclass(frozen=True, slots=True)
-class Lib(Value):
-    """Something outside the project, by its canonical name."""
-
-    name: str
-
-
-@dataclass(frozen=True, slots=True)
-class Made(Value):
-    """A library object, with the call that made it."""
+@dataclass(slots=True, eq=False)
+class Made(Holder):
+    """A library's object, with the call that made it."""
 
     name: str
     call: Call
 
 
-@dataclass(frozen=True, slots=True)
-class Member(Value):
-    """An attribute of a library object."""
+class Items(NamedTuple):
+    """`placed` come first, in order. Any number of `rest` follow, unless that is None."""
 
-    owner: Made
-    name: str
-
-
-@dataclass(frozen=True, slots=True)
-class Module(Value):
-    stem: str
+    placed: tuple[Value, ...] = ()
+    rest: Value | None = None
+    length: Value | None = None
+    sites: tuple[Site | None, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Function(Value):
-    """`frame` runs it for any caller."""
-
-    frame: Frame
-    receiver: Value | None = None
+REST = ("rest",)  # the cell of a container that holds what has no known place or key
 
 
-@dataclass(frozen=True, slots=True)
-class Class(Value):
-    frame: Frame
+@dataclass(slots=True, eq=False)
+class Seq(Holder):
+    """A "list", "tuple", "set", "range", "view" of a dictionary, or "iterator"."""
+
+    kind: str
+    at: Site | None = None
 
     @property
-    def session(self) -> Session:
-        return self.frame.session
+    def items(self) -> Items:
+        found: Items = self.cells[REST]
+        return found
 
 
-@dataclass(frozen=True, slots=True)
-class Instance(Value):
-    """Without a `call`, any instance of the class."""
+@dataclass(slots=True, eq=False)
+class Map(Holder):
+    """A dictionary, with a cell for each constant key. `sites` has where each value is written."""
+
+    at: Site | None = None
+    sites: dict[Any, Site] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Frame(Holder):
+    """The variables of a call, a class body, a comprehension or a module."""
+
+    path: str
+    parent: Frame | None = None
+    function: Function | None = None
+    call: Call | None = None
+    owner: Class | None = None  # of a class body
+    shared: dict[str, Frame] | None = None  # where its `global` and `nonlocal` names live
+    results: list[tuple[Cond, Value]] = field(default_factory=list)
+    yields: list[tuple[Value, bool]] = field(default_factory=list)  # each, and whether it is sure
+    has_decided: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Module(Frame):
+    stem: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class Function(Holder):
+    """`frame` is where it was defined."""
+
+    node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+    frame: Frame
+    defaults: dict[ast.expr, Value] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return getattr(self.node, "name", "lambda")
+
+    @property
+    def site(self) -> Site:
+        return Site(self.frame.path, self.node)
+
+
+@dataclass(slots=True, eq=False)
+class Native(Value):
+    """A function that a table supplies, such as the `__init__` of a dataclass."""
+
+    model: Callable[[Any, Call], Value | None]
+
+
+@dataclass(slots=True, eq=False)
+class Bound(Value):
+    function: Value
+    receiver: Value
+
+
+@dataclass(slots=True, eq=False)
+class Descriptor(Value):
+    """A "property", "cached_property", "classmethod" or "staticmethod"."""
+
+    kind: str
+    function: Value
+    setter: Value | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Class(Frame):
+    """`mro` starts with the class. `annotations` are in the order of its body."""
+
+    node: ast.ClassDef = field(kw_only=True)
+    mro: tuple[Value, ...] = ()
+    annotations: dict[str, ast.expr] = field(default_factory=dict)
+
+    @property
+    def library_bases(self) -> list[str]:
+        return [base.name for base in self.mro if isinstance(base, Lib)]
+
+
+@dataclass(slots=True, eq=False)
+class Instance(Holder):
+    """Without a `call`, any instance that a caller may have made."""
 
     cls: Class
     call: Call | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)
 class Super(Value):
-    instance: Instance
+    receiver: Value
     after: Class
 
 
-@dataclass(frozen=True, slots=True)
-class Partial(Value):
-    function: Ref
-    call: Call
+class Arg(NamedTuple):
+    """`site` is where it is written, also if it then went through `partial` or `*args`."""
+
+    value: Value
+    site: Site
 
 
-def closed_seq(kind: Literal["list", "tuple"], items: tuple[Ref, ...]) -> Seq:
-    return Seq(kind, items, len(items), closed=True)
+@dataclass(slots=True, eq=False)
+class Call:
+    """The arguments of one call. `more_args` and `more_keywords` say that some are not known.
+
+    A call from `outside` is a user's, who may set whatever it leaves out.
+    """
+
+    site: Site
+    args: tuple[Arg, ...] = ()
+    keywords: dict[str, Arg] = field(default_factory=dict)
+    more_args: bool = False
+    more_keywords: bool = False
+    outside: bool = False
+    name: str = ""
+    receiver: Value = MISSING
+
+    def arg(self, position: int | None, *names: str) -> Arg | None:
+        if position is not None and position < len(self.args):
+            return self.args[position]
+        return next((self.keywords[name] for name in names if name in self.keywords), None)
+
+    def value(self, position: int | None, *names: str) -> Value | None:
+        found = self.arg(position, *names)
+        return found.value if found else None
+
+    @property
+    def values(self) -> tuple[Value, ...]:
+        return tuple([arg.value for arg in (*self.args, *self.keywords.values())])
+
+    @property
+    def is_open(self) -> bool:
+        return self.more_args or self.more_keywords
+
+    def with_args(self, *args: Arg) -> Call:
+        return Call(
+            self.site, args, self.keywords, self.more_args, self.more_keywords, self.outside
+        )
+
+
+def noted(value: Value, site: Site, name: str, move: Move = Move.MADE) -> Value:
+    """The same value with one more step in its trail, if it is of a kind that keeps one."""
+    if isinstance(value, Const):
+        if type(value.value) is str:
+            return value
+        return Const(value.value, value.sites, _extended(value.trail, site, move, name))
+    if isinstance(value, Sampled):
+        trail = _extended(value.trail, site, move, name)
+        return type(value)(value.samples, value.source, value.sites, trail)
+    if isinstance(value, Unknown) and (value.differs or type(value) in (Array, Number)):
+        return changed(value, trail=_extended(value.trail, site, move, name))
+    if isinstance(value, Either):
+        return Either(tuple([(c, noted(option, site, name, move)) for c, option in value.options]))
+    return value
+
+
+def _extended(trail: Trail | None, site: Site, move: Move, name: str) -> Trail:
+    if trail is None:
+        return Trail(site, move, name)
+    if trail.length >= limits.TRAIL:  # the cause and the latest step stay
+        return Trail(site, move, name, trail.before, trail.length)
+    return Trail(site, move, name, trail, trail.length + 1)
+
+
+def changed(value: Unknown, **fields: Any) -> Unknown:
+    """A copy that tests cannot tell from the original, unless it is given `cells` of its own."""
+    copy = object.__new__(kind := type(value))
+    for name in kind.__dataclass_fields__:
+        setattr(copy, name, fields[name] if name in fields else getattr(value, name))
+    return copy
+
+
+def possible(value: Value) -> list[Value]:
+    """Everything that a value may be, whatever the conditions."""
+    return [option for _, option in value.options] if isinstance(value, Either) else [value]
+
+
+def constant(value: Value | None) -> Any:
+    """The Python value of a constant, and `...` for anything else."""
+    return value.value if isinstance(value, Const) else ...
+
+
+def is_none(value: Value | None) -> bool:
+    return isinstance(value, Const) and value.value is None
 
 
 def is_number(value: Value) -> bool:
     if isinstance(value, Const):
         return isinstance(value.value, (int, float))
-    return isinstance(value, (Count, Rank, Clock, Scalar))
+    if isinstance(value, Sampled):
+        return isinstance(value.samples[-1], (int, float))
+    return isinstance(value, (Number, Truth))
 
 
-def is_none(value: Value) -> bool:
-    return isinstance(value, Const) and value.value is None
+def ancestry(value: Value, stop: Callable[[Value], bool] | None = None) -> Iterator[Value]:
+    """A value and all that it is computed from, nearest first. `stop` ends a line at a value."""
+    queue, seen = deque([value]), {value}
+    while queue and len(seen) < limits.SOURCES:
+        value = queue.popleft()
+        yield value
+        if not (stop and stop(value)):
+            fresh = [source for source in _sources(value) if source not in seen]
+            seen.update(fresh)
+            queue += fresh
 
 
-def library_of(value: Value) -> str:
-    """numpy, jax or torch, if the value is known to come from one."""
-    library = value.library if isinstance(value, (Unknown, Scalar, Array)) else ""
-    return "" if library == "python" else library
+def _sources(value: Value) -> list[Value]:
+    match value:
+        case Unknown(sources=sources):
+            return list(sources)
+        case Either():
+            return possible(value)
+        case Seq(items=items):
+            return [*items.placed, *([items.rest] if items.rest else [])]
+        case Map(cells=cells):
+            return [cell for cell in cells.values() if isinstance(cell, Value)]
+    return []

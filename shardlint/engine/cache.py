@@ -60,8 +60,8 @@ def load_outline(stored: list[Any]) -> Outline:
     units, imports, inner_imports, assigned, problem = stored
     return Outline(
         [
-            Unit(key, name, kind, parent, list(map(Part._make, parts)), words, digest)
-            for key, name, kind, parent, parts, words, digest in units
+            Unit(key, name, kind, parent, list(map(Part._make, parts)), *rest)
+            for key, name, kind, parent, parts, *rest in units
         ],
         list(map(Import._make, imports)),
         list(map(Import._make, inner_imports)),
@@ -84,18 +84,20 @@ def dump_finding(finding: Finding) -> list[Any]:
         *(finding.code, finding.name, finding.severity, finding.message, _dump_span(finding)),
         astuple(finding.payload),
         [[_dump_span(step), step.message] for step in finding.related],
-        _dump_fix(finding.fix),
+        *(_dump_fix(finding.fix), finding.job, finding.latent),
     ]
 
 
 def load_finding(stored: list[Any]) -> Finding:
-    code, name, severity, message, span, payload, related, fix = stored
+    code, name, severity, message, span, payload, related, fix, job, latent = stored
     return Finding(
         *(code, name, severity, message),
         *_load_span(span),
         tuple(Related(*_load_span(at), text) for at, text in related),
         _load_fix(fix),
         payload=Payload(*payload),
+        job=job,
+        latent=latent,
     )
 
 

@@ -33,6 +33,7 @@ class RuleInfo:
     fixable: bool
     page: str
     words: str = ""
+    hops: int = 0
 
     @property
     def summary(self) -> str:
@@ -118,7 +119,16 @@ def rules(cache_dir: Path | None = None) -> list[RuleInfo]:
     for rule in load().values():
         page, words = inspect.getdoc(rule) or "", " ".join(sorted(rule.words()))
         found.append(
-            RuleInfo(rule.code, rule.name, rule.severity, rule.default, rule.fixable, page, words)
+            RuleInfo(
+                rule.code,
+                rule.name,
+                rule.severity,
+                rule.default,
+                rule.fixable,
+                page,
+                words,
+                -1 if hasattr(rule, "is_backward") else rule.hops,
+            )
         )
     store.store("rules", [astuple(info) for info in found])
     return found

@@ -1,32 +1,41 @@
-"""From the text of a project to its findings: outlines, then origins, each cached."""
+"""From the text of a project to its findings: outlines, then jobs, each cached."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from shardlint.engine import catalog, workers
+from shardlint.engine import backward_tasks, catalog, gate, results, workers
 from shardlint.engine.cache import Cache, dump_finding, dump_outline, load_finding, load_outline
-from shardlint.engine.tasks import Job, Result
+from shardlint.engine.catalog import RuleInfo
+from shardlint.engine.results import Place, Result
 from shardlint.findings import Finding, Location
-from shardlint.project.index import Index, Query
+from shardlint.jobs import programs, roots
+from shardlint.jobs.liveness import Liveness
+from shardlint.project.index import Index
 from shardlint.project.outline import Outline, digest, outline
 from shardlint.settings.options import Options
 
 Progress = Callable[[str, int, int], None]
 
 _CHARACTERS_PER_BATCH = 400_000
-_JOBS_PER_BATCH = 120
+_JOBS_PER_BATCH = 12
 
 
 @dataclass
 class Outcome:
-    """`failures` pairs a file with an internal error that cost some of its findings."""
+    """`failures` pairs a file with an internal error that cost some of its findings.
+
+    `exhausted` has where each of the `runs` that used up its steps had started.
+    """
 
     findings: list[Finding] = field(default_factory=list)
+    latent: list[Finding] = field(default_factory=list)
+    runs: int = 0
+    exhausted: list[Place] = field(default_factory=list)
     failures: list[tuple[str, str]] = field(default_factory=list)
 
 
@@ -46,27 +55,33 @@ def search(
     settings, tree = digest(repr((sorted(codes), options))), digest(repr(digests))
     last = cache.load(f"findings-{settings}")
     if last and last["tree"] == tree:
-        return Outcome([load_finding(stored) for stored in last["findings"]])
+        exhausted = [(path, row) for path, row in last["exhausted"]]
+        return _outcome(map(load_finding, last["findings"]), last["runs"], exhausted)
 
     with workers.collector_paused():
         outlines = _outlines(sources, digests, cache, jobs, report)
         index = Index(sources, outlines, options.src)
-        todo = sorted(
-            Job(unit, rule.code, words)
-            for rule in catalog.rules(cache_dir)
-            if rule.code in codes
-            for unit, words in index.starting_points(frozenset(rule.words.split()))
-        )
-        results = _results(index, todo, options, cache, f"origins-{settings}", jobs, report)
+        work = _Work(index, cache, f"jobs-{settings}", jobs, report)
+        _run_jobs(work, index, catalog.rules(cache_dir), codes, options)
+        work.keep()
+        done = work.done.values()
+        liveness = Liveness(index, {place for result in done for place in result.exposed})
+        found = gate.in_project((each for r in done for each in r.findings), index, liveness)
 
-    found = [finding for job in todo for finding in results[job.label].findings]
-    outcome = Outcome(
-        _merged([*_syntax_errors(outlines), *found]),
-        sorted({(job.unit.path, why) for job in todo if (why := results[job.label].failure)}),
-    )
+    findings = gate.merged([*_syntax_errors(outlines), *found])
+    exhausted = sorted({place for result in done for place in result.exhausted})
+    outcome = _outcome(findings, sum(result.runs for result in done), exhausted)
+    outcome.failures = sorted({(job.path, r.failure) for job, r in work.done.items() if r.failure})
     if not outcome.failures:
-        findings = [dump_finding(finding) for finding in outcome.findings]
-        cache.store(f"findings-{settings}", {"tree": tree, "findings": findings})
+        stored = {"findings": list(map(dump_finding, findings)), "exhausted": exhausted}
+        cache.store(f"findings-{settings}", {"tree": tree, "runs": outcome.runs, **stored})
+    return outcome
+
+
+def _outcome(findings: Iterable[Finding], runs: int, exhausted: list[Place]) -> Outcome:
+    outcome = Outcome(runs=runs, exhausted=exhausted)
+    for finding in findings:
+        (outcome.latent if finding.latent else outcome.findings).append(finding)
     return outcome
 
 
@@ -76,14 +91,6 @@ def _syntax_errors(outlines: Mapping[str, Outline]) -> Iterable[Finding]:
         if problem := entry.problem:
             at = Location(problem.row, problem.column)
             yield Finding(rule.code, rule.name, rule.severity, problem.message, path, at, at)
-
-
-def _merged(findings: list[Finding]) -> list[Finding]:
-    """One finding per rule and place, though several origins may lead there."""
-    first: dict[tuple[str, Location, str], Finding] = {}
-    for finding in sorted(findings, key=lambda f: not f.fix or f.fix.applicability != "safe"):
-        first.setdefault((finding.filename, finding.location, finding.code), finding)
-    return [first[place] for place in sorted(first)]
 
 
 def _outline_batch(texts: Sequence[tuple[str, str]]) -> dict[str, list[Any]]:
@@ -115,57 +122,69 @@ def _outlines(
     return {path: load_outline(stored[key]) for path, key in digests.items()}
 
 
-def _results(
-    index: Index,
-    todo: list[Job],
-    options: Options,
-    cache: Cache,
-    name: str,
-    jobs: int,
-    report: Progress,
-) -> dict[str, Result]:
-    results = _still_valid(index, cache.load(name))
-    if not (pending := [job for job in todo if job.label not in results]):
-        return results
-    from shardlint.engine.checking import Runner  # imports LibCST
+class _Work:
+    """Gives the results of jobs, from the cache or from the workers."""
 
-    batches: list[list[Job]] = [[]]
-    for _, in_file in groupby(pending, lambda job: job.unit.path):
-        if len(batches[-1]) >= _JOBS_PER_BATCH:
-            batches.append([])
-        batches[-1] += in_file
-    runner = Runner(index, options, keep_queries=bool(cache))
-    for done, (batch, digests) in enumerate(workers.run(runner, batches, jobs), 1):
-        results.update(batch)
-        index.digests.update(digests)
-        report("Analysing", done, len(batches))
-    if cache:
-        cache.store(name, _dump_results(index, {job.label: results[job.label] for job in todo}))
-    return results
+    def __init__(
+        self, index: Index, cache: Cache, name: str, processes: int, report: Progress
+    ) -> None:
+        self._index, self._cache, self._name = index, cache, name
+        self._processes, self._report = processes, report
+        self._stored = results.still_valid(index, cache.load(name))
+        self._is_changed = False
+        self.is_kept = bool(cache)
+        self.done: dict[Any, Result] = {}
 
+    def do(self, jobs: Sequence[Any], runner: Callable[[], Any], batch: int) -> None:
+        """`runner` is made only if there is something to run, since that imports LibCST."""
+        pending = [job for job in jobs if job.label not in self._stored]
+        batches = [pending[start : start + batch] for start in range(0, len(pending), batch)]
+        finished = workers.run(runner(), batches, self._processes) if batches else ()
+        for count, (found, digests) in enumerate(finished, 1):
+            self._stored.update(found)
+            self._index.digests.update(digests)
+            self._report("Analysing", count, len(batches))
+        self._is_changed |= bool(pending)
+        self.done.update({job: self._stored[job.label] for job in jobs})
 
-def _still_valid(index: Index, stored: Any) -> dict[str, Result]:
-    if not stored:
-        return {}
-    queries = [tuple(query) for query in stored["queries"]]
-    answers = zip(queries, stored["answers"], strict=True)
-    stale = {i for i, (query, answer) in enumerate(answers) if index.answer_digest(query) != answer}
-    return {
-        label: Result(list(map(load_finding, findings)), [queries[i] for i in asked])
-        for label, (findings, asked) in stored["results"].items()
-        if stale.isdisjoint(asked)
-    }
+    def keep(self) -> None:
+        if self._cache and self._is_changed:
+            by_label = {job.label: result for job, result in self.done.items()}
+            self._cache.store(self._name, results.dump(self._index, by_label))
 
 
-def _dump_results(index: Index, results: Mapping[str, Result]) -> dict[str, Any]:
-    numbers: dict[Query, int] = {}
-    dumped = {
-        label: [
-            [dump_finding(finding) for finding in result.findings],
-            [numbers.setdefault(query, len(numbers)) for query in result.asked],
-        ]
-        for label, result in results.items()
-        if not result.failure
-    }
-    answers = [index.answer_digest(query) for query in numbers]
-    return {"queries": list(numbers), "answers": answers, "results": dumped}
+def _run_jobs(
+    work: _Work, index: Index, rules: Sequence[RuleInfo], codes: Collection[str], options: Options
+) -> None:
+    """The programs, and then the roots that they did not reach.
+
+    Every rule has a say in what is run, so that selecting some changes the findings of none.
+    """
+    hops: dict[str, int] = {}
+    for rule in (rule for rule in rules if rule.hops >= 0):
+        hops |= {word: max(rule.hops, hops.get(word, 0)) for word in rule.words.split()}
+    forward = {rule.code for rule in rules if rule.hops >= 0 and rule.words} & {*codes}
+
+    @cache
+    def runner() -> object:
+        from shardlint.engine.running import Runner
+
+        return Runner(index, options, forward, keep_queries=work.is_kept)
+
+    def backward() -> object:
+        from shardlint.engine.backward import Runner
+
+        return Runner(index, options, keep_queries=work.is_kept)
+
+    if forward:
+        near = roots.near(index, hops)
+        work.do(programs.programs(index, {unit.path for unit in near}), runner, _JOBS_PER_BATCH)
+        reached = {place for result in work.done.values() for place in result.reached}
+        work.do(roots.jobs(index, near, reached), runner, _JOBS_PER_BATCH)
+    todo = sorted(
+        backward_tasks.Job(unit, rule.code, words)
+        for rule in rules
+        if rule.code in codes and rule.hops < 0
+        for unit, words in index.starting_points(frozenset(rule.words.split()))
+    )
+    work.do(todo, backward, 120)

@@ -12,7 +12,7 @@ from itertools import chain, count, pairwise
 
 import libcst as cst
 
-from shardlint.analysis import syntax
+from shardlint.analysis.concrete import syntax
 from shardlint.analysis.refs import Frame, Ref
 from shardlint.findings import Edit, Fix, Location
 from shardlint.fixes import namespace
@@ -131,8 +131,8 @@ def is_pure(ref: Ref) -> bool:
 
 
 def replace(ref: Ref, new: Expression) -> list[Edit] | None:
-    """None for a part of a value, which has no text. A node gets the parentheses that it needs."""
-    if ref.via:
+    """None for what is no expression of its own. A node gets the parentheses that it needs."""
+    if not isinstance(ref.node, cst.BaseExpression):
         return None
     if not isinstance(new, str):
         if getattr(ref.node, "lpar", None):  # these stay, since they are outside the span

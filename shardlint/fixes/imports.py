@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from shardlint.analysis.concrete.scopes import Scope
 from shardlint.analysis.refs import Ref
-from shardlint.analysis.scopes import Scope
 from shardlint.findings import Edit
 from shardlint.fixes import namespace
 from shardlint.fixes.import_place import Place, imports_above

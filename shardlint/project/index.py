@@ -5,6 +5,7 @@ Questions are recorded, so a cached result holds for as long as their answers st
 
 from __future__ import annotations
 
+import ast
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -23,6 +24,7 @@ from shardlint.project.outline import (
     bound_name,
     code_only,
     digest,
+    syntax,
     unwrapped,
 )
 
@@ -67,11 +69,13 @@ class Index:
     ) -> None:
         self._sources = sources
         self.outlines = dict(sorted(outlines.items()))
-        self._modules = Modules(self.outlines, src)
+        self.modules = Modules(self.outlines, src)
         self._lines: dict[str, list[str]] = {}
         self._units: dict[str, dict[str, list[UnitId]]] = defaultdict(dict)  # by word and file
         self._code: dict[UnitId, str] = {}
         self._derived: dict[Hashable, tuple[Any, set[Query]]] = {}
+        self._syntax: dict[str, ast.Module] = {}
+        self.parsed_lines = 0
         self.asked: set[Query] = set()
         self.answers: dict[Query, Any] = {}
         self.digests: dict[Query, str] = {}
@@ -93,7 +97,7 @@ class Index:
             for path in self._holders.get(word, ()):
                 present[path].add(word)
             for path, alias in self._imported.get(word, ()):
-                for user in (path, *self._modules.importers[path]) if alias != word else ():
+                for user in (path, *self.modules.importers[path]) if alias != word else ():
                     present[user].add(alias)
         found = []
         for path in sorted(present):
@@ -161,6 +165,51 @@ class Index:
         self.asked |= asked
         return cast(_Answer, answer)
 
+    def syntax(self, path: str) -> ast.Module:
+        self._file_digest(path)
+        if path not in self._syntax:
+            self._syntax[path] = syntax(self._sources[path])
+            self.parsed_lines += self._sources[path].count("\n")
+        return self._syntax[path]
+
+    def forget_syntax(self) -> None:
+        self._syntax.clear()
+        self.parsed_lines = 0
+
+    def unit_at(self, path: str, row: int) -> UnitId:
+        """The innermost unit that a row belongs to."""
+        self._file_digest(path)
+        units = self.outlines[path].units.values()
+        own = (u for u in units for p in u.parts if not p.stub and p.first <= row <= p.last)
+        return UnitId(path, next((unit.key for unit in own), MODULE))
+
+    @cached_property
+    def namers(self) -> Mapping[str, list[UnitId]]:
+        """The units that mention each name. Nothing records what is read here."""
+        found = defaultdict(list)
+        for path, outline in self.outlines.items():
+            for unit in outline.units.values():
+                place = UnitId(path, unit.key)
+                for name in unit.names.split():
+                    found[name].append(place)
+        return found
+
+    @_recorded
+    def has_name(self, path: str, name: str) -> bool:
+        """Whether a file mentions a name, or imports something of that name."""
+        is_mentioned = any(f" {name} " in unit.names for unit in self._outline(path).units.values())
+        return is_mentioned or self.imports_package(path, name)
+
+    @_recorded
+    def loads_at_most(self, path: str, count: int) -> bool:
+        return len(self.modules.loaded_by(path)) <= count
+
+    @_recorded
+    def imported_with(self, path: str, name: str) -> tuple[str, ...]:
+        """The files that `path` loads, and whose top level mentions a name."""
+        tops = (unit.path for unit in self.namers.get(name, ()) if unit.key == MODULE)
+        return tuple(filter(self.modules.loaded_by(path).__contains__, tops))
+
     def lines(self, path: str) -> list[str]:
         self._file_digest(path)
         return self._split(path)
@@ -201,10 +250,10 @@ class Index:
         """Those that may bring in a name. A large package has hundreds that cannot."""
         return tuple(
             entry
-            for entry, stem, files in (self._modules.stars(path) if path in self.outlines else ())
+            for entry, stem, files in (self.modules.stars(path) if path in self.outlines else ())
             if files is None
             or not files.isdisjoint(self._binders.get(name, ()))
-            or self._modules.exists(f"{stem}/{name}")
+            or self.modules.exists(f"{stem}/{name}")
         )
 
     @_recorded
@@ -229,24 +278,24 @@ class Index:
 
     @_recorded
     def find_module(self, importer: str, module: str, level: int) -> str | None:
-        return self._modules.find(dirname(importer), module, level)
+        return self.modules.find(dirname(importer), module, level)
 
     @_recorded
     def module_file(self, stem: str) -> str | None:
-        return self._modules.file(stem)
+        return self.modules.file(stem)
 
     @_recorded
     def module_exists(self, stem: str) -> bool:
-        return self._modules.exists(stem)
+        return self.modules.exists(stem)
 
     @_recorded
     def config_files(self, script: str) -> tuple[str, ...]:
-        return tuple(self._modules.config_files.get(script, ()))
+        return tuple(self.modules.config_files.get(script, ()))
 
     @_recorded
     def is_offered(self, path: str) -> bool:
         """Whether a package's `__init__.py` is the file, or imports it."""
-        users = self._modules.importers.get(path, ())
+        users = self.modules.importers.get(path, ())
         return any(user.endswith("__init__.py") for user in (path, *users))
 
     @_recorded
@@ -271,7 +320,7 @@ class Index:
     def mentions_above(self, path: str, word: str) -> tuple[UnitId, ...]:
         """The same, over `path` and the files that import it."""
         near = self._files_near(path, word)
-        users = self._modules.users(path) if near else ()
+        users = self.modules.users(path) if near else ()
         return self._units_with(word, [other for other in near if other in users])
 
     @_recorded
@@ -297,10 +346,10 @@ class Index:
         stack = [(path, name)]
         while stack:
             holder, held = stack.pop()
-            users = self._modules.importers[holder]
+            users = self.modules.importers[holder]
             # A package that imports the module offers it as `package.module.name`.
             packages = (user for user in users if user.endswith("__init__.py"))
-            seeing = users.union(*map(self._modules.importers.__getitem__, packages))
+            seeing = users.union(*map(self.modules.importers.__getitem__, packages))
             alike = seeing.intersection(self._holders.get(held, ())) | (users & self._importing_all)
             fresh = {(user, held) for user in alike}
             fresh.update(pair for pair in self._imported.get(held, ()) if pair[0] in users)
@@ -320,7 +369,7 @@ class Index:
         holders = self._holders.get(word, [])
         if path not in self.outlines or holders in ([], [path]):
             return [path] if path in holders else []
-        return list(filter(self._modules.related(path).__contains__, holders))
+        return list(filter(self.modules.related(path).__contains__, holders))
 
     def _units_with(self, word: str, paths: list[str]) -> tuple[UnitId, ...]:
         known, spaced = self._units[word], f" {word} "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from posixpath import basename, dirname, join, normpath
 from typing import NamedTuple
@@ -167,6 +167,13 @@ class Modules:
     def users(self, path: str) -> frozenset[str]:
         """A file, and those that import it, however indirectly."""
         return self._upward.of(frozenset([path]))
+
+    def loading(self, paths: Collection[str]) -> frozenset[str]:
+        """Some files, and those that import one of them."""
+        return self._upward.of(frozenset(paths)) if paths else frozenset()
+
+    def loaded_by(self, path: str) -> frozenset[str]:
+        return self._downward.of(frozenset([path]))
 
     def related(self, path: str) -> frozenset[str]:
         """The files that can be loaded into one program with `path`."""

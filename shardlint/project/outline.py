@@ -13,9 +13,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from shardlint.errors import OUT_OF_MEMORY
+from shardlint.project.mentions import names_in
 
 MODULE = "<module>"
 OWN = "="  # the word "=size" says that a method assigns `self.size`, or a class body `size`
+DECORATED = "@"  # among the names of a function whose decorator may register it
 FOREIGN = ":"  # and ":size", that code assigns another object's `.size`
 
 # Captures the strings that stay. Each branch starts with a literal, which lets `re` skip ahead,
@@ -30,6 +32,13 @@ _PROSE = re.compile(
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _SEPARATORS = bytes(c if c > 127 or chr(c).isalnum() or c == 95 else 32 for c in range(256))
 _PARSER_BYTES_PER_CHARACTER = 1000
+_PLAIN_DECORATORS = frozenset(
+    [
+        *("abstractmethod", "cache", "cached_property", "classmethod", "compact", "contextmanager"),
+        *("inference_mode", "jit", "lru_cache", "no_grad", "override", "partial", "pmap"),
+        *("property", "setter", "staticmethod", "wraps"),
+    ]
+)
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _PLAIN = frozenset({ast.If, ast.Return, ast.Raise, ast.Assert})  # they store and import nothing
@@ -69,6 +78,9 @@ class Unit(NamedTuple):
     parts: Sequence[Part]
     words: str
     digest: str
+    row: int
+    names: str
+    bases: Sequence[str]
 
     def text(self, lines: Sequence[str]) -> str:
         return _join(self.parts, lines)
@@ -140,6 +152,12 @@ def unwrapped(code: str) -> str:
 def syntax_problem(text: str) -> Problem | None:
     tree = _parse(text)
     return tree if isinstance(tree, Problem) else None
+
+
+def syntax(text: str) -> ast.Module:
+    """A file that cannot be parsed has no statements."""
+    tree = _parse(text)
+    return ast.Module([], []) if isinstance(tree, Problem) else tree
 
 
 def outline(text: str) -> Outline:
@@ -258,7 +276,14 @@ def aliases_in(imports: Sequence[Import]) -> dict[str, str]:
 
 def _with_true_names(unit: Unit, aliases: dict[str, str]) -> Unit:
     meant = [name for alias, name in aliases.items() if f" {alias} " in unit.words]
-    return unit._replace(words=unit.words + "".join(name + " " for name in meant))
+    more = "".join(name + " " for name in meant)
+    return unit._replace(words=unit.words + more, names=unit.names + more)
+
+
+def _last_name(node: ast.AST) -> str:
+    while isinstance(node, (ast.Call, ast.Subscript)):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
 
 
 class _Outliner:
@@ -282,7 +307,7 @@ class _Outliner:
             and (after is None or (node.end_lineno or 0) < after.lineno)
             and self._only_declares(node, assigned)
         }
-        self._add(MODULE, "", "module", "", (1, len(self.lines)), own, idle)
+        self._add(MODULE, "", "module", "", (1, len(self.lines)), own, idle, tree)
         renamed = aliases_in([*imports, *self.inner_imports])
         units = [_with_true_names(unit, renamed) for unit in self.units] if renamed else self.units
         return Outline(units, imports, self.inner_imports, sorted(assigned))
@@ -310,6 +335,7 @@ class _Outliner:
         span: tuple[int, int],
         own: list[ast.AST],
         idle: set[int],
+        whole: ast.AST,
         receiver: str = "",
     ) -> None:
         parts = []
@@ -344,7 +370,14 @@ class _Outliner:
         spaced = code.encode(errors="replace").translate(_SEPARATORS).decode()
         words = " ".join(sorted(stored.union(spaced.split())))
         content = digest(_join(parts, self.lines))
-        self.units.append(Unit(key, name, kind, parent, parts, f" {words} ", content))
+        named = names_in(whole, nested=kind == "function") | {s for s in stored if s[0] == OWN}
+        if not _PLAIN_DECORATORS.issuperset(map(_last_name, getattr(whole, "decorator_list", ()))):
+            named.add(DECORATED)
+        row, bases = getattr(whole, "lineno", 0), list(map(_last_name, getattr(whole, "bases", ())))
+        names = f" {' '.join(sorted(named))} "
+        self.units.append(
+            Unit(key, name, kind, parent, parts, f" {words} ", content, row, names, bases)
+        )
 
     def _add_definition(
         self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, parent: str
@@ -361,7 +394,7 @@ class _Outliner:
         if parent != MODULE and not isinstance(node, ast.ClassDef):
             receiver = next((a.arg for a in (*node.args.posonlyargs, *node.args.args)), "")
         kind = "class" if is_class else "function"
-        self._add(key, node.name, kind, parent, span, own, set(), receiver)
+        self._add(key, node.name, kind, parent, span, own, set(), node, receiver)
         line = self.lines[span[0] - 1]
         indent = line[: len(line) - len(line.lstrip())]
         return f'{indent}{"class" if is_class else "def"} {node.name}(): "{key}"'

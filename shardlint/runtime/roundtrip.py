@@ -7,7 +7,7 @@ import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from shardlint import launchers
+from shardlint.libraries import names as launchers
 from shardlint.runtime.probes import shards
 from shardlint.runtime.probes.shards import ShardState
 

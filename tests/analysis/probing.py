@@ -8,10 +8,11 @@ import re
 
 import libcst as cst
 
-from shardlint.analysis import evaluate, guards, syntax
-from shardlint.analysis.refs import Session
-from shardlint.analysis.trees import Forest
-from shardlint.analysis.values import Const
+from shardlint.analysis.concrete import syntax
+from shardlint.analysis.concrete.trees import Forest
+from shardlint.backward import evaluate, guards
+from shardlint.backward.refs import Session
+from shardlint.backward.values import Const
 from shardlint.project.index import Index, UnitId
 from shardlint.project.outline import outline
 from shardlint.settings.options import Options

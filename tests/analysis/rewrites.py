@@ -7,7 +7,7 @@ import re
 import symtable
 import tokenize
 
-from shardlint.analysis import evidence, pickling
+from shardlint.backward import evidence, pickling
 
 # Names that the rules take as evidence of what a value is.
 _EVIDENCE = re.compile(

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from types import CodeType, MemberDescriptorType
 
-from shardlint import launchers
+from shardlint.libraries import names as launchers
 from shardlint.runtime.probes.values import shape_of, type_name
 from shardlint.runtime.records import ranks
 

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from shardlint.launchers import LOCAL_RANK_VARIABLES, RANK_VARIABLES, SIZE_VARIABLES
+from shardlint.libraries.names import LOCAL_RANK_VARIABLES, RANK_VARIABLES, SIZE_VARIABLES
 
 
 def rank() -> int | None:

@@ -1,0 +1,1 @@
+"""SHL6xx: what goes wrong when ranks do different things."""

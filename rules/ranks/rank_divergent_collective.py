@@ -1,0 +1,103 @@
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from shardlint.analysis.conditions import Chance
+from shardlint.analysis.contexts import Context, Way
+from shardlint.analysis.refs import Ref, Step
+from shardlint.libraries.collectives import Collective
+from shardlint.libraries.jax.devices import MULTI_HOST
+from shardlint.libraries.torch.distributed import COLLECTIVES
+from shardlint.libraries.torch.modules import DDP, FSDP
+from shardlint.rule import Report, Rule
+
+from . import divergence
+
+
+class RankDivergentCollective(Rule):
+    """Only some ranks reach a collective, so the job hangs.
+
+    ## What it finds
+    A collective of torch.distributed, Accelerate or `multihost_utils`, a DDP backward pass, an FSDP
+    `state_dict` or an Orbax save, directly or through calls, that is behind a test of the rank or
+    the clock, or that some ranks skip by `break`, `continue` or `return`. It is silent where the
+    other ranks make the same collective, on "main goes first" barriers, on flags that were
+    broadcast, on sub-groups, and on helpers that run after `destroy_process_group`.
+
+    It is off by default, because the source does not show whether a branch is ever taken in a
+    job of several ranks. If you train with DDP, add it to `extend-select`.
+
+    ## Why it matters
+    A collective returns when every rank has joined it. With one rank that is at once; with more the
+    job hangs until "Watchdog caught collective operation timeout" or "Connection closed by peer".
+
+    ## Example
+    ```python
+    if dist.get_rank() == 0:
+        save_checkpoint(model)  # calls dist.barrier()
+    ```
+
+    ## Remedy
+    Make the call on every rank, and guard only the writing or printing. Broadcast a decision that
+    one rank takes.
+    """
+
+    code = "SHL601"
+    name = "rank-divergent-collective"
+    default = False
+    origins = (Collective,)
+    near = (*COLLECTIVES, *MULTI_HOST, DDP, FSDP)
+    hops = 2
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        session, event = origin.session, origin.event
+        assert isinstance(event, Collective)
+        if not (found := session.once(divergence.unmatched).get(event)):
+            return
+        parting = found.parting
+        calls = [link for link in event.context.links(Way.CALL) if link.time > parting.time][::-1]
+        trail = [
+            Step(session.at(parting.site), "the ranks part here"),
+            *(Step(session.at(c.site), f"calls `{c.detail.function.name}`") for c in calls),
+            Step(origin, f"`{event.name}` waits for every rank"),
+        ]
+        at = session.at(calls[0].site) if calls else origin
+        if parting.way is Way.LEFT and not _is_all_there_is(parting, event):
+            at, word = session.at(parting.site), type(parting.site.node).__name__.lower()
+            message = (
+                f"{_who(origin, parting, leaving=True)} takes this `{word}` and the rest wait in"
+                f" `{event.name}`; broadcast the decision"
+            )
+        else:
+            message = (
+                f"{_who(origin, parting)} reaches `{event.name}`, which waits for all ranks; call"
+                " it on every rank"
+            )
+        doubt = "" if found.is_sure else "a test that the run could not follow may skip the call"
+        yield Report(at, message, trail, when=found.when, doubt=doubt)
+
+
+def _is_all_there_is(parting: Context, event: Collective) -> bool:
+    """Whether some ranks always leave, so that the rest of the block is simply for the others."""
+    is_later = getattr(parting.site.node, "lineno", 0) < _row_beside(parting, event)
+    is_outright = parting.cond.for_some(*Chance).splits
+    return is_outright and is_later and not isinstance(parting.site.node, ast.Raise)
+
+
+def _row_beside(parting: Context, event: Collective) -> int:
+    calls = [link for link in event.context.links(Way.CALL) if link.time > parting.time]
+    return getattr((calls[-1].site if calls else event.site).node, "lineno", 0)
+
+
+def _who(origin: Ref, parting: Context, leaving: bool = False) -> str:
+    """The ranks that go on, or that leave, as the subject of a sentence in the singular."""
+    worlds = origin.session.run.worlds
+    mask = (~parting.cond if leaving else parting.cond).worlds
+    if not worlds.splits(mask):
+        return "a rank whose clock differs"
+    jobs = [ranks for ranks in worlds.masks.values() if 0 != mask & ranks != ranks]
+    there = worlds.within(mask & sum(jobs))
+    if all(world.rank == 0 or (world.hosts > 1 and world.host == 0) for _, world in there):
+        return "only rank 0"
+    return "every rank but 0" if all(world.rank for _, world in there) else "only part of the job"

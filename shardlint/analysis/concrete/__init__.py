@@ -1,0 +1,1 @@
+"""The LibCST side of a file, parsed one definition at a time and only where a rule looks."""

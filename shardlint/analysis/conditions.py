@@ -1,0 +1,202 @@
+"""When something happens, as a formula over open tests and worlds.
+
+A test that the run cannot decide is an *atom*, which may be true or false. A condition is a
+reduced, ordered decision diagram over the atoms, whose leaves are the sets of worlds in which it
+holds. So `rank == 0 and args.verbose` is one atom above two leaves, "the first ranks" and "none".
+
+Equal formulas are the same object, and one that cannot hold is `logic.false`, which is falsy. That
+makes `rank in (-1, 0)` and `not rank` the same test, and two tests of one flag agree, with no
+algebra. New atoms go on top, where adding one to a path costs one node.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum, auto
+
+from shardlint.analysis.limits import OutOfSteps
+from shardlint.jobs.topologies import Worlds
+
+_FAMILY = 1 << 24
+_FIRST_TEST = 1 << 20  # the families below it are the user's options
+
+
+class Chance(Enum):
+    """What decides an atom."""
+
+    FREE = auto()  # the data, the step number or the user, so that either outcome can be had
+    OPAQUE = auto()  # something that the run could not see
+    FAULT = auto()  # whether a call inside `try` fails
+    DIFFERS = auto()  # each rank for itself, as by its clock
+
+
+class Cond:
+    """`worlds` are those in which it can hold, and `always` those in which it must.
+
+    `splits` says that it can tell the ranks of one topology apart, and `sampled` that it depends on
+    the world at all.
+    """
+
+    __slots__ = (
+        *("always", "chance", "depth", "high", "inverse", "logic", "low", "number", "order"),
+        *("sampled", "splits", "worlds"),
+    )
+    always: int
+    chance: Chance | None
+    depth: int
+    high: Cond
+    inverse: Cond | None
+    logic: Logic
+    low: Cond
+    number: int
+    order: int
+    sampled: bool
+    splits: bool
+    worlds: int
+
+    def __bool__(self) -> bool:
+        return self.worlds != 0
+
+    def __and__(self, other: Cond) -> Cond:
+        logic = self.logic
+        if self is other or not self.worlds & ~other.always:
+            return self
+        if not other.worlds & ~self.always:
+            return other
+        if not self.worlds & other.worlds:
+            return logic.false
+        if self.order < other.order:
+            self, other = other, self
+        if self.chance is None:
+            return logic.within(self.worlds & other.worlds)
+        key = self.number << 32 | other.number
+        found = logic.conjunctions.get(key)
+        if found is None:
+            logic.spend()
+            if self.order == other.order:
+                low, high = self.low & other.low, self.high & other.high
+            else:
+                low, high = self.low & other, self.high & other
+            found = logic.conjunctions[key] = logic.node(self.order, self.chance, low, high)
+        return found
+
+    def __invert__(self) -> Cond:
+        if self.inverse is None:
+            logic = self.logic
+            if self.chance is None:
+                self.inverse = logic.within(logic.true.worlds & ~self.worlds)
+            else:
+                self.inverse = logic.node(self.order, self.chance, ~self.low, ~self.high)
+            self.inverse.inverse = self
+        return self.inverse
+
+    def __or__(self, other: Cond) -> Cond:
+        return ~(~self & ~other)
+
+    def on(self, world: int) -> Cond:
+        """What is left of it in the world with this index."""
+        logic = self.logic
+
+        def decide(cond: Cond) -> Cond | None:
+            if cond.always >> world & 1:
+                return logic.true
+            return None if cond.worlds >> world & 1 else logic.false
+
+        return self._rebuilt(decide, _kept, {})
+
+    def for_some(self, *chances: Chance) -> Cond:
+        """Whether some outcome of such atoms makes it hold. A fault is taken not to happen."""
+
+        def join(cond: Cond, low: Cond, high: Cond) -> Cond:
+            if cond.chance not in chances:
+                return _kept(cond, low, high)
+            return low if cond.chance is Chance.FAULT else low | high
+
+        return self._rebuilt(lambda cond: None if cond.chance else cond, join, {})
+
+    def before(self, mark: int) -> Cond:
+        """Whether some outcome of the atoms made since `logic.mark()` makes it hold."""
+        return self._rebuilt(
+            lambda cond: cond if cond.order < mark else None, lambda _, low, high: low | high, {}
+        )
+
+    def _rebuilt(
+        self,
+        decide: Callable[[Cond], Cond | None],
+        join: Callable[[Cond, Cond, Cond], Cond],
+        done: dict[Cond, Cond],
+    ) -> Cond:
+        found = decide(self)
+        if found is None and (found := done.get(self)) is None:
+            low, high = (side._rebuilt(decide, join, done) for side in (self.low, self.high))
+            found = done[self] = join(self, low, high)
+        return found
+
+
+def _kept(cond: Cond, low: Cond, high: Cond) -> Cond:
+    assert cond.chance
+    return cond.logic.node(cond.order, cond.chance, low, high)
+
+
+class Logic:
+    """Makes the conditions of one run, and holds the steps that the run has left."""
+
+    def __init__(self, worlds: Worlds) -> None:
+        self.worlds = worlds
+        self.steps = 0
+        self.conjunctions: dict[int, Cond] = {}
+        self._nodes: dict[tuple[int, int, int], Cond] = {}
+        self._leaves: dict[int, Cond] = {}
+        self._atoms = self._options = 0
+        self.false = self.within(0)
+        self.true = self.within(worlds.everything)
+
+    def spend(self) -> None:
+        self.steps -= 1
+        if self.steps < 0:
+            raise OutOfSteps
+
+    def within(self, mask: int) -> Cond:
+        """What holds in just these worlds."""
+        leaf = self._leaves.get(mask)
+        if leaf is None:
+            leaf = self._leaves[mask] = self._new(-1, None)
+            leaf.worlds = leaf.always = mask
+            leaf.depth = 0
+            leaf.splits = self.worlds.splits(mask)
+            leaf.sampled = 0 != mask != self.worlds.everything
+        return leaf
+
+    def atom(self, chance: Chance, family: int | None = None) -> Cond:
+        """A new open test. Those of one family stand side by side, which keeps diagrams small."""
+        self._atoms += 1
+        order = (_FIRST_TEST + self._atoms if family is None else family) * _FAMILY + self._atoms
+        return self.node(order, chance, self.false, self.true)
+
+    def option_family(self) -> int:
+        """What is learnt of an option holds for the whole run, so it is older than any mark."""
+        self._options += 1
+        return self._options
+
+    def mark(self) -> int:
+        return (_FIRST_TEST + self._atoms + 1) * _FAMILY
+
+    def node(self, order: int, chance: Chance, low: Cond, high: Cond) -> Cond:
+        if low is high:
+            return low
+        key = (order, low.number, high.number)
+        cond = self._nodes.get(key)
+        if cond is None:
+            cond = self._nodes[key] = self._new(order, chance)
+            cond.low, cond.high = low, high
+            cond.worlds, cond.always = low.worlds | high.worlds, low.always & high.always
+            cond.depth = 1 + (low.depth if low.depth > high.depth else high.depth)
+            cond.splits = low.splits or high.splits or chance is Chance.DIFFERS
+            cond.sampled = low.sampled or high.sampled
+        return cond
+
+    def _new(self, order: int, chance: Chance | None) -> Cond:
+        cond = Cond()
+        cond.logic, cond.order, cond.chance, cond.inverse = self, order, chance, None
+        cond.number = len(self._nodes) + len(self._leaves)
+        return cond

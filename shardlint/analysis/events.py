@@ -1,0 +1,92 @@
+"""What the interpreter records on its way. Libraries' tables add events of their own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.contexts import Context, Site
+from shardlint.analysis.values import Call, Value
+
+
+@dataclass(slots=True, eq=False)
+class Event:
+    """`context` is filled in by `Run.record`.
+
+    The heap moves on after an event, so one that is about the contents of a container or an object
+    has to hold those itself.
+    """
+
+    site: Site
+    context: Context = field(init=False, repr=False)
+
+    @property
+    def when(self) -> Cond:
+        return self.context.when
+
+
+@dataclass(slots=True, eq=False)
+class Called(Event):
+    """A call of a library, or of something unknown. A method of the latter is named `.name`."""
+
+    call: Call
+    result: Value
+
+
+@dataclass(slots=True, eq=False)
+class Iterated(Event):
+    """Something that is no plain container is gone through, or with `names` unpacked."""
+
+    value: Value
+    names: int | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Divided(Event):
+    """A "/", "//" or "%" whose divisor may depend on the topology."""
+
+    operator: str
+    left: Value
+    right: Value
+    result: Value
+
+
+@dataclass(slots=True, eq=False)
+class Compared(Event):
+    """A comparison of which a side may depend on the topology."""
+
+    operator: str
+    left: Value
+    right: Value
+
+
+@dataclass(slots=True, eq=False)
+class Accessed(Event):
+    """An attribute of a library's object is read or, with `stored`, set."""
+
+    owner: Value
+    name: str
+    stored: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Absent(Event):
+    """A use that fails `where` the value is None or unbound, which depends on the rank."""
+
+    value: Value
+    where: Cond
+
+
+@dataclass(slots=True, eq=False)
+class Raised(Event):
+    """A `raise`, a failing `assert` or an exit."""
+
+    error: str
+
+
+@dataclass(slots=True, eq=False)
+class Skipped(Event):
+    """A call of the project's own code that a limit kept the run from entering."""
+
+    function: Value
+    call: Call

@@ -1,0 +1,212 @@
+"""Going through values, and reading and writing their items."""
+
+from __future__ import annotations
+
+from shardlint.analysis import limits
+from shardlint.analysis.conditions import Chance
+from shardlint.analysis.contexts import Site, Way
+from shardlint.analysis.events import Iterated
+from shardlint.analysis.interpreter import truth
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import (
+    MISSING,
+    REST,
+    Arg,
+    Bound,
+    Call,
+    Class,
+    Const,
+    Either,
+    Instance,
+    Items,
+    Map,
+    Sampled,
+    Seq,
+    Text,
+    Unknown,
+    Value,
+    constant,
+)
+
+
+def items(run: Run, value: Value, site: Site, names: int | None = None) -> Items:
+    value = truth.usable(run, value, site)
+    match value:
+        case Seq():
+            return value.items
+        case Map():
+            entries = run.entries(value)
+            rest = Unknown(run.clock, site, free=True) if entries.pop(REST, None) else None
+            return Items(tuple([Const(key) for key in entries]), rest)
+        case Either():
+            return _of_options(run, value, site, names)
+        case Const(value=str()):
+            return Items((), Text(run.clock, site, free=True))
+    run.record(Iterated(site, value, names))
+    if isinstance(value, Instance) and (own := run.member(value.cls, "__iter__")) is not MISSING:
+        made = run.apply(Bound(own, value), site)
+        if isinstance(made, Instance) and (step := run.member(made.cls, "__next__")) is not MISSING:
+            return Items((), run.apply(Bound(step, made), site))
+        if made is not value:
+            return items(run, made, site)
+    elif isinstance(found := run.ask(value, "__iter__", Call(site)), Seq):
+        return found.items
+    return Items((), Unknown(run.clock, site, (value,), True, getattr(value, "library", "")))
+
+
+def _of_options(run: Run, value: Either, site: Site, names: int | None) -> Items:
+    mark, found = len(run.exits), []
+    for cond, option in value.options:
+        with run.branch(cond, site, Way.CASE) as is_taken:
+            if is_taken:
+                found.append((cond, items(run, option, site, names)))
+    run.settle(mark)
+    if names is not None:  # a tuple of another length is for another caller
+        found = [(cond, fitted) for cond, held in found if (fitted := _fitted(held, names))]
+    sizes = {len(held.placed) if held.rest is None else -1 for _, held in found}
+    if len(sizes) == 1 and (size := sizes.pop()) >= 0:
+        columns = (run.either((c, held.placed[i]) for c, held in found) for i in range(size))
+        return Items(tuple(columns))
+    filled = ((cond, run.element(held)) for cond, held in found if held.placed or held.rest)
+    return Items((), run.either(filled))
+
+
+def _fitted(held: Items, names: int) -> Items | None:
+    if held.rest is None:
+        return held if len(held.placed) == names else None
+    return Items((*held.placed, *[held.rest] * names)[:names])
+
+
+def unpacked(run: Run, value: Value, site: Site, names: int) -> tuple[Value, ...]:
+    held = items(run, value, site, names)
+    if held.rest is None and len(held.placed) == names:
+        return held.placed
+    if held.rest is None or type(held.rest) is Unknown:  # each name gets a value of its own
+        known, library = held.placed[:names] if held.rest else (), getattr(held.rest, "library", "")
+        source = held.rest or value
+        return (
+            *known,
+            *[run.unknown(site, source, library=library) for _ in range(names - len(known))],
+        )
+    return (*held.placed, *[held.rest] * names)[:names]
+
+
+def item(run: Run, owner: Value, key: Value, site: Site) -> Value:
+    owner = truth.usable(run, owner, site)
+    if type(owner) is Either:
+        return run.each(owner, site, lambda option: item(run, option, key, site))
+    if type(key) is Either and isinstance(owner, (Map, Seq)):
+        return run.each(key, site, lambda option: item(run, owner, option, site))
+    match owner:
+        case Map():
+            return _entry(run, owner, key, site)
+        case Seq() if isinstance(key, Seq) and key.kind == "slice":
+            return _slice(run, owner, key.items.placed, site)
+        case Seq(items=held):
+            index = constant(key)
+            if isinstance(index, int) and index < len(held.placed):
+                if index >= 0 or (held.rest is None and -index <= len(held.placed)):
+                    return run.narrow(held.placed[index])
+            if isinstance(key, Sampled) and held.rest is None:
+                if found := run.compute(lambda i, *all: all[i], site, key, *held.placed):
+                    return found
+            return run.element(held)
+        case Class():
+            return owner  # a generic class
+        case Instance() if (own := run.member(owner.cls, "__getitem__")) is not MISSING:
+            return run.apply(Bound(own, owner), site, key)
+        case Const(value=str()):
+            is_slice = isinstance(key, Seq) and key.kind == "slice"
+            parts = key.items.placed if isinstance(key, Seq) and is_slice else (key,)
+            found = run.compute(
+                lambda s, *p: s[slice(*p) if is_slice else p[0]], site, owner, *parts
+            )
+            return found or Text(run.clock, site, (owner, key))
+    stored = ("[]", key.value) if isinstance(key, Const) else None
+    if isinstance(owner, Unknown) and stored in owner.cells and stored:
+        return run.present(run.load(owner, stored))
+    if found := run.ask(owner, "__getitem__", Call(site, (Arg(key, site),))):
+        return found
+    name = constant(key)
+    found = run.by_convention(name, site) if isinstance(name, str) else None
+    found = found or run.unknown(site, owner, key, library=getattr(owner, "library", ""))
+    if isinstance(owner, Unknown) and stored:
+        owner.cells[stored] = found
+    return found
+
+
+def _entry(run: Run, owner: Map, key: Value, site: Site) -> Value:
+    rest = run.present(run.load(owner, REST)) if REST in owner.cells else None
+    if rest is run.outside or (type(rest) is Unknown and isinstance(key, Const)):
+        rest = run.item(Unknown(run.clock, site, (rest,), rest.free), key, site)
+    if isinstance(key, Const):
+        return run.present(run.load(owner, key.value), rest)
+    entries = run.entries(owner)
+    entries.pop(REST, None)
+    if isinstance(key, Unknown) and 0 < len(entries) <= limits.OPTIONS:
+        options = [(truth.equals(run, key, k), run.present(v)) for k, v in entries.items()]
+        other = run.logic.true
+        for cond, _ in options:
+            other &= ~cond
+        return run.either([*options, *([(other, rest)] if rest else [])])
+    return run.any_of([*map(run.present, entries.values()), *([rest] if rest else [])])
+
+
+def _slice(run: Run, owner: Seq, bounds: tuple[Value, ...], site: Site) -> Value:
+    held, (start, stop, step) = owner.items, (constant(bound) for bound in bounds)
+    if all(bound is None or type(bound) is int for bound in (start, stop, step)) and step != 0:
+        if held.rest is None:
+            return run.seq(owner.kind, held.placed[start:stop:step], site)
+        if step is None and (start or 0) >= 0 and stop is None:
+            whole = Items(held.placed[start:], held.rest, None if start else held.length)
+            return run.seq(owner.kind, whole, site)
+        if step is None and (start or 0) >= 0 and 0 <= stop <= len(held.placed):
+            return run.seq(owner.kind, held.placed[start:stop], site)
+    if not held.placed and held.rest is None:
+        return run.seq(owner.kind, (), site)
+    if found := run.ask(owner, "__getitem__", Call(site, (Arg(run.seq("slice", bounds), site),))):
+        return found
+    return run.seq(owner.kind, Items((), run.element(held)), site)
+
+
+def set_item(run: Run, owner: Value, key: Value, value: Value, site: Site) -> None:
+    """With MISSING for a value, it deletes."""
+    owner = truth.usable(run, owner, site)
+    match owner:
+        case Either():
+            run.each(owner, site, lambda option: set_item(run, option, key, value, site))
+        case Map() if isinstance(key, Const):
+            run.store(owner, key.value, value)
+            owner.sites.pop(key.value, None)
+        case Map():
+            _set_any_entry(run, owner, value, site)
+        case Seq(items=held):
+            index, placed = constant(key), list(held.placed)
+            is_placed = type(index) is int and -len(placed) * (not held.rest) <= index < len(placed)
+            if is_placed and value is not MISSING:
+                placed[index] = run.choice(run.context.since(owner.born), value, placed[index])
+                run.overwrite(owner, REST, Items(tuple(placed), held.rest, held.length))
+            else:  # most often a loop that replaces every item
+                is_one = value is not MISSING and not isinstance(key, Seq)
+                new = value if is_one else run.unknown(site, owner)
+                rest = run.any_of([new, run.element(held)], Chance.OPAQUE)
+                run.overwrite(owner, REST, Items((), rest))
+        case Instance() if (own := run.member(owner.cls, "__setitem__")) is not MISSING:
+            if value is not MISSING:
+                run.apply(Bound(own, owner), site, key, value)
+        case _:
+            call = Call(site, (Arg(key, site), Arg(value, site)))
+            is_done = run.ask(owner, "__setitem__", call)
+            if not is_done and isinstance(owner, Unknown) and isinstance(key, Const):
+                run.store(owner, ("[]", key.value), value)
+
+
+def _set_any_entry(run: Run, owner: Map, value: Value, site: Site) -> None:
+    """The key is not known, so any entry may be the one."""
+    entries = run.entries(owner)
+    rest = entries.pop(REST, None)
+    is_hit = run.logic.atom(Chance.OPAQUE)
+    for key, old in entries.items():
+        run.store(owner, key, run.choice(is_hit, run.unknown(site, value), old))
+    if value is not MISSING:
+        run.overwrite(owner, REST, run.any_of([value, *([rest] if rest else [])]))

@@ -1,0 +1,103 @@
+"""What `def`, `lambda` and `class` make."""
+
+from __future__ import annotations
+
+import ast
+
+from shardlint.analysis import limits
+from shardlint.analysis.contexts import Site
+from shardlint.analysis.interpreter.calls import WRAPPED
+from shardlint.analysis.run import Run
+from shardlint.analysis.state import Lazy
+from shardlint.analysis.values import (
+    MISSING,
+    Arg,
+    Bound,
+    Call,
+    Class,
+    Frame,
+    Function,
+    Lib,
+    Module,
+    Unknown,
+    Value,
+    possible,
+)
+
+_EMPTY_BASES = frozenset({"object", "abc.ABC", "typing.Generic", "typing.Protocol"})
+
+
+def function(run: Run, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> Function:
+    made = Function(run.clock, node, run.frame)
+    if not isinstance(run.frame, (Module, Class)):  # elsewhere a default can wait for its first use
+        for default in filter(None, (*node.args.defaults, *node.args.kw_defaults)):
+            made.defaults[default] = run.evaluate(default)
+        if not isinstance(node, ast.Lambda):
+            run.closures.append((made, run.context))
+    return made
+
+
+def defined(run: Run, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> Value | Lazy:
+    """A module's class waits for its first use, unless the program is small or it may register."""
+    if isinstance(node, ast.ClassDef) and isinstance(run.frame, Module):
+        if not (run.is_eager or run.frame.cells["__name__"].value == "__main__"):
+            frame = run.frame
+            return Lazy(lambda: _late(run, node, frame))
+    return _decorated(run, node)
+
+
+def _late(run: Run, node: ast.ClassDef, frame: Frame) -> Value:
+    site = Site(frame.path, node)
+    with run.allowance(limits.IMPORT_STEPS, limits.ROOT_DEPTH, site), run.beforehand(site):
+        run.frame = frame
+        return _decorated(run, node)
+    return Unknown(0, site)
+
+
+def _decorated(run: Run, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> Value:
+    decorators = [(run.evaluate(written), run.here(written)) for written in node.decorator_list]
+    value: Value = _class(run, node) if isinstance(node, ast.ClassDef) else function(run, node)
+    for decorator, site in reversed(decorators):
+        result = run.call(decorator, Call(site, (Arg(value, run.here(node)),)))
+        if not all(isinstance(option, Unknown) for option in possible(result)):
+            value = result
+        elif isinstance(value, Function):  # most decorators leave a function much as it is
+            value.cells[WRAPPED] = MISSING
+    run.definitions[node] = value
+    return value
+
+
+def _class(run: Run, node: ast.ClassDef) -> Class:
+    outer, site = run.frame, run.here(node)
+    bases = [_base(run, written) for written in node.bases]
+    keywords = {
+        k.arg: Arg(run.evaluate(k.value), run.here(k.value)) for k in node.keywords if k.arg
+    }
+    keywords.pop("metaclass", None)
+    cls = Class(run.clock, outer.path, outer, node=node)
+    cls.mro = _linear(cls, [b for b in bases if getattr(b, "name", "") not in _EMPTY_BASES])
+    run.frame = cls
+    run.block(node.body)
+    run.frame = outer
+    call = Call(site, (), keywords)
+    run.ask(cls, "__init_subclass__", call)
+    if (hook := run.member(cls, "__init_subclass__", cls)) is not MISSING:
+        run.call(Bound(hook, cls), call)
+    return cls
+
+
+def _base(run: Run, written: ast.expr) -> Value:
+    found = run.evaluate(written.value if isinstance(written, ast.Subscript) else written)
+    known = (option for option in possible(found) if isinstance(option, (Class, Lib)))
+    return next(known, None) or run.unknown(run.here(written), found)
+
+
+def _linear(cls: Class, bases: list[Value]) -> tuple[Value, ...]:
+    """Python's C3 order. Bases that cannot be ordered are taken as they come."""
+    lines = [list(base.mro) if isinstance(base, Class) else [base] for base in bases] + [bases]
+    order: list[Value] = [cls]
+    while lines := [line for line in lines if line]:
+        free = (line[0] for line in lines if not any(line[0] in other[1:] for other in lines))
+        order.append(head := next(free, lines[0][0]))
+        lines = [[base for base in line if base is not head] for line in lines]
+    return tuple(order)

@@ -1,0 +1,265 @@
+"""Loops and comprehensions.
+
+Items that are known are gone through one by one. Otherwise a loop is taken to run at least once:
+its body runs on any item, the numbers that it changes become unknown, and it runs again on what
+the first pass left. A cheap body is run until nothing changes.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from functools import partial
+
+from shardlint.analysis import limits
+from shardlint.analysis.conditions import Chance, Cond
+from shardlint.analysis.contexts import Site, Way
+from shardlint.analysis.interpreter import bodies
+from shardlint.analysis.run import Run
+from shardlint.analysis.state import Lazy, Leaving
+from shardlint.analysis.values import (
+    MISSING,
+    REST,
+    Array,
+    Const,
+    Frame,
+    Holder,
+    Instance,
+    Items,
+    Made,
+    Map,
+    Number,
+    Sampled,
+    Seq,
+    Text,
+    Truth,
+    Unknown,
+    Value,
+    is_number,
+    possible,
+)
+
+_KINDS: dict[type, str] = {ast.ListComp: "list", ast.SetComp: "set", ast.GeneratorExp: "iterator"}
+_Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+
+
+def for_(run: Run, node: ast.For | ast.AsyncFor) -> None:
+    site, iterable = run.here(node.iter), run.evaluate(node.iter)
+    held = run.items(iterable, site)
+    mark = len(run.exits)
+    runs = _is_not_empty(run, iterable)
+    if held.rest and not held.placed and isinstance(node.body[-1], (ast.Return, ast.Raise)):
+        runs &= run.logic.atom(Chance.FREE)
+
+    def visit(value: Value) -> None:
+        run.assign(node.target, value)
+        run.block(node.body)
+
+    with run.branch(runs, run.here(node), Way.LOOP, iterable) as is_taken:
+        if is_taken and (rest := _unrolled(run, held, visit)):
+            _repeat(run, node, lambda: visit(_anew(run, rest)))
+    _finish(run, node.orelse, mark)
+
+
+def _is_not_empty(run: Run, iterable: Value) -> Cond:
+    empty = run.logic.false
+    for cond, option in run.options(iterable):
+        if isinstance(option, Seq) and not option.items.placed and option.items.rest is None:
+            empty |= cond
+    return ~empty
+
+
+def _anew(run: Run, item: Value) -> Value:
+    """What is learnt of one round's item says nothing of the next."""
+    if type(item) in (Unknown, Number) and isinstance(item, Unknown) and not item.name:
+        fresh = type(item)(run.clock, item.at, item.sources, item.free, item.library)
+        fresh.trail = item.trail
+        if isinstance(item, Number) and isinstance(fresh, Number):
+            fresh.cause = item.cause
+        return fresh
+    return item
+
+
+def _unrolled(run: Run, held: Items, visit: Callable[[Value], None]) -> Value | None:
+    """Visits the known items while that is cheap, and gives any one of the others."""
+    start = run.logic.steps
+    for position, value in enumerate(held.placed):
+        if position > 1 and start - run.logic.steps > limits.UNROLLED_STEPS:
+            return run.element(Items(held.placed[position:], held.rest))
+        _pass(run, partial(visit, run.narrow(value)))
+        if not run.alive:
+            return None
+    return held.rest
+
+
+def _pass(run: Run, work: Callable[[], None]) -> None:
+    base, mark = run.context, len(run.exits)
+    work()
+    run.context, run.alive = base, True
+    run.exits[mark:] = [leave for leave in run.exits[mark:] if leave.kind is not Leaving.CONTINUE]
+    run.settle(mark)
+
+
+def while_(run: Run, node: ast.While) -> None:
+    mark, site = len(run.exits), run.here(node)
+
+    def once() -> None:
+        cond = run.test(node.test)
+        run.under(Way.TEST, run.here(node.test), None, lambda: run.block(node.body), cond)
+
+    with run.branch(run.logic.true, site, Way.LOOP) as is_taken:
+        if is_taken:
+            _repeat(run, node, once)
+    is_endless = isinstance(node.test, ast.Constant) and bool(node.test.value)
+    has_break = any(leave.kind is Leaving.BREAK for leave in run.exits[mark:])
+    _finish(run, [] if is_endless else node.orelse, mark)
+    if is_endless and not has_break and run.alive:
+        if run.frame.function:
+            run.frame.results.append((run.context.since(run.frame.born), run.unknown(site)))
+        run.leave(Leaving.RETURN, site)
+
+
+def _finish(run: Run, orelse: list[ast.stmt], mark: int) -> None:
+    broken = run.take(mark, run.context, lambda leave: leave.kind is Leaving.BREAK)
+    run.settle(mark)
+    if orelse:
+        run.under(Way.CASE, run.here(orelse[0]), None, lambda: run.block(orelse), ~broken)
+
+
+def _repeat(run: Run, node: ast.AST, work: Callable[[], None]) -> None:
+    site = run.here(node)
+    for counter in bodies.of(node).counters if isinstance(node, ast.stmt) else ():
+        _open_counter(run, counter, site)
+    link = run.enter(Way.LOOP, site, None, REST)
+    link.looped = link.time
+    watched, first = run.watched, len(run.writes)
+    run.watched = link.time
+    try:
+        for done in range(1, limits.PASSES + 1):
+            writes, exits, steps = len(run.writes), len(run.exits), run.logic.steps
+            _pass(run, work)
+            is_changed = _widen(run, run.writes[writes:], site)
+            is_parted = done == 1 and any(leave.cond.splits for leave in run.exits[exits:])
+            is_costly = done > 1 and steps - run.logic.steps > limits.CHEAP_PASS
+            if not run.alive or is_costly or not (is_changed or is_parted):
+                break
+    finally:
+        run.watched = watched
+        run.writes[first:] = [write for write in run.writes[first:] if write[0].born < watched]
+
+
+def _open_counter(run: Run, counter: ast.expr, site: Site) -> None:
+    """What the body adds to is unknown from the start, which mostly saves a pass."""
+    if isinstance(counter, ast.Name):
+        holder, key = (run.frame.shared or {}).get(counter.id, run.frame), counter.id
+    elif isinstance(counter, ast.Attribute) and isinstance(counter.value, ast.Name):
+        owner, key = run.load(run.frame, counter.value.id), counter.attr
+        if not isinstance(owner, (Instance, Made)):
+            return
+        holder = owner  # type: ignore[assignment]
+    else:
+        return
+    if all(isinstance(v, Const) and is_number(v) for v in possible(run.load(holder, key))):
+        run.store(holder, key, Number(run.clock, site, free=True))
+
+
+def _shape(value: Value) -> object:
+    """What another pass could tell apart."""
+    match value:
+        case Const():
+            return (type(value.value), value.value)
+        case Sampled():
+            return value.samples
+        case Array():
+            return (value.kind, len(value.dims), value.closed)
+        case Unknown():
+            return value.differs
+        case Truth():
+            return value.cond.splits
+        case Instance():
+            return value.cls
+        case Made():
+            return value.name
+    return type(value)
+
+
+def _widen(run: Run, writes: list[tuple[Holder, object, object]], site: Site) -> bool:
+    """Whether the pass has changed what the next one starts from."""
+    before = {(holder, key): old for holder, key, old in reversed(writes)}
+    is_changed = False
+    for (holder, key), cell in before.items():
+        if key is REST and isinstance(holder, Seq):
+            is_changed |= isinstance(cell, Items) and cell.rest is None and bool(cell.placed)
+        elif cell is not MISSING and not (isinstance(cell, Lazy) and cell.value is None):
+            old, new = possible(run.content(holder, cell)), run.load(holder, key)
+            shapes = set(map(_shape, old))
+            if not shapes.issuperset(map(_shape, possible(new))):
+                wide = _covering(run, [*old, *possible(new)], new, site)
+                is_changed |= not (wide and _shape(wide) in shapes)
+                if wide:
+                    run.store(holder, key, wide)
+    return is_changed
+
+
+def _covering(run: Run, values: list[Value], new: Value, site: Site) -> Value | None:
+    """One value for all the numbers or strings that further passes could give."""
+    values = [value for value in values if value is not MISSING]
+    if all(type(getattr(value, "value", None)) is bool or type(value) is Truth for value in values):
+        return Truth(run.logic.atom(Chance.FREE)) if isinstance(new, Const) else None
+    if all(map(is_number, values)):
+        is_clock = any(getattr(value, "differs", False) for value in values)
+        return None if is_clock else Number(run.clock, site, free=True)
+    if all(isinstance(v, Text) or isinstance(getattr(v, "value", None), str) for v in values):
+        return Text(run.clock, site, free=True)
+    return None
+
+
+def comprehension(run: Run, node: _Comprehension) -> Value:
+    site, outer = run.here(node), run.frame
+    made: Map | Seq = (
+        run.map({}, site)
+        if isinstance(node, ast.DictComp)
+        else run.seq(_KINDS[type(node)], (), site)
+    )
+    placed: list[Value] = []
+    loose: list[Value] = []
+    lengths: list[Value | None] = []
+
+    def level(depth: int) -> None:
+        if depth == len(node.generators):
+            if isinstance(node, ast.DictComp):
+                run.set_item(made, run.evaluate(node.key), run.evaluate(node.value), site)
+            else:
+                value = run.evaluate(node.elt)
+                (placed if run.is_sure(made) and not loose else loose).append(value)
+            return
+        clause = node.generators[depth]
+        iterable = run.evaluate(clause.iter)
+        held = run.items(iterable, run.here(clause.iter))
+        lengths.append(None if clause.ifs else held.length)
+
+        def visit(value: Value, tests: list[ast.expr] = clause.ifs) -> None:
+            if tests is clause.ifs:
+                run.assign(clause.target, value)
+            if not tests:
+                level(depth + 1)
+            else:
+                cond = run.test(tests[0])
+                run.under(Way.TEST, run.here(tests[0]), None, lambda: visit(value, tests[1:]), cond)
+
+        def go() -> None:
+            if rest := _unrolled(run, held, visit):
+                _repeat(run, clause, lambda: visit(_anew(run, rest)))
+
+        run.under(Way.LOOP, site, iterable, go)
+
+    run.clock += 1
+    run.frame = Frame(run.clock, outer.path, outer)
+    level(0)
+    run.frame = outer
+    if isinstance(made, Seq):
+        length = lengths[0] if len(node.generators) == 1 and lengths else None
+        made.cells[REST] = run.bounded(
+            Items(tuple(placed), run.any_of(loose) if loose else None, length)
+        )
+    return made

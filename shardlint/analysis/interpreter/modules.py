@@ -1,0 +1,117 @@
+"""Imports. A small program runs them where they stand, and other runs when a name is first read."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from functools import partial
+from posixpath import dirname, join
+
+from shardlint.analysis import limits
+from shardlint.analysis.contexts import Site
+from shardlint.analysis.run import Run
+from shardlint.analysis.state import Lazy
+from shardlint.analysis.values import MISSING, Const, Module, Text, Unknown, Value
+
+_BUILTINS = frozenset(dir(builtins))
+
+
+def imported(run: Run, node: ast.Import | ast.ImportFrom) -> list[tuple[str, Value | Lazy]]:
+    """The names that a statement binds."""
+    path, site = run.frame.path, run.here(node)
+    found: list[tuple[str, Value | Lazy]] = []
+    for alias in node.names:
+        if isinstance(node, ast.Import):
+            top = alias.name.partition(".")[0]
+            whole = Lazy(partial(_module, run, path, alias.name, 0))
+            bound = whole if alias.asname else Lazy(partial(_module, run, path, top, 0))
+            found.append((alias.asname or top, bound))
+        else:
+            whole = Lazy(partial(_module, run, path, node.module or "", node.level))
+            if alias.name != "*":
+                whole = Lazy(partial(_member_of, run, whole, alias.name, site))
+                found.append((alias.asname or alias.name, whole))
+        if run.is_eager and node.col_offset == 0:
+            run.content(run.frame, whole)
+    return found
+
+
+def _member_of(run: Run, module: Lazy, name: str, site: Site) -> Value:
+    return run.attribute(run.content(run.frame, module), name, site)
+
+
+def _module(run: Run, importer: str, name: str, level: int) -> Value:
+    is_known = not level and name.partition(".")[0] in run.table.packages
+    stem = None if is_known else run.index.find_module(importer, name, level)
+    if stem is None:
+        return Unknown(0) if level else run.lib(name)
+    if run.is_eager and not level and "." in name:
+        _module(run, importer, name.rpartition(".")[0], 0)
+    return _load(run, stem)
+
+
+def import_file(run: Run, path: str) -> Module:
+    is_package = path.rpartition("/")[2] == "__init__.py"
+    return _load(run, dirname(path) if is_package else path.removesuffix(".py"), path)
+
+
+def new_module(run: Run, path: str, stem: str, name: str) -> Module:
+    module = Module(0, path, stem=stem)
+    module.cells.update(__name__=Const(name), __file__=Text(0))
+    return module
+
+
+def _load(run: Run, stem: str, path: str | None = None) -> Module:
+    if stem not in run.modules:
+        path = path or run.index.module_file(stem)
+        module = run.modules[stem] = new_module(run, path or "", stem, stem.replace("/", "."))
+        if path:
+            tree = run.index.syntax(path)
+            site, depth = (
+                Site(path, tree),
+                limits.PROGRAM_DEPTH if run.is_eager else limits.ROOT_DEPTH,
+            )
+            with run.allowance(limits.IMPORT_STEPS, depth, site), run.beforehand(site):
+                run.frame = module
+                run.block(tree.body)
+    return run.modules[stem]
+
+
+def member(run: Run, module: Module, name: str, site: Site) -> Value:
+    """`module.name`, which may be a module inside a package."""
+    cell, inner = module.cells.get(name), join(module.stem, name)
+    # `from . import x` in a package's `__init__.py` asks the package for what it is about to bind.
+    is_binding = isinstance(cell, Lazy) and isinstance(cell.value, Unknown) and not cell.value.at
+    if (cell is None or is_binding) and run.index.module_exists(inner):
+        return _load(run, inner)
+    found = run.load(module, name)
+    return unbound(run, module, name, site) if found is MISSING else run.present(found)
+
+
+def unbound(run: Run, module: Module, name: str, site: Site) -> Value:
+    """A name that a module has not bound itself."""
+    key = ("unbound", name)
+    if key not in module.cells:
+        module.cells[key] = Unknown(0, site)
+        if found := _starred(run, module, name, site):
+            module.cells[key] = found
+        elif name in _BUILTINS:
+            module.cells[key] = run.lib(name)
+        elif found := run.by_convention(name, site):
+            module.cells[key] = found
+    return run.load(module, key)
+
+
+def _starred(run: Run, module: Module, name: str, site: Site) -> Value | None:
+    for entry in reversed(run.index.star_imports(module.path, name) if module.path else ()):
+        source = _module(run, module.path, entry.module, entry.level)
+        if isinstance(source, Module):
+            found = member(run, source, name, site)
+            if type(found) is not Unknown:
+                return found
+        elif (
+            isinstance(source, Unknown)
+            and run.lib(f"{source.name}.{name}").name in run.table.functions
+        ):
+            return run.attribute(source, name, site)
+    return None

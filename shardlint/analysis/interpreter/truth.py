@@ -1,0 +1,106 @@
+"""When a value is true, None, or equal to a constant."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shardlint.analysis.conditions import Chance, Cond
+from shardlint.analysis.contexts import Site
+from shardlint.analysis.events import Absent
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import (
+    MISSING,
+    REST,
+    Array,
+    Const,
+    Either,
+    Instance,
+    Lib,
+    Map,
+    Number,
+    Sampled,
+    Seq,
+    Text,
+    Truth,
+    Unknown,
+    Value,
+    is_none,
+)
+
+_TRUE, _FALSY_REST, _TRUTHY_REST = ("true",), ("other falsy",), ("other truthy",)
+
+
+def truth(run: Run, value: Value) -> Cond:
+    logic = run.logic
+    match value:
+        case Const():
+            return logic.true if value.value else logic.false
+        case Truth():
+            return value.cond
+        case Unknown():
+            return run.facet(value, _TRUE)
+        case Either():
+            found = logic.false
+            for cond, option in value.options:
+                found |= cond & truth(run, option)
+            return found
+        case Sampled():
+            return logic.within(sum(1 << i for i, sample in enumerate(value.samples) if sample))
+        case Seq(items=items):
+            if items.placed or items.rest is None:
+                return logic.true if items.placed or value.kind == "iterator" else logic.false
+            return truth(run, items.length) if items.length else _is_filled(run, items.rest)
+        case Map():
+            entries = run.entries(value)
+            rest = entries.pop(REST, None)
+            found = logic.false if rest is None else _is_filled(run, rest)
+            for entry in entries.values():
+                found |= is_present(run, entry)
+            return found
+        case Instance(cls=cls):
+            is_open = any(run.member(cls, name) is not MISSING for name in ("__bool__", "__len__"))
+            return run.facet(value, _TRUE) if is_open else logic.true
+    return logic.false if value is MISSING else logic.true
+
+
+def _is_filled(run: Run, rest: Value) -> Cond:
+    return (
+        run.facet(rest, ("filled",)) if isinstance(rest, Unknown) else run.logic.atom(Chance.FREE)
+    )
+
+
+def is_present(run: Run, value: Value) -> Cond:
+    missing = (cond for cond, option in run.options(value) if option is MISSING)
+    return ~next(missing, run.logic.false)
+
+
+def equals(run: Run, value: Unknown, constant: Any) -> Cond:
+    """The answers for different constants exclude each other, and agree with the value's truth."""
+    if constant is None and (value.library or isinstance(value, (Array, Lib, Number, Text))):
+        return run.logic.false
+    key = None if constant is None else ("==", constant)
+    found: Cond | None = value.cells.get(key)
+    if found is None:
+        pool = _TRUTHY_REST if constant else _FALSY_REST
+        left: Cond | None = value.cells.get(pool)
+        if left is None:
+            left = truth(run, value) if constant else ~truth(run, value)
+        atom = run.facet(value, ("is", constant))
+        found, value.cells[pool] = left & atom, left & ~atom
+        value.cells[key] = found
+    return found
+
+
+def usable(run: Run, value: Value, site: Site, none_too: bool = True) -> Value:
+    """Without the options on which a use fails, unbound and None. It notes those of some ranks."""
+    if type(value) is not Either:
+        return value
+    kept = []
+    for cond, option in value.options:
+        if option is not MISSING and not (none_too and is_none(option)):
+            kept.append((cond, option))
+        elif cond.splits:
+            run.record(Absent(site, option, cond))
+    if len(kept) == len(value.options) or not kept:
+        return value if kept or none_too else MISSING
+    return kept[0][1] if len(kept) == 1 else Either(tuple(kept))

@@ -1,0 +1,39 @@
+"""Every limit of the analysis. All are counts, so no result depends on the machine's speed."""
+
+# Steps. One is an expression, a statement or a new node of a condition.
+PROGRAM_STEPS = 600_000
+ROOT_STEPS = 40_000
+IMPORT_STEPS = 60_000  # for one module, or one constructor that a root needs
+FILE_STEPS = 2_000_000  # for all the roots of a file, with their imports
+RULE_STEPS = 400_000  # for what one rule works out of one run
+
+# Calls
+PROGRAM_DEPTH = 30
+ROOT_DEPTH = 3  # not counting small functions
+SMALL_FUNCTION = 3  # statements
+DEEPEST = 40
+RECURSIONS = 2
+REPEAT_STEPS = 12_000  # that a costly function gets, over all its calls but the first two
+COSTLY_CALL = 150  # steps
+EAGER_MODULES = 150  # a program that loads more imports each on first use
+
+# Loops
+UNROLLED_STEPS = 3_000  # after which the remaining items share one pass
+CHEAP_PASS = 200  # steps; such a body is run until nothing changes
+PASSES = 8
+
+# Values
+OPTIONS = 10  # of one value
+ITEMS = 256  # of a container, that keep their place
+TRAIL = 14
+INTEGER_BITS = 256
+STRING_LENGTH = 2_000
+SOURCES = 400  # that are searched for what a value was computed from
+
+# Conditions, in tests along one path
+TEST_DEPTH = 40
+ASSUMED_DEPTH = 24
+
+
+class OutOfSteps(Exception):
+    """A run has had its share. It is counted in the summary."""

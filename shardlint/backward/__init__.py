@@ -1,0 +1,1 @@
+"""The demand-driven analysis that all rules share."""

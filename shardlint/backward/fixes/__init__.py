@@ -1,0 +1,1 @@
+"""The codemods of the rules that are still on the backward analysis."""

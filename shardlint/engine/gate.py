@@ -1,0 +1,83 @@
+"""The one place that decides whether a finding is shown, latent, or none at all.
+
+A finding needs a *witness*: a topology, and an outcome of each open test, with which the run gets
+there. It is *latent* if every witness needs a topology that the project does not show or a lucky
+outcome of something that the run could not see, or if nothing can call the code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from shardlint.findings import Finding, Location
+from shardlint.jobs.liveness import Liveness
+from shardlint.project.index import Index
+
+if TYPE_CHECKING:
+    from shardlint.analysis.refs import Ref
+    from shardlint.rule import Report, Rule
+
+EXPECTED = "expected"  # among the handled errors, inside a test's `raises`
+
+OTHER_TOPOLOGY = "it needs a topology that the project does not show"
+LIBRARY_ON_HOSTS = "it needs several hosts"
+UNSEEN = "it rests on a test that the run could not follow"
+DEAD = "nothing in the project calls this code"
+
+
+def judge(rule: Rule, origin: Ref, report: Report) -> str | None:
+    """Why a report is latent: nothing if it is shown, and None if no run can make it true."""
+    from shardlint.analysis.conditions import Chance
+
+    run = origin.session.run
+    context, logic, worlds = (
+        origin.context or report.at.context or run.origin,
+        run.logic,
+        run.worlds,
+    )
+    # A rule that reports past a check, or on ranks that are not there, says so in `when`.
+    reached = context.when if report.when is None else report.when
+    needs = logic.true if report.needs is None else report.needs
+    witness = reached & needs
+    if not witness or context.handles(EXPECTED):
+        return None
+    if report.doubt:
+        return report.doubt
+    witness &= ~(reached & ~needs).for_some(Chance.OPAQUE, Chance.FAULT)
+    if not witness:
+        return UNSEEN
+    if rule.topologies == "all" or witness.worlds & worlds.usual:
+        return ""
+    if witness.worlds & worlds.on_hosts:
+        return "" if rule.topologies == "hosts" or run.spans_hosts else LIBRARY_ON_HOSTS
+    return OTHER_TOPOLOGY
+
+
+def in_project(
+    found: Iterable[tuple[Finding, tuple[str, int] | None]], index: Index, liveness: Liveness
+) -> list[Finding]:
+    """What depends on the whole project, for findings that each come with their root, if any."""
+    judged = []
+    for finding, root in found:
+        unit = index.unit_at(*root) if root else None
+        if finding.latent == LIBRARY_ON_HOSTS:
+            is_library = unit is not None and liveness.is_library(unit.path)
+            finding = replace(finding, latent=None if is_library else OTHER_TOPOLOGY)
+        if unit and not finding.latent and liveness.is_dead(unit):
+            finding = replace(finding, latent=DEAD)
+        judged.append(finding)
+    return judged
+
+
+def merged(findings: Iterable[Finding]) -> list[Finding]:
+    """One finding for each rule and place, though several jobs may lead there."""
+    first: dict[tuple[str, Location, str], Finding] = {}
+    for finding in sorted(findings, key=_rank):
+        first.setdefault((finding.filename, finding.location, finding.code), finding)
+    return [first[place] for place in sorted(first)]
+
+
+def _rank(finding: Finding) -> tuple[bool, bool]:
+    return bool(finding.latent), not finding.fix or finding.fix.applicability != "safe"

@@ -1,0 +1,66 @@
+"""What a job gives, and how that is kept for as long as the project's answers stay the same."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from shardlint.engine.cache import dump_finding, load_finding
+from shardlint.findings import Finding
+from shardlint.project.index import Index, Query
+
+Place = tuple[str, int]  # a file, and the row of a definition in it or 0
+
+
+class Result(NamedTuple):
+    """Each finding comes with its root, if it has one. `exhausted` runs used up their steps."""
+
+    findings: Sequence[tuple[Finding, Place | None]] = ()
+    reached: Sequence[Place] = ()
+    exposed: Sequence[Place] = ()
+    exhausted: Sequence[Place] = ()
+    runs: int = 0
+    asked: Sequence[Query] = ()
+    failure: str = ""
+
+
+def dump(index: Index, results: Mapping[str, Result]) -> dict[str, Any]:
+    numbers: dict[Query, int] = {}
+    dumped = {
+        label: [
+            [[dump_finding(finding), root] for finding, root in result.findings],
+            [result.reached, result.exposed, result.exhausted],
+            result.runs,
+            [numbers.setdefault(query, len(numbers)) for query in result.asked],
+        ]
+        for label, result in results.items()
+        if not result.failure
+    }
+    answers = [index.answer_digest(query) for query in numbers]
+    return {"queries": list(numbers), "answers": answers, "results": dumped}
+
+
+def still_valid(index: Index, stored: Any) -> dict[str, Result]:
+    if not stored:
+        return {}
+    queries = [tuple(query) for query in stored["queries"]]
+    answers = zip(queries, stored["answers"], strict=True)
+    stale = {i for i, (query, answer) in enumerate(answers) if index.answer_digest(query) != answer}
+    return {
+        label: Result(
+            [(load_finding(finding), root and (root[0], root[1])) for finding, root in findings],
+            _places(reached),
+            _places(exposed),
+            _places(exhausted),
+            runs,
+            [queries[i] for i in asked],
+        )
+        for label, (findings, (reached, exposed, exhausted), runs, asked) in stored[
+            "results"
+        ].items()
+        if stale.isdisjoint(asked)
+    }
+
+
+def _places(stored: list[Any]) -> list[Place]:
+    return [(path, row) for path, row in stored]

@@ -1,0 +1,90 @@
+"""Whether anything can call a function that no program's run has reached.
+
+A library's functions are called from outside. In a project of programs, a function is live if live
+code names it, or if a framework or a computed name may lead to it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import cached_property
+from posixpath import basename, dirname
+
+from shardlint.jobs.programs import has_main_block
+from shardlint.project.index import Index, UnitId
+from shardlint.project.outline import DECORATED, Unit
+
+_SHOWS_A_LIBRARY = frozenset(
+    name + plural
+    for name in ("example", "demo", "test", "doc", "benchmark")
+    for plural in ("", "s")
+)
+_CALLED_BY_LIBRARIES = frozenset({"main", "get_config", "state_dict", "load_state_dict"})
+_PLAIN_BASES = frozenset({"ABC", "Generic", "object"})
+
+
+def is_test(path: str) -> bool:
+    name = basename(path)
+    return name.startswith("test_") or name.endswith("_test.py") or "tests" in path.split("/")
+
+
+class Liveness:
+    """`exposed` has the files, as row 0, and the classes whose members a run looked up blindly."""
+
+    def __init__(self, index: Index, exposed: Collection[tuple[str, int]]) -> None:
+        self._index = index
+        self._exposed = exposed
+
+    @cached_property
+    def _scripts(self) -> set[str]:
+        """A library's examples, and its modules that can be run too, use only a part of it."""
+        index = self._index
+        found = {path for path in index.outlines if has_main_block(index, path)}
+        found = {path for path in found if _SHOWS_A_LIBRARY.isdisjoint(path.split("/")[:-1])}
+        return {path for path in found if not (self._is_in_package(path) or is_test(path))}
+
+    def _is_in_package(self, path: str) -> bool:
+        return bool(dirname(path) and self._index.module_file(dirname(path)))
+
+    def is_library(self, path: str) -> bool:
+        if not self._is_in_package(path):
+            return not self._scripts
+        return self._index.is_offered(path) or self._scripts.isdisjoint(
+            self._index.modules.users(path)
+        )
+
+    def is_dead(self, start: UnitId) -> bool:
+        pending, seen = [start], {start}
+        while pending:
+            path, key = pending.pop()
+            unit = self._index.outlines[path].units[key]
+            if self._is_entry(path, unit):
+                return False
+            namers = set(self._index.namers.get(unit.name, ())) - seen
+            pending += namers
+            seen |= namers
+        return True
+
+    def _is_entry(self, path: str, unit: Unit) -> bool:
+        if unit.kind != "function" or unit.name.startswith("__") or f" {DECORATED} " in unit.names:
+            return True
+        if unit.name in _CALLED_BY_LIBRARIES or is_test(path) or self.is_library(path):
+            return True
+        owner = self._index.outlines[path].units[unit.parent]
+        if (path, 0 if owner.kind == "module" else owner.row) in self._exposed:
+            return True
+        return owner.kind == "class" and self._has_foreign_kin(path, owner)
+
+    def _has_foreign_kin(self, path: str, cls: Unit) -> bool:
+        """A framework calls the methods of its classes' heirs, and of their mixins."""
+        index, family, names = self._index, [cls], {cls.name}
+        for member in family:
+            units = (index.outlines[p].units[k] for p, k in index.namers.get(member.name, ()))
+            kin = [unit for unit in units if member.name in unit.bases]
+            for base in set(member.bases) - _PLAIN_BASES:
+                if not (defined := index.definitions_near(path, base)):
+                    return True
+                kin += [index.outlines[p].units[k] for p, k in defined]
+            family += [unit for unit in kin if unit.name not in names]
+            names.update(unit.name for unit in kin)
+        return False

@@ -1,0 +1,42 @@
+"""The programs of a project, each with the config files that it is shown to take."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from shardlint.project.index import Index
+from shardlint.project.outline import MODULE
+
+
+class Job(NamedTuple):
+    """A program, or with `roots` the rows of the functions in a file that no program reaches."""
+
+    path: str
+    config: str = ""
+    roots: tuple[int, ...] | None = None
+
+    @property
+    def label(self) -> str:
+        return repr(tuple(self))
+
+
+def has_main_block(index: Index, path: str) -> bool:
+    unit = index.outlines[path].units.get(MODULE)
+    return unit is not None and " __main__ " in unit.names
+
+
+def with_configs(index: Index, path: str, roots: tuple[int, ...] | None = None) -> list[Job]:
+    return [Job(path, config, roots) for config in index.config_files(path) or ("",)]
+
+
+def programs(index: Index, of_interest: Collection[str]) -> list[Job]:
+    """The scripts that can load one of some files. A file that nothing imports may be one."""
+    loaders = index.modules.loading(of_interest)
+    return [
+        job
+        for path in sorted(loaders)
+        if has_main_block(index, path) or not index.modules.importers[path]
+        if index.outlines[path].units
+        for job in with_configs(index, path)
+    ]

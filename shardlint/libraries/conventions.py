@@ -1,0 +1,45 @@
+"""The field's own names, which say what a value is where the source does not show it.
+
+They apply to a root's parameter, an attribute, a key or an unseen function, and never to a local
+variable. A finding that rests on one says so in its trail.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from shardlint.analysis.contexts import Site
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import Move, Value, noted
+from shardlint.jobs.topologies import World
+from shardlint.libraries.registry import table
+
+SOURCE = "convention"
+
+_MEANINGS: dict[str, Callable[[World], object]] = {
+    """rank global_rank world_rank dist_rank ddp_rank process_rank proc_rank get_rank
+    get_global_rank get_world_rank get_dist_rank process_index""": lambda world: world.rank,
+    "host_id": lambda world: world.host,
+    "local_rank local_process_index get_local_rank": lambda world: world.local_rank,
+    """is_main is_main_process is_main_proc is_main_rank is_main_worker is_master is_master_process
+    is_master_proc is_primary is_chief is_global_zero is_rank0 is_rank_0 is_rank_zero
+    is_world_process_zero main_process master_process""": lambda world: world.rank == 0,
+    """is_local_main is_local_main_process is_local_master is_local_primary
+    is_local_process_zero""": lambda world: world.local_rank == 0,
+    "world_size get_world_size num_processes": lambda world: world.devices,
+    "distributed is_distributed use_ddp use_distributed ddp": lambda world: world.devices > 1,
+}
+# A bare `rank` may be that of a matrix or of an adapter.
+_SIGNS_OF_A_JOB = ("distributed", "dist", "world_size", "local_rank", "accelerator", "hvd")
+
+
+def _meant(sample: Callable[[World], object], run: Run, name: str, site: Site) -> Value | None:
+    if name.strip("_").lower() == "rank":
+        if not any(run.index.has_name(site.path, sign) for sign in _SIGNS_OF_A_JOB):
+            return None
+    return noted(run.sampled(sample, SOURCE), site, name, Move.CONVENTION)
+
+
+for _names, _sample in _MEANINGS.items():
+    table.conventions.update(dict.fromkeys(_names.split(), partial(_meant, _sample)))

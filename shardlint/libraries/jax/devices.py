@@ -1,0 +1,61 @@
+"""JAX's devices and hosts."""
+
+from __future__ import annotations
+
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import Array, Call, Value, noted
+from shardlint.libraries import collectives
+from shardlint.libraries.registry import table
+
+COUNTERS = ("jax.device_count", "jax.local_device_count")
+DEVICE_LISTS = ("jax.devices", "jax.local_devices")
+MULTI_HOST = tuple(
+    f"jax.experimental.multihost_utils.{name}"
+    for name in ("assert_equal", "broadcast_one_to_all", "process_allgather", "sync_global_devices")
+)
+
+table.packages |= {"jax"}
+table.aliases |= {"jax.host_count": "jax.process_count", "jax.host_id": "jax.process_index"}
+
+
+def local_count(run: Run) -> Value:
+    return run.sampled(lambda world: world.per_host, "jax.local_device_count")
+
+
+@table.function(*COUNTERS)
+def _count(run: Run, call: Call) -> Value:
+    is_local = "local" in call.name
+    return local_count(run) if is_local else run.sampled(lambda w: w.devices, "jax.device_count")
+
+
+@table.function(*DEVICE_LISTS)
+def _devices(run: Run, call: Call) -> Value:
+    size = _count(run, call)
+    return Array(
+        run.clock,
+        call.site,
+        library="numpy",
+        dims=(size,),
+        closed=True,
+        kind="devices",
+        origin=call,
+    )
+
+
+@table.function("jax.process_index")
+def _process_index(run: Run, call: Call) -> Value:
+    run.spans_hosts = True
+    return noted(run.sampled(lambda w: w.host, call.name), call.site, "the index of this host")
+
+
+@table.function("jax.process_count")
+def _process_count(run: Run, call: Call) -> Value:
+    run.spans_hosts = True
+    return run.sampled(lambda world: world.hosts, call.name)
+
+
+@table.function("jax.distributed.initialize", *MULTI_HOST)
+def _between_hosts(run: Run, call: Call) -> None:
+    run.spans_hosts = True
+    if call.name in MULTI_HOST:
+        collectives.waits(run, call)

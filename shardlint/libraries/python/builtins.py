@@ -1,0 +1,344 @@
+"""The built-in functions on numbers, sequences and strings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from shardlint.analysis import limits
+from shardlint.analysis.interpreter.operators import formatted, is_narrow
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import (
+    MISSING,
+    NONE,
+    REST,
+    Arg,
+    Bound,
+    Call,
+    Const,
+    Instance,
+    Items,
+    Map,
+    Number,
+    Seq,
+    Text,
+    Unknown,
+    Value,
+    constant,
+    is_number,
+    possible,
+)
+from shardlint.libraries.registry import table
+
+_NUMERIC: dict[str, Callable[..., Any]] = {
+    "int": int,
+    "float": float,
+    "abs": abs,
+    "max": max,
+    "min": min,
+    "round": lambda x, *digits: round(x, *(max(-20, min(20, d)) for d in digits)),
+    **{f"math.{f.__name__}": f for f in (math.ceil, math.floor, math.gcd, math.lcm, math.sqrt)},
+    **{
+        f"math.{f.__name__}": f
+        for f in (math.cos, math.exp, math.log, math.log2, math.pow, math.sin)
+    },
+    "numpy.ceil": math.ceil,
+    "numpy.floor": math.floor,
+}
+
+
+def number(run: Run, call: Call, cause: str = "a number") -> Number:
+    """An unknown number that is computed from a call's arguments."""
+    plain = run.unknown(call.site, *call.values)
+    made = Number(run.clock, call.site, plain.sources, plain.free, cause=cause)
+    for value in call.values:
+        if isinstance(value, Unknown) and value.differs:
+            made.differs, made.trail = True, value.trail
+    return made
+
+
+@table.function(*_NUMERIC)
+def _numeric(run: Run, call: Call) -> Value | None:
+    operands = call.values
+    if call.name in ("max", "min") and len(operands) == 1:
+        held = run.items(operands[0], call.args[0].site) if call.args else Items()
+        if held.rest or len(held.placed) < 2:
+            return held.placed[0] if held.placed and not held.rest else None
+        operands = held.placed
+    if call.keywords or call.more_args or not operands:
+        return None
+    if found := run.compute(_NUMERIC[call.name], call.site, *operands):
+        return found
+    is_converted = call.name in ("int", "float") or call.name.startswith("math.")
+    are_numbers = all(is_number(option) for value in operands for option in possible(value))
+    return number(run, call) if is_converted or are_numbers else None
+
+
+@table.function("sum", "math.prod", "numpy.prod")
+def _total(run: Run, call: Call) -> Value | None:
+    if not call.args or (call.name == "numpy.prod" and not isinstance(call.args[0].value, Seq)):
+        return None
+    held, symbol = run.items(*call.args[0]), "+" if call.name == "sum" else "*"
+    if held.rest is not None or len(held.placed) > limits.OPTIONS or call.keywords:
+        return number(run, call) if all(map(is_number, possible(run.element(held)))) else None
+    start = call.value(1) or Const(int(symbol == "*"))
+    return reduce(lambda a, b: run.operate(symbol, a, b, call.site), held.placed, start)
+
+
+@table.function("divmod")
+def _divmod(run: Run, call: Call) -> Value | None:
+    if len(call.args) != 2:
+        return None
+    left, right = call.values[:2]
+    return run.seq(
+        "tuple", [run.operate(s, left, right, call.site) for s in ("//", "%")], call.site
+    )
+
+
+@table.function("bool")
+def _bool(run: Run, call: Call) -> Value:
+    given = call.value(0) or NONE
+    exact = run.compute(bool, call.site, given) if len(possible(given)) == 1 else None
+    return exact or run.as_value(run.truth(given))
+
+
+@table.function("any", "all")
+def _quantified(run: Run, call: Call) -> Value | None:
+    held = run.items(*call.args[0]) if call.args else None
+    if held is None or held.rest is not None or len(held.placed) > limits.OPTIONS:
+        return run.unknown(call.site, run.element(held)) if held else None
+    found = run.logic.false
+    for value in held.placed:
+        found |= run.truth(value) if call.name == "any" else ~run.truth(value)
+    return run.as_value(found if call.name == "any" else ~found)
+
+
+@table.function("str", "repr")
+def _text(run: Run, call: Call) -> Value:
+    return formatted(run, str if call.name == "str" else repr, call.site, *call.values[:1])
+
+
+def _on_strings(method: str, text: Any, *args: Any) -> Any:
+    is_growing = method in ("format", "replace")
+    if is_growing and (not is_narrow(text) or "." in text.partition("{")[2].partition("}")[0]):
+        raise ValueError
+    return getattr(text, method)(*args)
+
+
+_OF_STRINGS = """
+    count endswith find format isdigit lower lstrip removeprefix removesuffix replace rstrip
+    startswith strip upper
+"""
+
+
+@table.function(*(f"str.{name}" for name in _OF_STRINGS.split()))
+def _string_method(run: Run, call: Call) -> Value | None:
+    method = call.name.removeprefix("str.")
+
+    def apply(*parts: Any) -> Any:
+        return _on_strings(method, *parts)
+
+    if call.keywords or call.more_args:
+        return Text(run.clock, call.site, (call.receiver, *call.values))
+    if method in ("count", "endswith", "find", "isdigit", "startswith"):
+        return run.compute(apply, call.site, call.receiver, *call.values)
+    return formatted(run, apply, call.site, call.receiver, *call.values)
+
+
+@table.function("str.split", "str.rsplit", "str.partition", "str.rpartition")
+def _split(run: Run, call: Call) -> Value:
+    text, args = constant(call.receiver), [constant(value) for value in call.values]
+    if isinstance(text, str) and not call.keywords and args[:1] != [""]:
+        if all(isinstance(a, kind) for a, kind in zip(args, (str, int), strict=False)):
+            if len(args) == 1 or (len(args) < 3 and "split" in call.name):
+                parts = getattr(text, call.name.removeprefix("str."))(*args)
+                return run.seq("list", [Const(part) for part in parts], call.site)
+    free = run.unknown(call.site, call.receiver).free
+    return run.seq("list", Items((), Text(run.clock, call.site, (call.receiver,), free)), call.site)
+
+
+@table.function("str.join")
+def _join(run: Run, call: Call) -> Value:
+    held = run.items(*call.args[0]) if call.args else Items()
+    if held.rest is None and len(held.placed) <= limits.OPTIONS:
+        return formatted(run, lambda s, *p: s.join(p), call.site, call.receiver, *held.placed)
+    return Text(run.clock, call.site, call.values)
+
+
+def length(run: Run, value: Value, call: Call) -> Value | None:
+    match value:
+        case Seq(items=held):
+            return Const(len(held.placed), (call.site,)) if held.rest is None else held.length
+        case Map() if REST not in value.cells:
+            entries = run.entries(value).values()
+            is_sure = all(MISSING not in possible(entry) for entry in entries)
+            return Const(len(entries), (call.site,)) if is_sure else None
+        case Const(value=str(text)):
+            return Const(len(text))
+        case Instance() if (own := run.member(value.cls, "__len__")) is not MISSING:
+            return run.apply(Bound(own, value), call.site)
+    return run.ask(value, "__len__", call)
+
+
+@table.function("len")
+def _length(run: Run, call: Call) -> Value | None:
+    def of(value: Value) -> Value:
+        found = length(run, value, call)
+        if found is not None and (is_number(found) or len(possible(found)) > 1):
+            return found
+        made = Number(
+            run.clock, call.site, (value,), getattr(value, "free", True), cause="a length"
+        )
+        if isinstance(value, Unknown):  # so that two tests of one length agree
+            made = value.cells.setdefault(("len",), made)
+        return made
+
+    return run.each(call.args[0].value, call.site, of) if call.args else None
+
+
+@table.function(
+    "list", "tuple", "set", "frozenset", "sorted", "iter", "reversed", "collections.deque"
+)
+def _collected(run: Run, call: Call) -> Value | None:
+    kinds = {"frozenset": "set", "iter": "iterator", "reversed": "iterator"}
+    kind = kinds.get(call.name, call.name if call.name in ("set", "tuple") else "list")
+
+    def of(value: Value) -> Value:
+        held = run.items(value, call.args[0].site)
+        if call.name == "reversed" and held.rest is None:
+            held = Items(held.placed[::-1])
+        elif call.name in ("reversed", "sorted") or kind == "set":
+            count = Const(len(held.placed)) if held.rest is None else held.length
+            if len(held.placed) + bool(held.rest) > 1:
+                held = Items((), run.element(held), None if kind == "set" else count)
+        return run.seq(kind, held, call.site)
+
+    if call.more_args or len(call.args) > 1:
+        return None
+    return (
+        run.each(call.args[0].value, call.site, of) if call.args else run.seq(kind, (), call.site)
+    )
+
+
+@table.function("next")
+def _next(run: Run, call: Call) -> Value | None:
+    if not call.args:
+        return None
+    held = run.items(*call.args[0])
+    is_empty = not held.placed and held.rest is None
+    return call.value(1) if is_empty else run.element(held)
+
+
+@table.function("range", "tqdm.trange")
+def _range(run: Run, call: Call) -> Value:
+    bounds = [arg.value for arg in call.args]
+    index = Number(run.clock, call.site, tuple(bounds), True, cause="a loop index")
+    count = bounds[0] if len(bounds) == 1 else None
+    exact = run.compute(lambda *b: len(range(*b)), call.site, *bounds) if bounds else None
+    if constant(exact) in (0, 1):
+        first = bounds[0] if len(bounds) > 1 else Const(0, (call.site,))
+        return run.seq("range", [first] * constant(exact), call.site)
+    return run.seq("range", Items((), index, count or exact), call.site)
+
+
+@table.function("enumerate")
+def _enumerate(run: Run, call: Call) -> Value | None:
+    if not (given := call.arg(0, "iterable")):
+        return None
+    held, start = run.items(*given), call.value(1, "start") or Const(0, (call.site,))
+    index = Number(run.clock, call.site, free=True, cause="a loop index")
+    placed = [
+        run.seq("tuple", (run.operate("+", start, Const(i), call.site), value))
+        for i, value in enumerate(held.placed)
+    ]
+    rest = run.seq("tuple", (index, held.rest)) if held.rest else None
+    return run.seq("iterator", Items(tuple(placed), rest, held.length), call.site)
+
+
+def zipped(
+    run: Run, args: tuple[Arg, ...]
+) -> tuple[list[tuple[Value, ...]], tuple[Value, ...] | None]:
+    """The rows that are known, and any one of the further rows."""
+    columns = [run.items(*arg) for arg in args]
+    closed = [len(column.placed) for column in columns if column.rest is None]
+    if closed and len(closed) == len(columns):
+        return list(zip(*(column.placed for column in columns), strict=False)), None
+    if closed:  # the others are taken to be as long
+        padded = [(*c.placed, *[c.rest or NONE] * min(closed))[: min(closed)] for c in columns]
+        return list(zip(*padded, strict=True)), None
+    return [], tuple(run.element(column) for column in columns)
+
+
+@table.function("zip")
+def _zip(run: Run, call: Call) -> Value:
+    if call.more_args:
+        return run.seq("iterator", Items((), run.unknown(call.site, *call.values)), call.site)
+    rows, rest = zipped(run, call.args)
+    placed = tuple(run.seq("tuple", row) for row in rows)
+    return run.seq("iterator", Items(placed, run.seq("tuple", rest) if rest else None), call.site)
+
+
+@table.function("map")
+def _map(run: Run, call: Call) -> Value | None:
+    if len(call.args) < 2 or call.more_args:
+        return None
+    rows, rest = zipped(run, call.args[1:])
+    if len(rows) > limits.OPTIONS:
+        rows, rest = [], tuple(run.any_of(column) for column in zip(*rows, strict=True))
+    placed = tuple(run.apply(call.args[0].value, call.site, *row) for row in rows)
+    further = run.apply(call.args[0].value, call.site, *rest) if rest else None
+    return run.seq("iterator", Items(placed, further), call.site)
+
+
+@table.function("filter")
+def _filter(run: Run, call: Call) -> Value | None:
+    if len(call.args) != 2:
+        return None
+    kept = run.element(run.items(*call.args[1]))
+    if constant(call.args[0].value) is None:
+        kept = run.either((cond & run.truth(value), value) for cond, value in run.options(kept))
+    return run.seq("iterator", Items((), kept), call.site)
+
+
+@table.function("slice")
+def _slice(run: Run, call: Call) -> Value:
+    bounds = call.values if len(call.args) > 1 else (NONE, *call.values)
+    return run.seq("slice", (*bounds, NONE, NONE)[:3], call.site)
+
+
+@table.function("print")
+def _print(run: Run, call: Call) -> Value:
+    return NONE
+
+
+@table.function("exit", "quit", "sys.exit", "os._exit", "os.abort", "pytest.skip", ".skipTest")
+def _exit(run: Run, call: Call) -> Value:
+    run.stop(call.site, "SystemExit")
+    return NONE
+
+
+@table.function("int.__annotation__", "float.__annotation__")
+def _any_number(run: Run, call: Call) -> Value:
+    return Number(0, call.site, free=True)
+
+
+@table.function("str.__annotation__")
+def _any_text(run: Run, call: Call) -> Value:
+    return Text(0, call.site, free=True)
+
+
+_SEQUENCES = (
+    "list",
+    "tuple",
+    "typing.List",
+    "typing.Tuple",
+    "typing.Sequence",
+    "collections.abc.Sequence",
+)
+
+
+@table.function(*(f"{name}.__annotation__" for name in _SEQUENCES))
+def _any_sequence(run: Run, call: Call) -> Value:
+    return Seq(0, "list", call.site, cells={REST: Items((), Unknown(0, call.site, free=True))})

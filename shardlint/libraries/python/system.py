@@ -1,0 +1,96 @@
+"""The environment that launchers set, the clock, and the files that hold a user's settings."""
+
+from __future__ import annotations
+
+from shardlint.analysis.contexts import Site
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import (
+    MISSING,
+    NONE,
+    Call,
+    Const,
+    Number,
+    Text,
+    Unknown,
+    Value,
+    constant,
+    noted,
+)
+from shardlint.libraries import names
+from shardlint.libraries.registry import table
+
+CLOCKS = (
+    *(f"time.{name}" for name in ("time", "monotonic", "perf_counter", "time_ns")),
+    *("datetime.datetime.now", "datetime.datetime.utcnow", "timeit.default_timer"),
+)
+_LAUNCHED = {
+    **dict.fromkeys(names.RANK_VARIABLES, ("rank", "the global rank")),
+    **dict.fromkeys(names.LOCAL_RANK_VARIABLES, ("local_rank", "the local rank")),
+    **dict.fromkeys(names.SIZE_VARIABLES, ("devices", "the number of ranks")),
+    "LOCAL_WORLD_SIZE": ("per_host", "the number of ranks on a host"),
+}
+
+
+@table.function(*CLOCKS)
+def _clock(run: Run, call: Call) -> Value:
+    kind = Unknown if call.name.startswith("datetime") else Number
+    now = kind(run.clock, call.site, free=True, differs=True)
+    return noted(now, call.site, "each rank reads its own clock")
+
+
+def variable(run: Run, name: Value | None, site: Site) -> Value:
+    """An environment variable, with MISSING where it is not set."""
+    key = constant(name)
+    if not isinstance(key, str):
+        return Text(run.clock, site, free=True)
+    if ("environ", key) not in run.libraries.cells:
+        is_set = run.truth(Unknown(0, free=True, family=run.logic.option_family()))
+        run.libraries.cells["environ", key] = run.choice(is_set, Text(0, site, free=True), MISSING)
+    if key not in _LAUNCHED:
+        return run.load(run.libraries, ("environ", key))
+    # Whoever sets one of these sets it to what it means. One process is started with no launcher.
+    field, note = _LAUNCHED[key]
+    value = noted(run.sampled(lambda world: str(getattr(world, field)), key), site, note)
+    is_launched = run.where(lambda world: world.devices > 1)
+    if not key.startswith(("RANK", "LOCAL_", "WORLD_")):  # it may be another launcher
+        prefix = key.partition("_")[0]
+        is_launched &= run.truth(
+            run.libraries.cells.setdefault(
+                prefix, Unknown(0, free=True, family=run.logic.option_family())
+            )
+        )
+    return run.choice(is_launched, value, MISSING)
+
+
+@table.function("os.environ.__getitem__")
+def _read(run: Run, call: Call) -> Value:
+    return run.present(variable(run, call.value(0), call.site))
+
+
+@table.function("os.getenv", "os.environ.get", "os.environ.setdefault", "os.environ.pop")
+def _get(run: Run, call: Call) -> Value:
+    default = call.value(1, "default") or Const(None, (call.site,))
+    return run.narrow(run.present(variable(run, call.value(0, "key"), call.site), default))
+
+
+@table.function("os.environ.__contains__")
+def _is_set(run: Run, call: Call) -> Value | None:
+    options = run.options(variable(run, call.value(0), call.site))
+    unset = next((cond for cond, value in options if value is MISSING), None)
+    return run.as_value(~unset) if unset is not None else None
+
+
+@table.function("os.environ.__setitem__")
+def _write(run: Run, call: Call) -> Value:
+    if isinstance(key := constant(call.value(0)), str):
+        variable(run, call.value(0), call.site)
+        run.store(run.libraries, ("environ", key), call.args[1].value)
+    return NONE
+
+
+@table.function("json.load", "json.loads", "tomllib.load", "toml.load", "input")
+@table.function("yaml.load", "yaml.safe_load", "yaml.full_load", "omegaconf.OmegaConf.load")
+@table.function("os.path.exists", "os.path.isfile", "os.path.isdir")
+@table.attribute("sys.argv")
+def _users_input(run: Run, call: Call) -> Value:
+    return Unknown(run.clock, call.site, call.values, free=True)

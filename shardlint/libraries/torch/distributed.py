@@ -1,0 +1,161 @@
+"""`torch.distributed`, the processes that make up its job, and Horovod's and DeepSpeed's like."""
+
+from __future__ import annotations
+
+from shardlint.analysis.contexts import Way
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import (
+    FALSE,
+    MISSING,
+    NONE,
+    REST,
+    TRUE,
+    Arg,
+    Call,
+    Items,
+    Lib,
+    Number,
+    Seq,
+    Value,
+    is_none,
+    noted,
+    possible,
+)
+from shardlint.libraries import collectives
+from shardlint.libraries.python.functions import spread
+from shardlint.libraries.registry import table
+
+_DIST = "torch.distributed."
+# With the position of the `group` argument.
+_GROUP_AT = {
+    "barrier": 0,
+    "monitored_barrier": 0,
+    **dict.fromkeys(("all_reduce", "broadcast", "all_to_all", "broadcast_object_list"), 2),
+    **dict.fromkeys(("all_gather", "all_gather_object", "all_gather_into_tensor"), 2),
+    **dict.fromkeys(("reduce", "gather", "gather_object", "scatter", "scatter_object_list"), 3),
+    "reduce_scatter": 3,
+    "reduce_scatter_tensor": 3,
+    "all_to_all_single": 4,
+}
+COLLECTIVES = (
+    *(_DIST + name for name in _GROUP_AT),
+    *(f"horovod.torch.{name}" for name in ("allgather", "allreduce", "broadcast")),
+)
+SPAWNERS = ("torch.multiprocessing.spawn", "torch.multiprocessing.start_processes")
+_JOB = "in a job"
+
+table.packages |= {"torch"}
+table.aliases |= {
+    "torch.distributed.distributed_c10d": "torch.distributed",
+    "torch.distributed.GroupMember": "torch.distributed.group",
+    "deepspeed.comm": "torch.distributed",
+}
+
+
+def is_whole_world(call: Call, position: int | None) -> bool:
+    """Whether a call's `group` is the default one."""
+    group = call.value(position, "group", "process_group")
+    if group is None:
+        return not call.is_open
+    return all(
+        is_none(option) or (isinstance(option, Lib) and option.name == _DIST + "group.WORLD")
+        for option in possible(group)
+    )
+
+
+def is_in_job(run: Run) -> Value:
+    """A program has to start its job. A library's caller has, wherever there are several ranks."""
+    started = run.present(run.load(run.libraries, _JOB), FALSE if run.is_program else MISSING)
+    unsaid = run.as_value(run.where(lambda world: world.devices > 1))
+    return run.present(started, unsaid)
+
+
+@table.function(_DIST + "init_process_group", "deepspeed.init_distributed", "deepspeed.initialize")
+def start_job(run: Run, call: Call) -> None:
+    run.store(run.libraries, _JOB, TRUE)
+    if size := call.value(3, "world_size"):
+        run_on(run, size, call, "devices")
+
+
+@table.function(_DIST + "destroy_process_group")
+def _end_job(run: Run, call: Call) -> Value:
+    if is_whole_world(call, 0):
+        run.store(run.libraries, _JOB, FALSE)
+    return NONE
+
+
+@table.function(_DIST + "is_initialized")
+def _is_initialised(run: Run, call: Call) -> Value:
+    return is_in_job(run)
+
+
+@table.function(_DIST + "is_available", "torch.cuda.is_available")
+def _is_available(run: Run, call: Call) -> Value:
+    return TRUE
+
+
+def _shows_a_job(run: Run) -> None:
+    """Such a call raises without a job, so something that the run did not see has started one."""
+    if run.is_program and _JOB not in run.libraries.cells:
+        run.libraries.cells[_JOB] = run.as_value(run.where(lambda world: world.devices > 1))
+
+
+@table.function(_DIST + "get_rank", "horovod.torch.rank")
+def _rank(run: Run, call: Call) -> Value:
+    _shows_a_job(run)
+    if not is_whole_world(call, 0):
+        return Number(run.clock, call.site, call.values, free=True)
+    return noted(run.sampled(lambda world: world.rank, call.name), call.site, "the global rank")
+
+
+@table.function(_DIST + "get_world_size", "horovod.torch.size")
+def _world_size(run: Run, call: Call) -> Value:
+    _shows_a_job(run)
+    if not is_whole_world(call, 0):
+        return Number(run.clock, call.site, call.values, free=True)
+    return run.sampled(lambda world: world.devices, call.name)
+
+
+@table.function("torch.cuda.device_count")
+def _device_count(run: Run, call: Call) -> Value:
+    return run.sampled(lambda world: world.per_host, call.name)
+
+
+@table.function(*COLLECTIVES)
+def _collective(run: Run, call: Call) -> None:
+    function = call.name.rpartition(".")[2]
+    if is_whole_world(call, _GROUP_AT.get(function) if call.name.startswith(_DIST) else None):
+        collectives.waits(run, call)
+    filled = call.value(1 if function == "gather_object" else 0)
+    for held in possible(filled) if filled and "object" in function else ():
+        if isinstance(held, Seq):  # now the same on all ranks
+            count = len(held.items.placed) if held.items.rest is None else 0
+            placed = tuple(run.unknown(call.site, run.outside) for _ in range(count))
+            rest = None if count else run.unknown(call.site, run.outside)
+            run.overwrite(held, REST, Items(placed, rest, held.items.length))
+
+
+def run_on(run: Run, count: Value, call: Call, field: str) -> None:
+    """The program fixes a number of processes or devices, so other topologies are not its own."""
+    actual = run.sampled(lambda world: getattr(world, field), "")
+    fits = run.logic.false
+    for cond, option in run.options(count):
+        same = run.compute(lambda a, b: int(a) == b, call.site, option, actual)
+        fits |= cond & run.truth(same) if same else cond
+    run.assume(fits, call.site)
+
+
+@table.function(*SPAWNERS)
+def _spawn(run: Run, call: Call) -> Value | None:
+    function = call.value(0, "fn")
+    if function is None:
+        return None
+    if count := call.value(2, "nprocs"):
+        run_on(run, count, call, "per_host")
+    index = run.sampled(lambda world: world.local_rank, call.name)
+    rest = spread(run, call, call.arg(1, "args"))
+    first = Arg(noted(index, call.site, "the index of the process"), call.site)
+    with run.undone():
+        run.enter(Way.WITH, call.site, None, run.lib(SPAWNERS[0]))
+        run.call(function, rest.with_args(first, *rest.args))
+    return NONE

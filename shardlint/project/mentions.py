@@ -1,0 +1,52 @@
+"""The names that a piece of code mentions."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+_DEFINITIONS = frozenset({ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef})
+_NO_CHILDREN = frozenset({"ctx", "op", "ops", "attr", "name", "arg", "type_comment", "names"})
+_NUMBERS = frozenset({"conversion", "is_async", "level", "module", "simple", "rest", "kwd_attrs"})
+_LONGEST = 80
+
+
+class _Fields(dict[type, tuple[str, ...]]):
+    def __missing__(self, kind: type) -> tuple[str, ...]:
+        every: tuple[str, ...] = getattr(kind, "_fields", ())
+        self[kind] = tuple(name for name in every if name not in _NO_CHILDREN | _NUMBERS)
+        return self[kind]
+
+
+_FIELDS = _Fields()
+
+
+def names_in(top: ast.AST, *, nested: bool) -> set[str]:
+    """Variables, attributes, parameters, keywords, and strings that are a name, as in "cuda:0".
+
+    Without `nested`, the definitions inside are left out.
+    """
+    found: set[str] = set()
+    add, stack = found.add, [top]
+    node: Any
+    for node in stack:
+        kind = type(node)
+        if kind is ast.Name:
+            add(node.id)
+        elif kind is ast.Attribute:
+            add(node.attr)
+            stack.append(node.value)
+        elif kind is ast.Constant:
+            if type(text := node.value) is str and len(text) < _LONGEST:
+                words = text.partition(":")[0].lstrip("-").replace("-", "_").split(".")
+                found.update(words if all(map(str.isidentifier, words)) else ())
+        elif nested or kind not in _DEFINITIONS or node is top:
+            if (kind is ast.keyword or kind is ast.arg) and node.arg:
+                add(node.arg)
+            for field in _FIELDS[kind]:
+                child = getattr(node, field, None)
+                if type(child) is list:
+                    stack += child
+                elif child is not None:
+                    stack.append(child)
+    return found
