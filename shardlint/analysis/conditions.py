@@ -14,11 +14,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from enum import Enum, auto
 
-from shardlint.analysis.limits import OutOfSteps
+from shardlint.analysis.limits import PATH_NODES, TEST_NODES, OutOfSteps
 from shardlint.jobs.topologies import Worlds
 
 _FAMILY = 1 << 24
-_FIRST_TEST = 1 << 20  # the families below it are the user's options
 
 
 class Chance(Enum):
@@ -34,12 +33,12 @@ class Cond:
     """`worlds` are those in which it can hold, and `always` those in which it must.
 
     `splits` says that it can tell the ranks of one topology apart, and `sampled` that it depends on
-    the world at all.
+    the world at all. `support` has a bit for each of its atoms.
     """
 
     __slots__ = (
         *("always", "chance", "depth", "high", "inverse", "logic", "low", "number", "order"),
-        *("sampled", "splits", "worlds"),
+        *("sampled", "splits", "support", "worlds", "_size"),
     )
     always: int
     chance: Chance | None
@@ -52,7 +51,9 @@ class Cond:
     order: int
     sampled: bool
     splits: bool
+    support: int
     worlds: int
+    _size: int
 
     def __bool__(self) -> bool:
         return self.worlds != 0
@@ -93,6 +94,26 @@ class Cond:
     def __or__(self, other: Cond) -> Cond:
         return ~(~self & ~other)
 
+    def is_within(self, nodes: int) -> bool:
+        """Whether it is that small. An unlucky order of atoms makes a diagram exponential."""
+        if 1 << self.depth <= nodes:
+            return True
+        if not self._size:
+            found, pending = {self}, [self]
+            for cond in pending:
+                if cond.chance and len(found) <= PATH_NODES:
+                    pending += {cond.low, cond.high} - found
+                    found.update((cond.low, cond.high))
+            self._size = len(found)
+        return self._size <= nodes
+
+    def blurred(self) -> Cond:
+        """Itself if it is small, and else an unseen test that is decided in the same worlds."""
+        if self.is_within(TEST_NODES):
+            return self
+        logic = self.logic
+        return logic.within(self.always) | (logic.within(self.worlds) & logic.atom(Chance.OPAQUE))
+
     def on(self, world: int) -> Cond:
         """What is left of it in the world with this index."""
         logic = self.logic
@@ -115,10 +136,13 @@ class Cond:
         return self._rebuilt(lambda cond: None if cond.chance else cond, join, {})
 
     def before(self, mark: int) -> Cond:
-        """Whether some outcome of the atoms made since `logic.mark()` makes it hold."""
-        return self._rebuilt(
-            lambda cond: cond if cond.order < mark else None, lambda _, low, high: low | high, {}
-        )
+        """Whether some outcome of the atoms since `logic.mark()`, options apart, makes it hold."""
+
+        def join(cond: Cond, low: Cond, high: Cond) -> Cond:
+            is_option = cond.order // _FAMILY in self.logic.options
+            return _kept(cond, low, high) if is_option else low | high
+
+        return self._rebuilt(lambda cond: cond if cond.order < mark else None, join, {})
 
     def _rebuilt(
         self,
@@ -128,6 +152,7 @@ class Cond:
     ) -> Cond:
         found = decide(self)
         if found is None and (found := done.get(self)) is None:
+            self.logic.spend()
             low, high = (side._rebuilt(decide, join, done) for side in (self.low, self.high))
             found = done[self] = join(self, low, high)
         return found
@@ -147,7 +172,8 @@ class Logic:
         self.conjunctions: dict[int, Cond] = {}
         self._nodes: dict[tuple[int, int, int], Cond] = {}
         self._leaves: dict[int, Cond] = {}
-        self._atoms = self._options = 0
+        self._atoms = 0
+        self.options: set[int] = set()
         self.false = self.within(0)
         self.true = self.within(worlds.everything)
 
@@ -162,7 +188,7 @@ class Logic:
         if leaf is None:
             leaf = self._leaves[mask] = self._new(-1, None)
             leaf.worlds = leaf.always = mask
-            leaf.depth = 0
+            leaf.depth = leaf.support = 0
             leaf.splits = self.worlds.splits(mask)
             leaf.sampled = 0 != mask != self.worlds.everything
         return leaf
@@ -170,16 +196,17 @@ class Logic:
     def atom(self, chance: Chance, family: int | None = None) -> Cond:
         """A new open test. Those of one family stand side by side, which keeps diagrams small."""
         self._atoms += 1
-        order = (_FIRST_TEST + self._atoms if family is None else family) * _FAMILY + self._atoms
+        order = (self._atoms if family is None else family) * _FAMILY + self._atoms
         return self.node(order, chance, self.false, self.true)
 
     def option_family(self) -> int:
-        """What is learnt of an option holds for the whole run, so it is older than any mark."""
-        self._options += 1
-        return self._options
+        """For the atoms of one option. What is learnt of it holds for the whole run."""
+        self._atoms += 1
+        self.options.add(self._atoms)
+        return self._atoms
 
     def mark(self) -> int:
-        return (_FIRST_TEST + self._atoms + 1) * _FAMILY
+        return (self._atoms + 1) * _FAMILY
 
     def node(self, order: int, chance: Chance, low: Cond, high: Cond) -> Cond:
         if low is high:
@@ -192,11 +219,12 @@ class Logic:
             cond.worlds, cond.always = low.worlds | high.worlds, low.always & high.always
             cond.depth = 1 + (low.depth if low.depth > high.depth else high.depth)
             cond.splits = low.splits or high.splits or chance is Chance.DIFFERS
+            cond.support = low.support | high.support | 1 << order % _FAMILY
             cond.sampled = low.sampled or high.sampled
         return cond
 
     def _new(self, order: int, chance: Chance | None) -> Cond:
         cond = Cond()
         cond.logic, cond.order, cond.chance, cond.inverse = self, order, chance, None
-        cond.number = len(self._nodes) + len(self._leaves)
+        cond.number, cond._size = len(self._nodes) + len(self._leaves), 0
         return cond

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from shardlint.analysis import limits
 from shardlint.analysis.conditions import Cond
 
 
@@ -34,11 +35,20 @@ class Context:
     """A link in the chain of calls, tests, loops and handlers that leads to a place.
 
     `cond` is what this link requires, and `when` what the whole chain does. `branch` is the nearest
-    link that makes a write conditional, and `looped` the time of the nearest open-ended loop.
+    link that makes a write conditional, `tested` the nearest with any condition, and `looped` the
+    time of the nearest open-ended loop. `worlds` may get here, past `depth` tests.
     """
 
+    branch: Context
+    tested: Context
+    looped: int
+    depth: int
+    support: int
+    worlds: int
+
     __slots__ = (
-        *("_since", "branch", "cond", "detail", "looped", "parent", "site", "time", "way", "when"),
+        *("_since", "_when", "branch", "cond", "depth", "detail", "looped", "parent", "site"),
+        *("support", "tested", "time", "way", "worlds"),
     )
 
     def __init__(
@@ -57,10 +67,53 @@ class Context:
         self.time = time
         self.detail = detail
         self._since: tuple[int, Cond] | None = None
-        self.when: Cond = cond if parent is None else parent.when & cond
-        self.looped: int = -1 if parent is None else parent.looped
-        is_branch = way is not Way.ASSUMED and cond is not cond.logic.true
-        self.branch: Context = self if parent is None or is_branch else parent.branch
+        self._when: Cond | None = None
+        if parent is None:
+            self.looped, self.depth, self.support, self.worlds = -1, 0, 0, cond.worlds
+            self.branch = self.tested = self
+            return
+        self.looped = parent.looped
+        if cond is cond.logic.true:
+            self.depth, self.support, self.worlds = parent.depth, parent.support, parent.worlds
+            self.branch, self.tested = parent.branch, parent.tested
+        else:
+            self.depth, self.support = parent.depth + cond.depth, parent.support | cond.support
+            self.worlds = parent.allows(cond)
+            self.branch = parent.branch if way is Way.ASSUMED else self
+            self.tested = self
+
+    @property
+    def when(self) -> Cond:
+        link = self.tested
+        if link._when is None:
+            link._when = link.parent.when & link.cond if link.parent else link.cond
+            if not link._when.is_within(limits.PATH_NODES):
+                link._when = link._latest()
+        return link._when
+
+    def _latest(self) -> Cond:
+        """What the innermost links require, as many as make a small condition."""
+        found = self.cond & self.cond.logic.within(self.worlds)
+        for link in self.links():
+            if (both := found & link.cond).is_within(limits.PATH_NODES // 2):
+                found = both
+            else:
+                break
+        return found
+
+    def allows(self, cond: Cond) -> int:
+        """The worlds in which a condition may hold here.
+
+        Only the links that share an atom with it are asked. That may let too much through, which
+        `when` catches for a finding, and costs far less than the whole path at every read.
+        """
+        link, wanted = self.tested, cond.support
+        while link.support & wanted and link.parent and cond.worlds & self.worlds:
+            if link.cond.support & wanted:
+                if not (cond := cond & link.cond).is_within(limits.TEST_NODES):
+                    break
+            link = link.parent.tested
+        return cond.worlds & self.worlds
 
     def since(self, time: int) -> Cond:
         """What the branches taken after a time require."""

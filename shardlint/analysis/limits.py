@@ -30,9 +30,10 @@ INTEGER_BITS = 256
 STRING_LENGTH = 2_000
 SOURCES = 400  # that are searched for what a value was computed from
 
-# Conditions, in tests along one path
-TEST_DEPTH = 40
-ASSUMED_DEPTH = 24
+# Conditions
+TEST_NODES = 64  # of one test, beyond which it counts as unseen
+PATH_NODES = 300  # of a whole path, beyond which its oldest tests are forgotten
+ASSUMED_DEPTH = 40  # tests on a path, beyond which a passed check is forgotten
 
 
 class OutOfSteps(Exception):

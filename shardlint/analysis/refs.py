@@ -93,7 +93,7 @@ class Session:
     def facts(self, value: Value, context: Context) -> Iterator[Fact]:
         """The options of a value that the path to a place allows."""
         for needs, option in self.run.options(value):
-            if option is not values.MISSING and context.when & needs:
+            if option is not values.MISSING and context.allows(needs):
                 yield Fact(option, self.steps(getattr(option, "trail", None)), needs, context.when)
 
 

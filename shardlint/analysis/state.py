@@ -116,7 +116,7 @@ class State:
                 branch = branch.parent.branch
             if branch is wanted:
                 cell = cell.new
-            elif cell.merged is None and not (self.context.when & wanted.since(holder.born)).worlds:
+            elif cell.merged is None and not self.context.allows(wanted.since(holder.born)):
                 cell = cell.old
             else:
                 cell = self._merged(holder, cell)
@@ -138,7 +138,7 @@ class State:
                 guard = older.branch.since(holder.born)
                 if (cond := left & guard).worlds:
                     options.append((cond, self._merged(holder, older.new)))
-                left, older = left & ~guard, older.old
+                left, older = (left & ~guard).blurred(), older.old
             if left.worlds:
                 options.append((left, self._merged(holder, older)))
             cell.merged = self.either(options)
@@ -229,9 +229,16 @@ class State:
         kept = tuple(found.values())
         if len(kept) < 2:
             return kept[0][1] if kept else Unknown(self.clock)
-        if max(cond.depth for cond, _ in kept) > limits.TEST_DEPTH:
-            return self._blend([value for _, value in kept if value is not MISSING])
-        return Either(kept)
+        if all(cond.is_within(limits.TEST_NODES) for cond, _ in kept):
+            return Either(kept)
+        blurred, left = [], self.logic.true
+        for cond, value in kept:  # the options stay, and what chooses between them is lost
+            chosen = left & self.logic.within(cond.worlds)
+            if value is not kept[-1][1]:
+                chosen &= self.logic.within(cond.always) | self.logic.atom(Chance.OPAQUE)
+            blurred += [(chosen, value)] if chosen else []
+            left &= ~chosen
+        return Either(tuple(blurred)) if len(blurred) > 1 else blurred[0][1]
 
     def _cut(self, found: dict[object, tuple[Cond, Value]], plain: list[Value]) -> None:
         """The options past the limit become one that is unknown."""
@@ -288,13 +295,13 @@ class State:
         """Without the options that the current path rules out."""
         if type(value) is not Either:
             return value
-        when = self.context.when
-        if value.narrowed is None or value.narrowed[0] is not when:
-            left = tuple([option for option in value.options if (when & option[0]).worlds])
+        path = self.context.tested
+        if value.narrowed is None or value.narrowed[0] is not path:
+            left = tuple([option for option in value.options if path.allows(option[0])])
             if len(left) == len(value.options) or not left:
-                value.narrowed = (when, value)
+                value.narrowed = (path, value)
             else:
-                value.narrowed = (when, left[0][1] if len(left) == 1 else Either(left))
+                value.narrowed = (path, left[0][1] if len(left) == 1 else Either(left))
         return value.narrowed[1]
 
     def options(self, value: Value) -> tuple[tuple[Cond, Value], ...]:
@@ -316,7 +323,7 @@ class State:
 
     def as_value(self, cond: Cond) -> Value:
         if cond.depth or cond.sampled:
-            return Truth(cond)
+            return Truth(cond.blurred())
         return Const(bool(cond.worlds))
 
     # The path
@@ -355,7 +362,7 @@ class State:
 
     def assume(self, cond: Cond, site: Site) -> None:
         """Goes on only where a condition holds, unless that is nowhere."""
-        if self.alive and (self.context.when & cond).worlds:
+        if self.alive and self.context.allows(cond):
             self.exits.append(Exit(Leaving.STOP, self.context, ~cond, site))
             self.settle(len(self.exits) - 1)
 
@@ -368,7 +375,7 @@ class State:
             else:
                 kept.append(leave)
         self.exits[mark:] = kept
-        return arrived
+        return arrived.blurred()
 
     def settle(self, mark: int) -> None:
         """Continues the path where none of the exits since a mark was taken."""
@@ -389,15 +396,16 @@ class State:
             is_stop = leave.kind is Leaving.STOP
             if not leave.cond.worlds or (is_stop and self._is_too_much(leave.cond)):
                 continue
+            leave = leave._replace(cond=leave.cond.blurred())
             self.exits.append(leave)
             self.enter(Way.ASSUMED if is_stop else Way.LEFT, leave.site, ~leave.cond)
-        self.alive = self.alive and self.context.when.worlds != 0
+        self.alive = self.alive and self.context.worlds != 0
 
     def _is_too_much(self, stop: Cond) -> bool:
         """Forgetting a check only lets more through, so a long path does without the latest."""
         room = limits.ASSUMED_DEPTH * (2 if stop.sampled else 1)
-        is_long = stop.depth > 0 and self.context.when.depth + stop.depth > room
-        return is_long and (self.context.when & ~stop).worlds != 0
+        is_long = stop.depth > 0 and self.context.depth + stop.depth > room
+        return is_long and self.context.allows(~stop) != 0
 
 
 class _Branch:
@@ -408,7 +416,7 @@ class _Branch:
         self._base, self._was_alive = state.context, state.alive
 
     def __enter__(self) -> bool:
-        return self._was_alive and self._state.enter(*self._link).when.worlds != 0
+        return self._was_alive and self._state.enter(*self._link).worlds != 0
 
     def __exit__(self, *error: object) -> None:
         self._state.context, self._state.alive = self._base, self._was_alive

@@ -99,7 +99,7 @@ class Either(Value):
     """The conditions exclude each other, and no option is itself an `Either`."""
 
     options: tuple[tuple[Cond, Value], ...]
-    narrowed: tuple[Cond, Value] | None = None
+    narrowed: tuple[object, Value] | None = None
 
 
 @dataclass(slots=True, eq=False)

@@ -58,7 +58,7 @@ def stop(run: Run, site: Site, *errors: str) -> None:
         if link.way is Way.START or crossed > _MOST_CALLS:
             break
         if link.way is Way.TRY and not link.detail.isdisjoint(errors):
-            if run.context.when.depth < limits.ASSUMED_DEPTH:
+            if run.context.depth < limits.ASSUMED_DEPTH:
                 run.leave(Leaving.CAUGHT, site, link)
             break
     run.leave(Leaving.STOP, site)
@@ -77,7 +77,7 @@ def raise_(run: Run, node: ast.Raise) -> None:
 
 def assert_(run: Run, node: ast.Assert) -> None:
     cond = run.test(node.test)
-    if not (run.context.when & cond).worlds and not isinstance(node.test, ast.Constant):
+    if not run.context.allows(cond) and not isinstance(node.test, ast.Constant):
         run.frame.has_decided = True
     site = run.here(node)
     run.under(

@@ -89,10 +89,7 @@ def test(run: Run, node: ast.expr) -> Cond:
         cond = ~going if is_or else going
     else:
         cond = run.truth(evaluate(run, node))
-    if cond.depth > limits.TEST_DEPTH:
-        logic = run.logic
-        return logic.within(cond.always) | (logic.within(cond.worlds) & logic.atom(Chance.OPAQUE))
-    return cond
+    return cond.blurred()
 
 
 def _unknown(run: Run, node: ast.expr) -> Value:
