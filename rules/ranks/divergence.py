@@ -28,7 +28,7 @@ def unmatched(session: Session) -> dict[Collective, Unmatched]:
     # Ranks are compared on the smallest jobs that tell them apart: on one host, then on several.
     for mask in run.worlds.masks.values() if uneven else ():
         (first, _), *others = run.worlds.within(mask)
-        if mask & run.worlds.on_hosts:
+        if mask & (run.worlds.on_hosts | run.usual):
             for other, _ in others:
                 for event, present, absent, when in _surplus(uneven, first, other):
                     parting = _parting(event, present, absent)

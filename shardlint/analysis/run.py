@@ -70,6 +70,8 @@ class Run(State, ABC):
         self.is_eager = False
         self.is_for_any_caller = False  # so annotations and defaults say nothing
         self.spans_hosts = False
+        self.allowed = self.logic.true  # the topologies that the program's own settings leave open
+        self.usual = self.worlds.usual  # with those that it names
         self.config_file = ""
         self.seen: list[tuple[ast.expr, Value, Context, Frame]] = []
         self.modules: dict[str, Module] = {}

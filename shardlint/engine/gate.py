@@ -40,7 +40,7 @@ def judge(rule: Rule, origin: Ref, report: Report) -> str | None:
     # A rule that reports past a check, or on ranks that are not there, says so in `when`.
     reached = context.when if report.when is None else report.when
     needs = logic.true if report.needs is None else report.needs
-    witness = reached & needs
+    witness = reached & needs & run.allowed
     if not witness or context.handles(EXPECTED):
         return None
     if report.doubt:
@@ -48,9 +48,9 @@ def judge(rule: Rule, origin: Ref, report: Report) -> str | None:
     witness &= ~(reached & ~needs).for_some(Chance.OPAQUE, Chance.FAULT)
     if not witness:
         return UNSEEN
-    if rule.topologies == "all" or witness.worlds & worlds.usual:
+    if rule.topologies == "all" or witness.worlds & run.usual or not witness.sampled:
         return ""
-    if witness.worlds & worlds.on_hosts:
+    if witness.worlds & worlds.on_hosts and run.usual:
         return "" if rule.topologies == "hosts" or run.spans_hosts else LIBRARY_ON_HOSTS
     return OTHER_TOPOLOGY
 

@@ -48,6 +48,7 @@ def run_roots(run: Run, rows: Sequence[int]) -> None:
         elif site.node not in run.finished:
             with run.allowance(limits.ROOT_STEPS, limits.ROOT_DEPTH + 1, site), run.undone():
                 run.enter(Way.START, site)
+                run.assume(run.allowed, site)
                 run.frame, first = module, len(run.closures)
                 _run_root(run, chain, site)
                 _run_closures(run, first)

@@ -7,8 +7,10 @@ from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
     MISSING,
     NONE,
+    Arg,
     Call,
     Const,
+    Map,
     Number,
     Text,
     Unknown,
@@ -16,7 +18,7 @@ from shardlint.analysis.values import (
     constant,
     noted,
 )
-from shardlint.libraries import names
+from shardlint.libraries import names, topology
 from shardlint.libraries.registry import table
 
 CLOCKS = (
@@ -67,7 +69,7 @@ def _read(run: Run, call: Call) -> Value:
     return run.present(variable(run, call.value(0), call.site))
 
 
-@table.function("os.getenv", "os.environ.get", "os.environ.setdefault", "os.environ.pop")
+@table.function("os.getenv", "os.environ.get", "os.environ.pop")
 def _get(run: Run, call: Call) -> Value:
     default = call.value(1, "default") or Const(None, (call.site,))
     return run.narrow(run.present(variable(run, call.value(0, "key"), call.site), default))
@@ -80,11 +82,31 @@ def _is_set(run: Run, call: Call) -> Value | None:
     return run.as_value(~unset) if unset is not None else None
 
 
-@table.function("os.environ.__setitem__")
+@table.function("os.environ.__setitem__", "os.putenv")
 def _write(run: Run, call: Call) -> Value:
-    if isinstance(key := constant(call.value(0)), str):
+    if isinstance(key := constant(call.value(0)), str) and len(call.args) > 1:
         variable(run, call.value(0), call.site)
         run.store(run.libraries, ("environ", key), call.args[1].value)
+        topology.variable_is_set(run, key, call.args[1].value, call.site)
+    return NONE
+
+
+@table.function("os.environ.setdefault")
+def _write_if_unset(run: Run, call: Call) -> Value:
+    found, key = _get(run, call), constant(call.value(0))
+    if isinstance(key, str) and key not in _LAUNCHED:
+        run.store(run.libraries, ("environ", key), found)
+        if key != "MASTER_ADDR":  # which a launcher sets
+            topology.variable_is_set(run, key, found, call.site)
+    return found
+
+
+@table.function("os.environ.update")
+def _write_all(run: Run, call: Call) -> Value:
+    given = run.apply(run.lib("dict"), call.site, *(arg.value for arg in call.args))
+    entries = run.entries(given) if isinstance(given, Map) else {}
+    for key, value in (entries | {k: arg.value for k, arg in call.keywords.items()}).items():
+        _write(run, call.with_args(Arg(Const(key), call.site), Arg(value, call.site)))
     return NONE
 
 

@@ -21,7 +21,7 @@ from shardlint.analysis.values import (
     noted,
     possible,
 )
-from shardlint.libraries import collectives
+from shardlint.libraries import collectives, topology
 from shardlint.libraries.python.functions import spread
 from shardlint.libraries.registry import table
 
@@ -74,7 +74,7 @@ def is_in_job(run: Run) -> Value:
 def start_job(run: Run, call: Call) -> None:
     run.store(run.libraries, _JOB, TRUE)
     if size := call.value(3, "world_size"):
-        run_on(run, size, call, "devices")
+        topology.run_on(run, size, call.site, "devices")
 
 
 @table.function(_DIST + "destroy_process_group")
@@ -135,23 +135,13 @@ def _collective(run: Run, call: Call) -> None:
             run.overwrite(held, REST, Items(placed, rest, held.items.length))
 
 
-def run_on(run: Run, count: Value, call: Call, field: str) -> None:
-    """The program fixes a number of processes or devices, so other topologies are not its own."""
-    actual = run.sampled(lambda world: getattr(world, field), "")
-    fits = run.logic.false
-    for cond, option in run.options(count):
-        same = run.compute(lambda a, b: int(a) == b, call.site, option, actual)
-        fits |= cond & run.truth(same) if same else cond
-    run.assume(fits, call.site)
-
-
 @table.function(*SPAWNERS)
 def _spawn(run: Run, call: Call) -> Value | None:
     function = call.value(0, "fn")
     if function is None:
         return None
     if count := call.value(2, "nprocs"):
-        run_on(run, count, call, "per_host")
+        topology.run_on(run, count, call.site, "per_host")
     index = run.sampled(lambda world: world.local_rank, call.name)
     rest = spread(run, call, call.arg(1, "args"))
     first = Arg(noted(index, call.site, "the index of the process"), call.site)
