@@ -29,6 +29,10 @@ class Chance(Enum):
     DIFFERS = auto()  # each rank for itself, as by its clock
 
 
+class _TooHard(Exception):
+    pass
+
+
 class Cond:
     """`worlds` are those in which it can hold, and `always` those in which it must.
 
@@ -59,12 +63,34 @@ class Cond:
         return self.worlds != 0
 
     def __and__(self, other: Cond) -> Cond:
-        logic = self.logic
         if self is other or not self.worlds & ~other.always:
             return self
         if not other.worlds & ~self.always:
             return other
-        if not self.worlds & other.worlds:
+        found = self.meet(other, PATH_NODES * 3)
+        if found is None:
+            return self.logic.unseen(self.always & other.always, self.worlds & other.worlds)
+        return found
+
+    def meet(self, other: Cond, patience: int) -> Cond | None:
+        """Both conditions, or None if working that out takes more than so many steps."""
+        logic = self.logic
+        logic.floor = logic.steps - patience
+        try:
+            found = self._conjoin(other)
+        except _TooHard:
+            found = None
+        if logic.steps < 0:
+            raise OutOfSteps
+        return found
+
+    def _conjoin(self, other: Cond) -> Cond:
+        if self is other or not self.worlds & ~other.always:
+            return self
+        if not other.worlds & ~self.always:
+            return other
+        logic = self.logic
+        if not self.worlds & other.worlds or self.inverse is other:
             return logic.false
         if self.order < other.order:
             self, other = other, self
@@ -73,11 +99,13 @@ class Cond:
         key = self.number << 32 | other.number
         found = logic.conjunctions.get(key)
         if found is None:
-            logic.spend()
+            logic.steps -= 1
+            if logic.steps < logic.floor:
+                raise _TooHard
             if self.order == other.order:
-                low, high = self.low & other.low, self.high & other.high
+                low, high = self.low._conjoin(other.low), self.high._conjoin(other.high)
             else:
-                low, high = self.low & other, self.high & other
+                low, high = self.low._conjoin(other), self.high._conjoin(other)
             found = logic.conjunctions[key] = logic.node(self.order, self.chance, low, high)
         return found
 
@@ -94,6 +122,10 @@ class Cond:
     def __or__(self, other: Cond) -> Cond:
         return ~(~self & ~other)
 
+    @property
+    def family(self) -> int:
+        return self.order // _FAMILY
+
     def is_within(self, nodes: int) -> bool:
         """Whether it is that small. An unlucky order of atoms makes a diagram exponential."""
         if 1 << self.depth <= nodes:
@@ -109,10 +141,7 @@ class Cond:
 
     def blurred(self) -> Cond:
         """Itself if it is small, and else an unseen test that is decided in the same worlds."""
-        if self.is_within(TEST_NODES):
-            return self
-        logic = self.logic
-        return logic.within(self.always) | (logic.within(self.worlds) & logic.atom(Chance.OPAQUE))
+        return self if self.is_within(TEST_NODES) else self.logic.unseen(self.always, self.worlds)
 
     def on(self, world: int) -> Cond:
         """What is left of it in the world with this index."""
@@ -139,7 +168,7 @@ class Cond:
         """Whether some outcome of the atoms since `logic.mark()`, options apart, makes it hold."""
 
         def join(cond: Cond, low: Cond, high: Cond) -> Cond:
-            is_option = cond.order // _FAMILY in self.logic.options
+            is_option = cond.family in self.logic.options
             return _kept(cond, low, high) if is_option else low | high
 
         return self._rebuilt(lambda cond: cond if cond.order < mark else None, join, {})
@@ -168,7 +197,7 @@ class Logic:
 
     def __init__(self, worlds: Worlds) -> None:
         self.worlds = worlds
-        self.steps = 0
+        self.steps = self.floor = 0
         self.conjunctions: dict[int, Cond] = {}
         self._nodes: dict[tuple[int, int, int], Cond] = {}
         self._leaves: dict[int, Cond] = {}
@@ -198,6 +227,11 @@ class Logic:
         self._atoms += 1
         order = (self._atoms if family is None else family) * _FAMILY + self._atoms
         return self.node(order, chance, self.false, self.true)
+
+    def unseen(self, always: int, worlds: int) -> Cond:
+        """Stands in for a condition that is too large to keep."""
+        atom = self.atom(Chance.OPAQUE)
+        return self.node(atom.order, Chance.OPAQUE, self.within(always), self.within(worlds))
 
     def option_family(self) -> int:
         """For the atoms of one option. What is learnt of it holds for the whole run."""

@@ -86,19 +86,19 @@ class Context:
     def when(self) -> Cond:
         link = self.tested
         if link._when is None:
-            link._when = link.parent.when & link.cond if link.parent else link.cond
-            if not link._when.is_within(limits.PATH_NODES):
-                link._when = link._latest()
+            whole = link.parent.when.meet(link.cond, limits.PATH_NODES * 3) if link.parent else None
+            is_small = whole is not None and whole.is_within(limits.PATH_NODES)
+            link._when = whole if whole is not None and is_small else link._latest()
         return link._when
 
     def _latest(self) -> Cond:
         """What the innermost links require, as many as make a small condition."""
         found = self.cond & self.cond.logic.within(self.worlds)
         for link in self.links():
-            if (both := found & link.cond).is_within(limits.PATH_NODES // 2):
-                found = both
-            else:
+            both = found.meet(link.cond, limits.PATH_NODES)
+            if both is None or not both.is_within(limits.PATH_NODES // 2):
                 break
+            found = both
         return found
 
     def allows(self, cond: Cond) -> int:
@@ -110,8 +110,9 @@ class Context:
         link, wanted = self.tested, cond.support
         while link.support & wanted and link.parent and cond.worlds & self.worlds:
             if link.cond.support & wanted:
-                if not (cond := cond & link.cond).is_within(limits.TEST_NODES):
+                if (both := cond.meet(link.cond, limits.TEST_NODES)) is None:
                     break
+                cond = both
             link = link.parent.tested
         return cond.worlds & self.worlds
 

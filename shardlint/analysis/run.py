@@ -40,6 +40,8 @@ from shardlint.jobs.topologies import World, worlds_for
 from shardlint.project.index import Index
 from shardlint.settings.options import Options
 
+_FAMILY = ("family",)  # the cell that keeps all the tests of one value side by side
+
 
 class Seen(NamedTuple):
     """One evaluation of an expression."""
@@ -206,8 +208,9 @@ class Run(State, ABC):
             chance, family = Chance.OPAQUE, None
             if isinstance(value, Unknown):
                 chance = Chance.DIFFERS if value.differs else Chance.FREE if value.free else chance
-                family = value.family
+                family = value.family or value.cells.get(_FAMILY)
             found = value.cells[question] = self.logic.atom(chance, family)
+            value.cells.setdefault(_FAMILY, found.family)
         return found
 
     def seq(self, kind: str, items: Items | Iterable[Value], at: Site | None = None) -> Seq:

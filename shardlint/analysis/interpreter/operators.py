@@ -307,7 +307,7 @@ def _holds(run: Run, symbol: str, left: Value, right: Value, site: Site) -> Cond
         pairs = _combinations(run, (left, right))
         found = run.logic.false if pairs else run.logic.atom(Chance.OPAQUE)
         for cond, pair in pairs:
-            found |= cond & _holds(run, symbol, pair[0], pair[1], site)
+            found = (found | cond & _holds(run, symbol, pair[0], pair[1], site)).blurred()
         return found
     if result := _folded(run, _COMPARISONS[symbol], (left, right)):
         return run.truth(result)
@@ -353,7 +353,7 @@ def _contains(run: Run, container: Value, wanted: Value, site: Site) -> Cond:
     elif isinstance(container, (Map, Seq)) and container.cells.get(REST) is not MISSING:
         items = run.items(container, site)
         for member in items.placed[: limits.OPTIONS * 2]:
-            found |= _holds(run, "==", wanted, member, site)
+            found = (found | _holds(run, "==", wanted, member, site)).blurred()
         rest = items.rest or (wanted if len(items.placed) > limits.OPTIONS * 2 else None)
     else:
         rest = container

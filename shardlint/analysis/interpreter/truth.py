@@ -42,7 +42,7 @@ def truth(run: Run, value: Value) -> Cond:
         case Either():
             found = logic.false
             for cond, option in value.options:
-                found |= cond & truth(run, option)
+                found = (found | cond & truth(run, option)).blurred()
             return found
         case Sampled():
             return logic.within(sum(1 << i for i, sample in enumerate(value.samples) if sample))
@@ -55,7 +55,7 @@ def truth(run: Run, value: Value) -> Cond:
             rest = entries.pop(REST, None)
             found = logic.false if rest is None else _is_filled(run, rest)
             for entry in entries.values():
-                found |= is_present(run, entry)
+                found = (found | is_present(run, entry)).blurred()
             return found
         case Instance(cls=cls):
             is_open = any(run.member(cls, name) is not MISSING for name in ("__bool__", "__len__"))
