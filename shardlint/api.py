@@ -26,6 +26,7 @@ def check(
     baseline: str | os.PathLike[str] | None = None,
     cache: bool = True,
     jobs: int = 1,
+    latent: bool = False,
 ) -> list[Finding]:
     """What `shardlint PATHS` reports. Bad input is a ValueError, an internal one a RuntimeError."""
     given = {
@@ -46,13 +47,16 @@ def check(
             baseline=None if baseline is None else Baseline.read(os.fspath(baseline)),
             cache=cache,
             jobs=jobs,
+            latent=latent,
         )
     )
     if report.failures:
         raise RuntimeError("; ".join(f"{name}: {why}" for name, why in report.failures))
     for warning in report.warnings:
         warnings.warn(warning, stacklevel=2)
-    return report.findings
+    for start in report.exhausted:
+        warnings.warn(f"{start.filename}:{start.location.row}: {start.message}", stacklevel=2)
+    return report.listed
 
 
 def _listed(value: object) -> list[object]:

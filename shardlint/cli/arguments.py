@@ -76,6 +76,7 @@ def request_of(args: argparse.Namespace) -> Request:
         fixing="in memory" if in_memory else "on disk" if args.fix else "off",
         cache=not args.no_cache,
         jobs=args.jobs or cores(),
+        latent=args.latent,
     )
 
 
@@ -161,6 +162,7 @@ def _parser() -> _Parser:
     add = parser.add_argument_group("output").add_argument
     add("--output-format", choices=FORMATS, default="full", help="default: full")
     add("-o", "--output-file", type=_output, metavar="FILE", help="write here, not to stdout")
+    add("--latent", action="store_true", help="also list the findings that no job is shown to meet")
     add("--statistics", action="store_true", help="count the findings of each rule")
     add("-q", "--quiet", action="store_true", help="print findings and errors only")
 

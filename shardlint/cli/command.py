@@ -66,6 +66,8 @@ def _findings(report: Report, request: Request, args: Namespace) -> bool:
     _deliver(lines, args, to_stderr=piped is not None)
     if args.fix or args.output_file:
         show(closing, sys.stderr)
+    elif closing:  # a format for machines has no summary, and must not look complete either
+        show(summary.of_exhausted(report), sys.stderr)
     return bool(report.findings or (args.exit_non_zero_on_fix and report.rewrites))
 
 

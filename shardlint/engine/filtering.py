@@ -23,7 +23,7 @@ from shardlint.settings.resolution import Resolver, Settings
 
 
 class Linter:
-    """`failures` and `baselined` describe the last call of `lint`."""
+    """`failures`, `baselined`, `latent` and `exhausted` describe the last call of `lint`."""
 
     def __init__(
         self,
@@ -47,15 +47,20 @@ class Linter:
             self._baseline(name)  # a bad one is an error on a clean project too
         self.failures: list[tuple[str, str]] = []
         self.baselined = 0
+        self.latent: list[Finding] = []
+        self.exhausted: set[tuple[str, int]] = set()
 
     def lint(self, sources: Mapping[str, Source]) -> list[Finding]:
-        self.failures = []
+        """The findings that are shown. Fixes and baselines see no others."""
+        self.failures, self.exhausted = [], set()
         places = {
             (found.filename, found.location, found.code): found
-            for found in (*self._unreadable(), *self._searched(sources))
+            for found in sorted((*self._unreadable(), *self._searched(sources)), key=_is_shown)
             if self._settings(found.filename).reports(found.code, self._path(found.filename))
         }
         findings = list(self._unsuppressed([places[key] for key in sorted(places)], sources))
+        self.latent = [replace(f, fix=None) for f in findings if f.latent and self._is_asked(f)]
+        findings = list(filter(_is_shown, findings))
         total = sum(map(self._is_asked, findings))
         asked = filter(self._is_asked, findings)
         for baseline in dict.fromkeys(filter(None, (self._baseline(f.filename) for f in asked))):
@@ -139,7 +144,8 @@ class Linter:
                 progress=self._request.progress,
             )
             self.failures += outcome.failures
-            for finding in outcome.findings:
+            self.exhausted |= {(aliases.get(name, name), row) for name, row in outcome.exhausted}
+            for finding in (*outcome.findings, *outcome.latent):
                 if aliases:
                     finding = renamed(finding, lambda name: aliases.get(name, name))
                 if self._options[self._settings(finding.filename)] == options:
@@ -159,3 +165,7 @@ class Linter:
     def _is_asked(self, finding: Finding) -> bool:
         names = (finding.filename, *(step.filename for step in finding.related))
         return not self._project.asked.isdisjoint(names)
+
+
+def _is_shown(finding: Finding) -> bool:
+    return not finding.latent

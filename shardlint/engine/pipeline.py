@@ -13,7 +13,7 @@ from shardlint.engine.report import Fixable, Report, Rewrite
 from shardlint.engine.request import Request
 from shardlint.engine.user_places import in_cells, renamed
 from shardlint.errors import UsageError
-from shardlint.findings import Finding, Location
+from shardlint.findings import Finding, Location, Related
 from shardlint.project.roots import relative
 from shardlint.project.source import Source
 from shardlint.project.survey import Project, Survey, Targets
@@ -21,6 +21,7 @@ from shardlint.settings.file import Config, read_config
 from shardlint.settings.resolution import Resolver
 
 CACHE_FOLDER = ".shardlint_cache"
+_GAVE_UP = "the run from here used up its steps"
 
 
 def run(request: Request) -> Report:
@@ -40,7 +41,7 @@ class _Run:
         self._resolver = Resolver(
             layers, catalog.turned_on(rules, request.also_by_default), search=search
         )
-        self._report = Report({rule.code: rule for rule in rules})
+        self._report = Report({rule.code: rule for rule in rules}, lists_latent=request.latent)
 
     def report(self) -> Report:
         force = self._request.force_exclude
@@ -52,6 +53,9 @@ class _Run:
         # A repository inside another is read with both, so both may hold a finding.
         findings = {_place(finding): finding for finding in self._report.findings}
         self._report.findings = sorted(findings.values(), key=_place)
+        latent = {_place(f): f for f in self._report.latent if _place(f) not in findings}
+        self._report.latent = sorted(latent.values(), key=_place)
+        self._report.exhausted = list(dict.fromkeys(self._report.exhausted))
         self._report.fixed.sort(key=_place)
         return self._report
 
@@ -81,13 +85,16 @@ class _Run:
         findings = linter.lint(sources)
         if self._request.fixing != "off":
             sources, findings = self._fix(project, linter, findings)
-        for finding in findings:
+        for finding in (*findings, *linter.latent):
             shown = self._shown(finding, project, sources)
-            report.findings.append(shown)
+            (report.latent if finding.latent else report.findings).append(shown)
             report.fixable[shown] = linter.fixable(finding)
             for name in {finding.filename, *(step.filename for step in finding.related)}:
                 if name in sources:
                     report.sources[self._name(project, name)] = sources[name]
+        for name, row in sorted(linter.exhausted):
+            cell, at = sources[name].place(Location(max(row, 1), 1))
+            report.exhausted.append(Related(self._name(project, name), at, at, _GAVE_UP, cell))
         report.baselined += linter.baselined
         report.failures += [(self._name(project, name), why) for name, why in linter.failures]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
-from shardlint.findings import Finding
+from shardlint.findings import Finding, Related
 
 if TYPE_CHECKING:
     from shardlint.engine.catalog import RuleInfo
@@ -31,7 +31,11 @@ class Rewrite:
 
 @dataclass
 class Report:
-    """`failures` pairs a file with an internal error that cost some findings."""
+    """`failures` pairs a file with an internal error that cost some findings.
+
+    `findings` decide the exit status, and `latent` ones never do. `exhausted` has the start of each
+    run that used up its steps.
+    """
 
     rules: dict[str, RuleInfo]
     findings: list[Finding] = field(default_factory=list)
@@ -42,6 +46,14 @@ class Report:
     baselined: int = 0
     warnings: list[str] = field(default_factory=list)
     failures: list[tuple[str, str]] = field(default_factory=list)
+    latent: list[Finding] = field(default_factory=list)
+    lists_latent: bool = False
+    exhausted: list[Related] = field(default_factory=list)
+
+    @property
+    def listed(self) -> list[Finding]:
+        """What a front end shows. Latent findings come last, and only on request."""
+        return [*self.findings, *self.latent] if self.lists_latent else self.findings
 
     def count(self, state: Fixable) -> int:
         return sum(self.fixable[finding] is state for finding in self.findings)

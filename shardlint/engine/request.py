@@ -29,3 +29,4 @@ class Request:
     jobs: int = 1
     progress: Progress | None = None
     also_by_default: tuple[str, ...] = ()
+    latent: bool = False

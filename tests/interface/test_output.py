@@ -34,7 +34,7 @@ def test_json_has_the_documented_shape(work):
     assert done.err == ""
     assert list(finding) == [
         *("code", "name", "severity", "message", "filename", "location", "end_location"),
-        *("related", "fix"),
+        *("related", "fix", "job"),
     ]
     assert (finding["name"], finding["severity"]) == ("indivisible-batch-size", "error")
     assert finding["location"] == {"row": 6, "column": 14}

@@ -10,14 +10,16 @@ from shardlint.findings import Finding
 
 
 def render(report: Report) -> list[Line]:
-    return [headline(finding, report) for finding in report.findings]
+    return [headline(finding, report) for finding in report.listed]
 
 
 def headline(finding: Finding, report: Report) -> Line:
+    severity = "latent" if finding.latent else finding.severity
     return [
         (at_line_start(f"{place(finding)}: "), "bold"),
-        (finding.code, SEVERITY_STYLES[finding.severity]),
-        (" warning:" if finding.severity == "warning" else "", "yellow"),
+        (finding.code, SEVERITY_STYLES[severity]),
+        ("" if severity == "error" else f" {severity}:", SEVERITY_STYLES[severity]),
         (" [*]" if report.fixable[finding] is Fixable.YES else "", "cyan"),
         (f" {printable(finding.message)}", ""),
+        (f" [{printable(finding.latent)}]" if finding.latent else "", "dim"),
     ]

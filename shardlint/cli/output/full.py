@@ -19,7 +19,7 @@ _REMEDY = re.compile(r"^#+ Remedy\s+(.+?)(?:\n\s*\n|\n```|\Z)", re.MULTILINE | r
 
 
 def render(report: Report) -> list[Line]:
-    return [line for finding in report.findings for line in _finding(finding, report)]
+    return [line for finding in report.listed for line in _finding(finding, report)]
 
 
 def _finding(finding: Finding, report: Report) -> Iterator[Line]:
@@ -36,6 +36,8 @@ def _finding(finding: Finding, report: Report) -> Iterator[Line]:
         ]
         if place(step) != place(finding):
             yield from _excerpt(step, report, gutter, "cyan")
+    if finding.job:
+        yield [(f"{margin}job: ", "bold cyan"), (printable(finding.job), "")]
     label, advice = _advice(finding, report)
     if advice:
         yield [(f"{margin}{label}: ", "bold cyan"), (printable(advice), "")]

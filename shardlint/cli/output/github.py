@@ -11,7 +11,7 @@ from shardlint.findings import Finding
 
 def render(report: Report) -> list[Line]:
     path_of = from_repository()
-    return [[(_annotation(f, path_of(f.filename)), "")] for f in report.findings]
+    return [[(_annotation(f, path_of(f.filename)), "")] for f in report.listed]
 
 
 def _annotation(finding: Finding, path: str) -> str:
@@ -24,9 +24,10 @@ def _annotation(finding: Finding, path: str) -> str:
         properties.update(line=start.row, endLine=end.row)
     lines = [f"{place(finding)}: {finding.code} {finding.message}"]
     lines += [f"{n}. {place(step)}: {step.message}" for n, step in enumerate(finding.related, 1)]
+    lines += [f"latent: {finding.latent}"] if finding.latent else []
     listed = ",".join(f"{key}={_property(str(value))}" for key, value in properties.items())
     message = "%0A".join(printable(line).replace("%", "%25") for line in lines)
-    return f"::{finding.severity} {listed}::{message}"
+    return f"::{'notice' if finding.latent else finding.severity} {listed}::{message}"
 
 
 def _property(text: str) -> str:

@@ -10,7 +10,7 @@ from shardlint.findings import Finding, Location, Related
 
 
 def render(report: Report) -> list[Line]:
-    return document([_finding(finding) for finding in report.findings])
+    return document([_finding(finding) for finding in report.listed])
 
 
 def document(content: object) -> list[Line]:
@@ -29,6 +29,8 @@ def _finding(finding: Finding) -> dict[str, object]:
         "end_location": _location(finding.end_location),
         "related": [{**_place(step), "message": step.message} for step in finding.related],
         "fix": fix and {"applicability": fix.applicability, "message": fix.message},
+        "job": finding.job,
+        **({"latent": finding.latent} if finding.latent else {}),
     }
 
 

@@ -23,11 +23,19 @@ _TOP = Location(1, 1)
 def render(report: Report) -> list[Line]:
     path_of = from_repository()
     rules = [_rule(rule) for rule in report.rules.values()]
-    run = {
+    run: dict[str, object] = {
         "tool": {"driver": {"name": "shardlint", "version": version(), "rules": rules}},
         "columnKind": "unicodeCodePoints",
-        "results": [_result(finding, path_of) for finding in report.findings],
+        "results": [_result(finding, path_of) for finding in report.listed],
     }
+    if report.exhausted:
+        notes = [
+            {"level": "warning", "message": _message(at), "locations": [_location(at, path_of)]}
+            for at in report.exhausted
+        ]
+        run["invocations"] = [
+            {"executionSuccessful": not report.failures, "toolExecutionNotifications": notes}
+        ]
     return document({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
 
 
@@ -47,10 +55,12 @@ def _rule(rule: RuleInfo) -> dict[str, object]:
 def _result(finding: Finding, path_of: Callable[[str], str]) -> dict[str, object]:
     result: dict[str, object] = {
         "ruleId": finding.code,
-        "level": finding.severity,
+        "level": "note" if finding.latent else finding.severity,
         "message": _message(finding),
         "locations": [_location(finding, path_of)],
     }
+    if properties := {k: v for k, v in (("job", finding.job), ("latent", finding.latent)) if v}:
+        result["properties"] = properties
     if trail := [{**_location(s, path_of), "message": _message(s)} for s in finding.related]:
         result["relatedLocations"] = [{"id": n, **step} for n, step in enumerate(trail, 1)]
         result["codeFlows"] = [{"threadFlows": [{"locations": [{"location": s} for s in trail]}]}]
@@ -59,8 +69,9 @@ def _result(finding: Finding, path_of: Callable[[str], str]) -> dict[str, object
 
 def _message(spot: Finding | Related) -> dict[str, str]:
     cell = f"cell {spot.cell}, line {spot.location.row}: " if spot.cell else ""
+    reason = f" [latent: {spot.latent}]" if isinstance(spot, Finding) and spot.latent else ""
     # In a SARIF message, `[text](target)` is a link and `{0}` a placeholder.
-    text = re.sub(r"\[([^\[\]]*)\](?=\()", r"\\[\1\\]", spot.message)
+    text = re.sub(r"\[([^\[\]]*)\](?=\()", r"\\[\1\\]", spot.message + reason)
     return {"text": cell + text.replace("{", "{{").replace("}", "}}")}
 
 

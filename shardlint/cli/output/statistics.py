@@ -12,7 +12,8 @@ from shardlint.engine.report import Fixable, Report
 def render(report: Report, *, as_json: bool) -> list[Line]:
     counts = Counter(finding.code for finding in report.findings)
     fixable = Counter(f.code for f in report.findings if report.fixable[f] is Fixable.YES)
-    rules = [report.rules[code] for code in sorted(counts, key=lambda c: (-counts[c], c))]
+    latent = Counter(finding.code for finding in report.listed if finding.latent)
+    rules = [report.rules[code] for code in sorted(counts | latent, key=lambda c: (-counts[c], c))]
     if as_json:
         return document(
             [
@@ -21,6 +22,7 @@ def render(report: Report, *, as_json: bool) -> list[Line]:
                     "name": r.name,
                     "count": counts[r.code],
                     "fixable": fixable[r.code],
+                    **({"latent": latent[r.code]} if report.lists_latent else {}),
                 }
                 for r in rules
             ]
@@ -32,6 +34,7 @@ def render(report: Report, *, as_json: bool) -> list[Line]:
             (rule.code, SEVERITY_STYLES[rule.severity]),
             ("  [*] " if fixable[rule.code] else "  [ ] ", "cyan"),
             (rule.name, ""),
+            (f" ({latent[rule.code]} latent)" if latent[rule.code] else "", "dim"),
         ]
         for rule in rules
     ]

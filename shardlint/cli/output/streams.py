@@ -14,7 +14,7 @@ from shardlint.errors import UsageError, reason
 Line = list[tuple[str, str]]
 """Pieces of text that is safe to print, each with a rich style."""
 
-SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow"}
+SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "latent": "bold blue"}
 
 
 def plain(lines: Sequence[Line]) -> str:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from shardlint.cli.output.escape import printable
+from shardlint.cli.output.escape import at_line_start, printable
 from shardlint.cli.output.places import place
 from shardlint.cli.output.streams import Line
 from shardlint.engine.report import Fixable, Report
+
+_STARTS_NAMED = 3
 
 
 def of_findings(report: Report, *, fixing: bool) -> list[Line]:
@@ -20,23 +22,47 @@ def of_findings(report: Report, *, fixing: bool) -> list[Line]:
         total = f"Found {_some(fixed + left, 'problem')} ({fixed} fixed, {left} remaining)."
     elif left:
         total = f"Found {_some(left, 'problem')}."
+    elif report.failures:
+        total = "The check is incomplete."
     else:
-        total = "The check is incomplete." if report.failures else "All checks passed!"
+        total = "Found no problem in what was run." if report.exhausted else "All checks passed!"
     if report.baselined:
         total += f" The baseline hides {_some(report.baselined, 'problem')}."
     lines.append([(total, "bold")])
     if not fixing and (ready := report.count(Fixable.YES)):
         lines.append([("[*]", "cyan"), (f" {ready} fixable with --fix.", "")])
-    return lines + _withheld(report)
+    return lines + _withheld(report) + _latent(report) + of_exhausted(report)
+
+
+def _latent(report: Report) -> list[Line]:
+    hint = "" if report.lists_latent else " (listed by --latent)"
+    return [[(f"{_some(len(report.latent), 'latent finding')}{hint}.", "")]] * bool(report.latent)
+
+
+def of_exhausted(report: Report) -> list[Line]:
+    if not (starts := report.exhausted):
+        return []
+    named = starts if report.lists_latent else starts[:_STARTS_NAMED]
+    whose = "its" if len(starts) == 1 else "their"
+    head = f"{_some(len(starts), 'run')} used up {whose} steps, so findings may be missing, from:"
+    lines: list[Line] = [
+        [(head, "yellow")],
+        *([(f"  {at_line_start(place(s))}", "")] for s in named),
+    ]
+    if more := len(starts) - len(named):
+        lines.append([(f"  and {more} more; --latent lists all", "")])
+    return lines
 
 
 def of_diff(report: Report) -> list[Line]:
     total = f"Would fix {_some(len(report.fixed), 'problem')}"
-    return [[(f"{total} in {_some(len(report.rewrites), 'file')}.", "bold")], *_withheld(report)]
+    notes = _withheld(report) + of_exhausted(report)
+    return [[(f"{total} in {_some(len(report.rewrites), 'file')}.", "bold")], *notes]
 
 
 def of_baseline(report: Report, path: str) -> list[Line]:
-    return [[(f"Recorded {_some(len(report.findings), 'problem')} in {printable(path)}.", "")]]
+    total = f"Recorded {_some(len(report.findings), 'problem')} in {printable(path)}."
+    return [[(total, "")], *of_exhausted(report)]
 
 
 def _withheld(report: Report) -> list[Line]:

@@ -58,7 +58,11 @@ def serve(path: str) -> None:
 
     # A known finding is the one that most needs a verdict, so no baseline hides it.
     request = Request(
-        (path,), baseline=Baseline.empty(), jobs=cores(), also_by_default=WATCHED_OPT_INS
+        (path,),
+        baseline=Baseline.empty(),
+        jobs=cores(),
+        also_by_default=WATCHED_OPT_INS,
+        latent=True,
     )
     try:
         report = pipeline.run(request)
@@ -67,7 +71,7 @@ def serve(path: str) -> None:
     except Exception as error:
         sys.exit(f"the linter stopped: {internal(error)}")
     entries = json.loads(plain(render(report)))
-    for entry, finding in zip(entries, report.findings, strict=True):
+    for entry, finding in zip(entries, report.listed, strict=True):
         entry["payload"] = asdict(finding.payload)
         for shown, step in zip(entry["related"], finding.related, strict=True):
             shown["end_location"] = asdict(step.end_location)
@@ -75,5 +79,6 @@ def serve(path: str) -> None:
     inside = os.path.join(path, "") if os.path.isdir(path) else path
     settings = Resolver((), rules, search=True).of(inside)
     problems = [f"{name}: internal error: {why}" for name, why in report.failures]
+    problems += [f"{at.filename}:{at.location.row}: {at.message}" for at in report.exhausted]
     linted = Linted(entries, list(settings.shard_attributes), [*report.warnings, *problems])
     print(json.dumps(vars(linted)))

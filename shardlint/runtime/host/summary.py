@@ -29,6 +29,8 @@ def _entry(entry: dict[str, Any]) -> Iterator[str]:
     location = entry["location"]
     where = f"{entry['filename']}:{location['row']}:{location['column']}"
     yield f"{where}: {entry['code']} {entry['name']}: {entry['verdict']}"
+    if reason := entry.get("latent"):
+        yield f"    it was latent: {reason}"
     for item in entry["evidence"][:_EVIDENCE_SHOWN]:
         notes = [f"{item['filename']}:{item['row']}"] if "filename" in item else []
         if (rank := item["process"]["rank"]) is not None:

@@ -37,6 +37,8 @@ def merge(parts: str, own: Plan | None = None) -> tuple[Entry, list[str]]:
     for seen in _concluded(records, plan):
         about.setdefault(seen.target, []).append(seen)
     entries = [_judged(finding, about, windows) for finding in plan.findings]
+    # A latent finding is no claim about this project, so it needs no verdict unless the run met it.
+    entries = [entry for entry in entries if entry["evidence"] or not entry.get("latent")]
     entries += _unlisted(about.get(None, []), plan, windows)
     faults = sorted({record.data["error"] for record in records if record.kind == FAULT})
     return {"environment": environment.describe(plan, records), "findings": entries}, faults
