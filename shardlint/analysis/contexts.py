@@ -116,6 +116,18 @@ class Context:
             link = link.parent.tested
         return cond.worlds & self.worlds
 
+    def fork(self, other: Context) -> Context:
+        """The innermost branch that both paths are in."""
+        mine, theirs = self.branch, other.branch
+        while mine is not theirs:
+            if mine.time > theirs.time and mine.parent:
+                mine = mine.parent.branch
+            elif theirs.parent:
+                theirs = theirs.parent.branch
+            else:
+                return theirs
+        return mine
+
     def since(self, time: int) -> Cond:
         """What the branches taken after a time require."""
         branch = self.branch

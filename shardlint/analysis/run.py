@@ -232,9 +232,8 @@ class Run(State, ABC):
 
     def entries(self, holder: Holder) -> dict[Any, Value]:
         """What a dictionary or an object holds now. An entry may have MISSING among its options."""
-        keys = [
-            key for key in holder.cells if key is REST or isinstance(holder, Map) or _is_name(key)
-        ]
+        is_key = _is_constant if isinstance(holder, Map) else _is_name
+        keys = [key for key in holder.cells if key is REST or is_key(key)]
         return {key: found for key in keys if (found := self.load(holder, key)) is not MISSING}
 
     def present(self, value: Value, otherwise: Value | None = None) -> Value:
@@ -257,6 +256,11 @@ class Run(State, ABC):
         finally:
             self.spent += steps - self.logic.steps
             self.logic.steps, self.frame, self.stack, self.room, self.costs = saved
+
+
+def _is_constant(key: object) -> bool:
+    """A cell whose key is a tuple is the analysis' own."""
+    return type(key) is not tuple
 
 
 def _is_name(key: object) -> bool:

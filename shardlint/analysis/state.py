@@ -58,7 +58,7 @@ class _Conditional:
     branch: Context
     new: Any
     old: Any
-    merged: Value | None = None
+    merged: tuple[Context, Value] | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -67,6 +67,12 @@ class Lazy:
 
     compute: Callable[[], Value]
     value: Value | None = None
+
+    def force(self) -> Value:
+        if self.value is None:
+            self.value = Unknown(0)  # for a cycle
+            self.value = self.compute()
+        return self.value
 
 
 class State:
@@ -111,38 +117,40 @@ class State:
     def content(self, holder: Holder, cell: Any) -> Value:
         """What the current path sees of a cell."""
         while type(cell) is _Conditional:
-            branch, wanted = self.context.branch, cell.branch
-            while branch.time > wanted.time and branch.parent:
-                branch = branch.parent.branch
-            if branch is wanted:
+            if self.context.fork(cell.branch) is cell.branch:
                 cell = cell.new
-            elif cell.merged is None and not self.context.allows(wanted.since(holder.born)):
-                cell = cell.old
-            else:
+            elif cell.merged and self.context.fork(cell.merged[0]) is cell.merged[0]:
+                cell = cell.merged[1]
+            elif self.context.allows(self._guard(holder, cell)[0]):
                 cell = self._merged(holder, cell)
+            else:
+                cell = cell.old
         if type(cell) is Lazy:
-            cell = self._merged(holder, cell)
+            cell = cell.force()
         return self.narrow(cell) if type(cell) is Either else cell
 
-    def _merged(self, holder: Holder, cell: Any) -> Value:
-        if type(cell) is Lazy:
-            if cell.value is None:
-                cell.value = Unknown(0)  # for a cycle
-                cell.value = cell.compute()
-            return cell.value
-        if type(cell) is not _Conditional:
-            return cell  # type: ignore[no-any-return]
-        if cell.merged is None:
-            options, left, older = [], self.logic.true, cell
-            while type(older) is _Conditional and older.merged is None and left.worlds:
-                guard = older.branch.since(holder.born)
-                if (cond := left & guard).worlds:
-                    options.append((cond, self._merged(holder, older.new)))
-                left, older = (left & ~guard).blurred(), older.old
-            if left.worlds:
-                options.append((left, self._merged(holder, older)))
-            cell.merged = self.either(options)
-        return cell.merged
+    def _guard(self, holder: Holder, cell: _Conditional) -> tuple[Cond, Context]:
+        """When a write was made, given the branches that the current path shares with it."""
+        shared = self.context.fork(cell.branch)
+        return cell.branch.since(max(shared.time, holder.born)), shared
+
+    def _merged(self, holder: Holder, newest: _Conditional) -> Value:
+        """It holds for as long as the path stays in the innermost branch that it took for given."""
+        options, left, cell, anchor = [], self.logic.true, newest, self.origin
+        while type(cell) is _Conditional and left.worlds:
+            if cell.merged and self.context.fork(cell.merged[0]) is cell.merged[0]:
+                guard, (shared, value) = self.logic.true, cell.merged
+            else:
+                (guard, shared), value = self._guard(holder, cell), cell.new
+            if (cond := left & guard).worlds:
+                options.append((cond, value))
+            left, cell = (left & ~guard).blurred(), cell.old
+            anchor = shared if shared.time > anchor.time else anchor
+        if left.worlds:
+            options.append((left, cell))
+        forced = ((cond, held.force() if type(held) is Lazy else held) for cond, held in options)
+        newest.merged = (anchor, self.either(forced))
+        return newest.merged[1]
 
     def store(self, holder: Holder, key: Any, value: Value | Lazy) -> None:
         if not self.alive:
