@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 from shardlint.analysis import limits
+from shardlint.analysis.events import Event
 from shardlint.analysis.interpreter.operators import formatted, is_narrow
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
@@ -15,6 +17,7 @@ from shardlint.analysis.values import (
     NONE,
     REST,
     Arg,
+    Array,
     Bound,
     Call,
     Const,
@@ -47,6 +50,13 @@ _NUMERIC: dict[str, Callable[..., Any]] = {
     "numpy.ceil": math.ceil,
     "numpy.floor": math.floor,
 }
+
+
+@dataclass(slots=True, eq=False)
+class Measured(Event):
+    """`len` is asked of a number, or of an array that is not known to have rows."""
+
+    value: Value
 
 
 def number(run: Run, call: Call, cause: str = "a number") -> Number:
@@ -186,6 +196,8 @@ def length(run: Run, value: Value, call: Call) -> Value | None:
 def _length(run: Run, call: Call) -> Value | None:
     def of(value: Value) -> Value:
         found = length(run, value, call)
+        if found is None and isinstance(value, (Array, Number)):
+            run.record(Measured(call.args[0].site, value))
         if found is not None and (is_number(found) or len(possible(found)) > 1):
             return found
         made = Number(
@@ -300,6 +312,15 @@ def _filter(run: Run, call: Call) -> Value | None:
     if constant(call.args[0].value) is None:
         kept = run.either((cond & run.truth(value), value) for cond, value in run.options(kept))
     return run.seq("iterator", Items((), kept), call.site)
+
+
+@table.function("array.extend", "collections.Counter", "itertools.pairwise")
+@table.function("itertools.zip_longest")
+def _gone_through(run: Run, call: Call) -> None:
+    """Of an array only: another object's `extend` may take anything."""
+    for given in call.args if call.name == "itertools.zip_longest" else call.args[:1]:
+        if any(isinstance(option, (Array, Number)) for option in possible(given.value)):
+            run.items(*given)
 
 
 @table.function("slice")

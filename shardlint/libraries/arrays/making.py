@@ -1,0 +1,139 @@
+"""Functions that make an array of a shape, or of another value."""
+
+from __future__ import annotations
+
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import (
+    Array,
+    Call,
+    Const,
+    Number,
+    Seq,
+    Unknown,
+    Value,
+    is_none,
+    is_number,
+    noted,
+    possible,
+)
+from shardlint.libraries.arrays import (
+    CONVERSIONS,
+    ITERABLE,
+    MODULES,
+    NOTHING,
+    ONE_ITEM,
+    PICKED,
+    array,
+    derived,
+    everywhere,
+    library_of,
+    operand_of,
+    shape_of,
+    shaped,
+)
+from shardlint.libraries.registry import table
+
+_DTYPES = "bfloat16 float16 float32 float64 int32 int64 uint32"
+_SHAPE_AT = {
+    **{f"{m}.{name}": 0 for m in MODULES for name in ("empty", "full", "ones", "zeros")},
+    **{f"{m}.broadcast_to": 1 for m in MODULES},
+    **{f"jax.random.{name}": 1 for name in ("bits", "normal", "randint", "uniform")},
+    **{f"jax.random.{name}": 1 for name in ("exponential", "gumbel", "laplace", "rademacher")},
+    **{f"numpy.random.{name}": 2 for name in ("normal", "randint", "uniform")},
+    "numpy.random.random": 0,
+    "numpy.random.choice": 1,
+    "numpy.random.standard_normal": 0,
+    "jax.random.choice": 2,
+    "jax.random.bernoulli": 2,
+    "jax.random.truncated_normal": 3,
+    "jax.ShapeDtypeStruct": 0,
+    "torch.normal": 2,
+    "torch.randint": -1,
+}
+_SPREAD_SHAPE = (
+    *("numpy.random.rand", "numpy.random.randn", "torch.rand", "torch.randn"),
+    *("torch.empty", "torch.ones", "torch.zeros"),
+)
+
+_WRAPPED_WHOLE = {"iterator": "an iterator", "view": "a dictionary view", "set": "a set"}
+
+
+@table.function(*_SHAPE_AT, *_SPREAD_SHAPE)
+def _filled(run: Run, call: Call) -> Value | None:
+    if call.name in _SPREAD_SHAPE:
+        return shaped(run, call, shape_of(run, call, 0))
+    position = _SHAPE_AT[call.name] if _SHAPE_AT[call.name] >= 0 else max(len(call.args) - 1, 1)
+    return shaped(run, call, call.value(None, "shape", "size") or call.value(position))
+
+
+@table.function(
+    *(f"array.{n}" for n in ("normal", "uniform", "integers", "random", "choice", "randint"))
+)
+def _drawn(run: Run, call: Call) -> Value | None:
+    position = {"array.random": 0, "array.choice": 1}.get(call.name, 2)
+    return shaped(run, call, call.value(position, "size"))
+
+
+@table.function(*everywhere("arange"), "numpy.random.permutation", "torch.randperm")
+def _counted(run: Run, call: Call) -> Value | None:
+    if len(call.args) == 1 and all(map(is_number, possible(call.args[0].value))):
+        return array(run, call, (call.args[0].value,), True)
+    is_flat = call.name.endswith("arange")
+    return array(run, call, (Number(run.clock, call.site),), True) if is_flat else None
+
+
+@table.function(*everywhere("geomspace", "linspace", "logspace"))
+def _spaced(run: Run, call: Call) -> Value | None:
+    ends = [option for arg in call.args[:2] for option in possible(arg.value)]
+    if len(call.args) < 2 or not all(map(is_number, ends)) or call.arg(None, "retstep"):
+        return None
+    return array(run, call, (call.value(2, "num", "steps") or Number(run.clock, call.site),), True)
+
+
+@table.function(*CONVERSIONS, *everywhere("stack", *_DTYPES.split()))
+def _converted(run: Run, call: Call) -> Value | None:
+    source, is_stacked = operand_of(call)[0], call.name.endswith("stack")
+    if source is None or call.arg(None, "ndmin", "axis", "dim") or (is_stacked and call.arg(1)):
+        return None
+
+    def of(value: Value) -> Value:
+        if isinstance(value, Array):
+            return derived(run, value, call.site, library=library_of(call), tree=False)
+        if isinstance(value, Seq) and value.kind in ("list", "tuple", "range"):
+            held = value.items
+            rows = Const(len(held.placed), (call.site,)) if held.rest is None else held.length
+            is_flat = all(map(is_number, possible(run.element(held))))
+            return array(run, call, (rows or Number(run.clock, call.site),), is_flat)
+        if found := _held_whole(call, value):
+            made = array(run, call, (), True, found[1])
+            made.kind, made.trail, made.sources = found[0], getattr(value, "trail", None), (value,)
+            return noted(made, call.site, "this array is 0-d")
+        return run.unknown(call.site, value, library=library_of(call))
+
+    return run.each(source, call.site, of)
+
+
+def _held_whole(call: Call, value: Value) -> tuple[str, str] | None:
+    """The kind of the 0-d array that a conversion makes of a value, and the words for it."""
+    if is_number(value):
+        cause = getattr(value, "cause", "")
+        return (PICKED, cause) if cause == ONE_ITEM else ("", "a number")
+    if call.name not in CONVERSIONS or library_of(call) != "numpy":
+        return None  # jax and torch refuse the rest
+    if is_none(value):
+        return NOTHING, "None"
+    dtype = call.value(1, "dtype")
+    holds_objects = not dtype or is_none(dtype) or getattr(dtype, "name", "") == "object"
+    if isinstance(value, Seq) and value.kind in _WRAPPED_WHOLE and holds_objects:
+        return ITERABLE, _WRAPPED_WHOLE[value.kind]
+    return None
+
+
+@table.function(
+    *(
+        f"{n}.__annotation__"
+        for n in ("numpy.ndarray", "jax.Array", "jax.numpy.ndarray", "torch.Tensor")
+    )
+)
+def _any_array(run: Run, call: Call) -> Value:
+    return Unknown(0, call.site, free=True, library=call.name.partition(".")[0])

@@ -1,0 +1,74 @@
+"""Sums, means, norms and losses."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import (
+    Array,
+    Call,
+    Const,
+    Seq,
+    Value,
+    constant,
+    is_none,
+)
+from shardlint.libraries.arrays import (
+    REDUCED,
+    REDUCTIONS,
+    array,
+    everywhere,
+    library_of,
+    operand_of,
+    zero_dim,
+)
+from shardlint.libraries.registry import table
+
+NORMS = (*everywhere("linalg.norm"), "optax.global_norm")
+LOSSES = tuple(
+    f"torch.nn.functional.{name}"
+    for name in ("binary_cross_entropy", "cross_entropy", "l1_loss", "mse_loss", "nll_loss")
+)
+_TABLES = ("pandas", "polars", "xarray")  # whose reductions give a value for each column
+_WITH_INDICES = ("max", "median", "min")  # in torch, along an axis
+
+
+@table.function(*everywhere(*REDUCTIONS), *NORMS, *(f"array.{name}" for name in REDUCTIONS))
+def _reduced(run: Run, call: Call) -> Value | None:
+    (operand, position), function = operand_of(call), call.name.rpartition(".")[2]
+    if call.name == "numpy.prod" and isinstance(operand, Seq):
+        return None
+    if call.is_open or call.arg(None, "keepdims", "keepdim") or not _is_of_an_array(run, call):
+        return None
+    axis = call.value(position + function.endswith("norm"), "axis", "dim", "other", "axes")
+    if axis is None or is_none(axis):
+        return _total(run, call)
+    has_indices = library_of(call) in ("torch", "") and function in _WITH_INDICES
+    if has_indices or len(call.args) > position + 1 or not isinstance(operand, Array):
+        return None
+    index, dims = constant(axis), list(operand.dims)
+    if type(index) is not int or not operand.closed or not -len(dims) <= index < len(dims):
+        return None
+    del dims[index]
+    return array(run, call, tuple(dims), True) if dims else _total(run, call)
+
+
+def _is_of_an_array(run: Run, call: Call) -> bool:
+    """Of an unknown value: whether its file uses arrays, and no tables."""
+    if library_of(call):
+        return True
+    uses = partial(run.index.imports_package, call.site.path)
+    return any(map(uses, ("numpy", "jax", "torch"))) and not any(map(uses, _TABLES))
+
+
+def _total(run: Run, call: Call) -> Value:
+    cause = f"the result of `{call.name.rpartition('.')[2]}` over all axes"
+    return zero_dim(run, call, REDUCED, cause, "this reduces over every axis")
+
+
+@table.function(*LOSSES)
+def _loss(run: Run, call: Call) -> Value | None:
+    is_averaged = constant(call.value(None, "reduction") or Const("mean")) in ("mean", "sum")
+    is_plain = not (call.args[2:] or call.is_open or call.arg(None, "reduce"))
+    return _total(run, call) if is_averaged and is_plain else None
