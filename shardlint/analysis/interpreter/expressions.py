@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from shardlint.analysis import limits
-from shardlint.analysis.conditions import Chance, Cond
+from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Way
 from shardlint.analysis.interpreter import definitions, loops, modules, operators, truth
 from shardlint.analysis.run import Run

@@ -7,10 +7,28 @@ from dataclasses import dataclass, replace
 from shardlint.analysis.contexts import Way
 from shardlint.analysis.events import Event
 from shardlint.analysis.run import Run
-from shardlint.analysis.values import Arg, Array, Bound, Call, Made, Number, Unknown, Value
+from shardlint.analysis.values import (
+    Arg,
+    Array,
+    Bound,
+    Call,
+    Const,
+    Made,
+    Number,
+    Seq,
+    Unknown,
+    Value,
+    constant,
+    is_none,
+    noted,
+)
+from shardlint.libraries.jax import arguments, replicas, trees
+from shardlint.libraries.jax.arguments import JIT, PMAP, SHARD_MAP, Argument, function_of
 from shardlint.libraries.registry import table
 
-PMAP, SHARD_MAP, JIT = "jax.pmap", "jax.shard_map", "jax.jit"
+__all__ = ["JIT", "PMAP", "SHARD_MAP", "Transformed", "function_of"]
+
+GRADIENT = "gradient"  # a kind of array
 COMPILERS = (JIT, "jax.checkpoint", "jax.remat", "jax.named_call")
 MAPPERS = (PMAP, SHARD_MAP, "jax.vmap")
 DIFFERENTIATORS = ("jax.grad", "jax.value_and_grad")
@@ -31,14 +49,16 @@ table.objects(*ALL)
 
 @dataclass(slots=True, eq=False)
 class Transformed(Event):
-    """A call of a transformed function. Inside it, the path has a WITH link with `made`."""
+    """A call of a transformed function. Inside it, the path has a WITH link with `made`.
+
+    `arguments` are those of a `pmap`, a `shard_map`, or a `jit` with `in_shardings`. `result` is
+    what the function itself returned.
+    """
 
     made: Made
     call: Call
-
-
-def function_of(made: Made) -> Arg | None:
-    return made.call.arg(0, "fun", "f")
+    arguments: tuple[Argument, ...] = ()
+    result: Value | None = None
 
 
 @table.function(*(f"{name}.__get__" for name in ALL))
@@ -52,52 +72,82 @@ def _apply(run: Run, call: Call) -> Value:
     assert isinstance(made, Made)
     if not (function := function_of(made)):  # a decorator that was given its options
         return Made(run.clock, made.name, replace(made.call, args=call.args))
-    run.record(Transformed(call.site, made, call))
-    inner = call.with_args(*call.args)
-    if made.name in MAPPERS:
-        inner.args = tuple(Arg(_one_part(run, arg), arg.site) for arg in call.args)
-        inner.keywords = {k: Arg(_one_part(run, arg), arg.site) for k, arg in call.keywords.items()}
+    event = Transformed(call.site, made, call, arguments.traced(run, made, call))
+    run.record(event)
+    inner = _one_part(run, event) if made.name in MAPPERS else call.with_args(*call.args)
     result = run.under(Way.WITH, call.site, made, lambda: run.call(function.value, inner))
-    result = result or run.unknown(call.site)
+    result = event.result = result or run.unknown(call.site)
     if made.name in COMPILERS:
         return result
     if made.name in DIFFERENTIATORS:
-        gradient = Array(
-            run.clock,
-            call.site,
-            (result, *call.values),
-            True,
-            "jax",
-            tree=True,
-            kind="gradient",
-            origin=call,
-        )
-        if made.name == "jax.value_and_grad":
-            return run.seq("tuple", (result, gradient))
-        has_aux = run.truth(made.call.value(2, "has_aux") or run.seq("tuple", ()))
-        return run.choice(
-            has_aux, run.seq("tuple", (gradient, run.unknown(call.site, result))), gradient
-        )
-    if made.name != PMAP or made.call.arg(None, "out_axes", "devices"):
-        return Unknown(run.clock, call.site, (result,), True, "jax")
-    rows = Number(run.clock, call.site, cause="a size")
-    return Array(
-        run.clock,
-        call.site,
-        (result,),
-        True,
-        "jax",
-        dims=(rows,),
+        return _differentiated(run, made, call, result)
+    if made.name == PMAP and not made.call.arg(None, "out_axes", "devices"):
+        return _gathered(run, event, result)
+    return trees.mapped(run, result, call.site, lambda leaf, _: _reshaped(run, leaf, call))
+
+
+def _reshaped(run: Run, leaf: Value, call: Call) -> Value:
+    return Unknown(run.clock, call.site, (leaf,), True, "jax") if trees.is_data(leaf) else leaf
+
+
+def _one_part(run: Run, event: Transformed) -> Call:
+    """What a mapped function sees: the same structures, with arrays of other shapes."""
+    call, made = event.call, event.made
+    whole: set[int | str] = {*(arguments.static_positions(made) or ())}
+    if made.name == PMAP:
+        whole |= {each.where for each in event.arguments if is_none(each.spec)}
+
+    def part(where: int | str, arg: Arg) -> Arg:
+        def of(leaf: Value, _: object) -> Value:
+            is_divided = isinstance(leaf, Unknown) and trees.is_data(leaf)
+            return Unknown(run.clock, arg.site, (leaf,), True) if is_divided else leaf
+
+        is_kept = where in whole
+        return arg if is_kept else Arg(trees.mapped(run, arg.value, arg.site, of), arg.site)
+
+    inner = call.with_args(*(part(*each) for each in enumerate(call.args)))
+    inner.keywords = {keyword: part(keyword, arg) for keyword, arg in call.keywords.items()}
+    return inner
+
+
+def _gathered(run: Run, event: Transformed, result: Value) -> Value:
+    """What `pmap` returns has a row for each that it was given."""
+    sizes = (
+        leaf.value.dims[0]
+        for argument in event.arguments
+        for leaf in argument.leaves
+        if constant(leaf.spec) == 0 and leaf.when is run.logic.true
+        if isinstance(leaf.value, Array) and replicas.is_device_sized(run, leaf.value)
+    )
+    rows = next(sizes, None) or Number(run.clock, event.site, cause="a size")
+
+    def of(leaf: Value, _: object) -> Value:
+        if not trees.is_data(leaf):
+            return leaf
+        made = replicas.stacked(run, leaf, rows, replicas.MAPPED, event.call)
+        return noted(made, event.site, "`pmap` returns a row for each device")
+
+    return trees.mapped(run, result, event.site, of)
+
+
+def _differentiated(run: Run, made: Made, call: Call, result: Value) -> Value:
+    """A gradient's first source is the loss, without what was returned beside it."""
+    has_aux = run.truth(made.call.value(2, "has_aux") or Const(False))
+    is_pair = isinstance(result, Seq) and len(result.items.placed) == 2
+    loss, aux = (
+        result.items.placed
+        if isinstance(result, Seq) and is_pair
+        else (result, run.unknown(call.site, result))
+    )
+    gradient = Array(
+        *(run.clock, call.site, (loss, *call.values), True, "jax"),
         tree=True,
-        kind="mapped",
+        kind=GRADIENT,
         origin=call,
     )
-
-
-def _one_part(run: Run, arg: Arg) -> Value:
-    """What the function sees of an argument: an array of another shape, or the object itself."""
-    is_data = isinstance(arg.value, Unknown) or len(run.options(arg.value)) > 1
-    return Unknown(run.clock, arg.site, (arg.value,), True) if is_data else arg.value
+    if made.name == "jax.value_and_grad":
+        return run.seq("tuple", (result, gradient))
+    return run.choice(has_aux, run.seq("tuple", (gradient, aux)), gradient)
 
 
 _CALLBACKS = {  # the positions of the functions, and how many arguments each is given

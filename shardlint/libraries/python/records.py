@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -12,9 +13,11 @@ from shardlint.analysis.interpreter import outsiders
 from shardlint.analysis.run import Run
 from shardlint.analysis.state import Lazy
 from shardlint.analysis.values import (
+    FALSE,
     MISSING,
     NONE,
     REST,
+    TRUE,
     Bound,
     Call,
     Class,
@@ -26,6 +29,7 @@ from shardlint.analysis.values import (
     Unknown,
     Value,
     constant,
+    is_number,
     noted,
 )
 from shardlint.libraries.python import containers, objects
@@ -46,6 +50,7 @@ _BASES = (
     *(NAMED_TUPLE, "flax.struct.PyTreeNode", "flax.linen.Module", "equinox.Module"),
     "pydantic.BaseModel",
 )
+_PYTREES = (NAMED_TUPLE, "flax.struct.PyTreeNode", "flax.struct.dataclass", "chex.dataclass")
 
 table.aliases |= dict.fromkeys(
     ("attr.ib", "attrs.field", "equinox.field", "flax.struct.field"), FIELD
@@ -64,6 +69,23 @@ def fields(cls: Class) -> dict[str, Class]:
 
 def style(cls: Class) -> str:
     return next((b.cells[STYLE] for b in cls.mro if isinstance(b, Class) and STYLE in b.cells), "")
+
+
+def is_pytree(cls: Class) -> bool:
+    return style(cls) in _PYTREES
+
+
+def traced(run: Run, cls: Class) -> list[str]:
+    """The fields of a pytree that are its children."""
+
+    def is_static(field: Call | None) -> bool:
+        return field is not None and (
+            constant(field.value(None, "pytree_node") or TRUE) is not True
+            or constant(field.value(None, "static") or FALSE) is not False
+            or field.arg(None, "metadata") is not None
+        )
+
+    return [name for name in fields(cls) if not is_static(declaration(run, cls, name))]
 
 
 def _is_field(annotation: ast.expr) -> bool:
@@ -131,6 +153,8 @@ def _any_field(run: Run, owner: Class, name: str, site: Site, is_free: bool) -> 
     found = run.by_convention(name, site) or outsiders.annotated(
         run, owner.annotations[name], owner, site
     )
+    if found and is_number(found) and "struct" in style(owner) and name in traced(run, owner):
+        found = None  # JAX makes these anew, with arrays
     return found or Unknown(0, site, free=is_free)
 
 
@@ -205,11 +229,17 @@ def _named_tuple(run: Run, call: Call) -> Value | None:
     names = text.replace(",", " ").split() if isinstance(text, str) else names
     if not names or not all(isinstance(name, str) for name in names):
         return None
-    node = ast.copy_location(ast.parse("class namedtuple: ...").body[0], call.site.node)
-    assert isinstance(node, ast.ClassDef) and isinstance(call.site.node, ast.expr)
-    cls = Class(run.clock, call.site.path, run.frame, node=node)
-    cls.mro, cls.annotations = (cls,), dict.fromkeys(names, call.site.node)
-    return with_fields(cls, NAMED_TUPLE)
+    return without_source(run, "namedtuple", names, call.site, NAMED_TUPLE)
+
+
+def without_source(run: Run, name: str, names: Iterable[str], site: Site, maker: str) -> Class:
+    """A class with fields that has no source in the project."""
+    node = ast.copy_location(ast.parse(f"class {name}: ...").body[0], site.node)
+    assert isinstance(node, ast.ClassDef)
+    cls = Class(run.clock, site.path, run.frame, node=node)
+    anything = ast.copy_location(ast.Constant(None), site.node)
+    cls.mro, cls.annotations = (cls,), dict.fromkeys(names, anything)
+    return with_fields(cls, maker)
 
 
 @table.function("dataclasses.asdict", ".model_dump", "._asdict")

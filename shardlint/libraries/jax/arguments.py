@@ -1,0 +1,103 @@
+"""Which part of `in_axes`, `in_specs` or `in_shardings` each argument of a call gets."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import (
+    Arg,
+    Call,
+    Const,
+    Function,
+    Made,
+    Seq,
+    Value,
+    constant,
+    is_none,
+    possible,
+)
+from shardlint.libraries.jax import trees
+
+PMAP, SHARD_MAP, JIT = "jax.pmap", "jax.shard_map", "jax.jit"
+FIRST_AXIS = Const(0)
+
+
+class Argument(NamedTuple):
+    """`where` is its position or keyword, and `spec` its part of the whole, if that is known."""
+
+    where: int | str
+    arg: Arg
+    spec: Value | None
+    leaves: tuple[trees.Leaf, ...]
+
+
+def function_of(made: Made) -> Arg | None:
+    return made.call.arg(0, "fun", "f")
+
+
+def specification(made: Made) -> Arg | None:
+    if made.name == PMAP:
+        return made.call.arg(None, "in_axes")
+    if made.name == SHARD_MAP:
+        return made.call.arg(2, "in_specs")
+    return made.call.arg(1, "in_shardings", "in_axis_resources") if made.name == JIT else None
+
+
+def _listed(given: Value | None) -> set[object] | None:
+    if given is None or is_none(given):
+        return set()
+    is_closed = isinstance(given, Seq) and given.items.rest is None
+    items = given.items.placed if isinstance(given, Seq) and is_closed else (given,)
+    return set(map(constant, items)) if all(isinstance(each, Const) for each in items) else None
+
+
+def static_positions(made: Made) -> set[int] | None:
+    """None if they are not known."""
+    numbers = made.call.value(None, "static_broadcasted_argnums", "static_argnums")
+    listed, names = _listed(numbers), _listed(made.call.value(None, "static_argnames"))
+    if listed is None or names is None or (made.call.more_keywords and not numbers):
+        return None
+    found = {position for position in listed if isinstance(position, int)}
+    if names and not numbers:
+        function = made.call.value(0, "fun")
+        if not isinstance(function, Function):
+            return None
+        declared = (*function.node.args.posonlyargs, *function.node.args.args)
+        found = {position for position, each in enumerate(declared) if each.arg in names}
+    return found
+
+
+def traced(run: Run, made: Made, call: Call) -> tuple[Argument, ...]:
+    """The arguments that are not static; none if nothing says how they are divided."""
+    given, static = specification(made), static_positions(made)
+    is_pmap = made.name == PMAP
+    if static is None or not (given or is_pmap):
+        return ()
+    whole = run.present(given.value, FIRST_AXIS if is_pmap else None) if given else FIRST_AXIS
+    is_open = not given and made.call.more_keywords
+    kept = [(position, arg) for position, arg in enumerate(call.args) if position not in static]
+    # The shardings of `jit` leave static arguments out, and the axes of `pmap` do not.
+    parts: list[tuple[int | str, Arg, Value | None]] = [
+        (position, arg, None if is_open else trees.part_of(run, whole, position if is_pmap else i))
+        for i, (position, arg) in enumerate(kept)
+    ]
+    if is_pmap:
+        parts += [(keyword, arg, FIRST_AXIS) for keyword, arg in call.keywords.items()]
+    return tuple(
+        Argument(where, arg, spec, trees.leaves(run, arg.value, arg.site, spec))
+        for where, arg, spec in parts
+    )
+
+
+def is_split(spec: Value | None) -> bool:
+    """Whether an axis number or a PartitionSpec divides an array."""
+    if isinstance(spec, Made) and spec.name == "jax.sharding.PartitionSpec":
+        return any(all(map(_is_axis_name, possible(arg.value))) for arg in spec.call.args)
+    return type(constant(spec)) is int
+
+
+def _is_axis_name(value: Value) -> bool:
+    if isinstance(value, Seq):
+        return any(map(_is_axis_name, value.items.placed))
+    return isinstance(constant(value), str)

@@ -1,0 +1,117 @@
+"""Flax: `TrainState`, and checkpoints. `replicate` and `shard` are in `replicas`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from shardlint.analysis.contexts import Way
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import (
+    FALSE,
+    Arg,
+    Array,
+    Call,
+    Class,
+    Const,
+    Descriptor,
+    Made,
+    Native,
+    Unknown,
+    Value,
+    is_none,
+    noted,
+)
+from shardlint.libraries import arrays
+from shardlint.libraries.jax import optax, trees
+from shardlint.libraries.python import records
+from shardlint.libraries.registry import table
+
+TRAIN_STATE = "flax.training.train_state.TrainState"
+_FIELDS = ("step", "apply_fn", "params", "tx", "opt_state")
+
+table.passing("flax.core.freeze", "flax.core.unfreeze")
+table.passing("flax.core.frozen_dict.freeze", "flax.core.frozen_dict.unfreeze")
+
+
+def _train_state(run: Run, call: Call) -> Class:
+    """It is a class like the project's own, so that an heir's fields and methods just work."""
+    if TRAIN_STATE not in run.libraries.cells:
+        cls = records.without_source(
+            run, "TrainState", _FIELDS, call.site, "flax.struct.PyTreeNode"
+        )
+        static = Call(call.site, (), {"pytree_node": Arg(FALSE, call.site)})
+        cls.cells.update(dict.fromkeys(("apply_fn", "tx"), Made(0, records.FIELD, static)))
+        cls.cells["create"] = Descriptor("classmethod", Native(_create))
+        cls.cells["apply_gradients"] = Native(_apply_gradients)
+        cls.born, cls.mro = 0, (cls, run.lib(TRAIN_STATE))
+        run.libraries.cells[TRAIN_STATE] = cls
+    found: Class = run.libraries.cells[TRAIN_STATE]
+    return found
+
+
+@table.function(f"{TRAIN_STATE}.__init_subclass__")
+def _heir(run: Run, call: Call) -> Value:
+    cls, base = call.receiver, _train_state(run, call)
+    assert isinstance(cls, Class)
+    if base not in cls.mro:
+        at = cls.mro.index(run.lib(TRAIN_STATE))
+        cls.mro = (*cls.mro[:at], base, *cls.mro[at:])
+    return records.with_fields(cls, records.style(base))
+
+
+@table.function(TRAIN_STATE, f"{TRAIN_STATE}.create")
+def _made(run: Run, call: Call) -> Value | None:
+    cls = _train_state(run, call)
+    if call.name == TRAIN_STATE:
+        return run.call(cls, call)
+    return _create(run, call.with_args(Arg(cls, call.site)))
+
+
+def _create(run: Run, call: Call) -> Value:
+    site = call.site
+    optimiser, params = (call.value(None, name) or run.unknown(site) for name in ("tx", "params"))
+    step = Array(run.clock, site, closed=True, cause="a step count", origin=call)
+    fresh = {
+        "step": Arg(noted(step, site, "this state holds a step count"), site),
+        "opt_state": Arg(run.apply(run.attribute(optimiser, "init", site), site, params), site),
+    }
+    return run.call(call.args[0].value, replace(call, args=(), keywords=call.keywords | fresh))
+
+
+def _apply_gradients(run: Run, call: Call) -> Value | None:
+    site, state, others = call.site, call.args[0].value, dict(call.keywords)
+    if not (gradients := others.pop("grads", None)):
+        return None
+    step, _, params, optimiser, old = (run.attribute(state, name, site) for name in _FIELDS)
+    pair = run.apply(run.attribute(optimiser, "update", site), site, gradients.value, old, params)
+    updates, new = (run.item(pair, Const(position), site) for position in (0, 1))
+    changes = {
+        "step": run.operate("+", step, Const(1), site),
+        "params": run.apply(run.lib(optax.APPLY[0]), site, params, updates),
+        "opt_state": new,
+    }
+    keywords = {name: Arg(value, site) for name, value in changes.items()} | others
+    return records.replaced(run, replace(call, keywords=keywords))
+
+
+@table.function("flax.serialization.from_bytes", "flax.serialization.from_state_dict")
+def _deserialised(run: Run, call: Call) -> Value | None:
+    """The target gives the structure and the file the shapes. A scalar is taken to stay one."""
+
+    def of(leaf: Value, _: object) -> Value:
+        is_shaped = isinstance(leaf, Array) and not arrays.is_zero_dim(leaf)
+        return Unknown(run.clock, call.site, free=True) if is_shaped else leaf
+
+    target = call.value(0, "target")
+    return target and trees.mapped(run, target, call.site, of)
+
+
+@table.function("flax.training.checkpoints.restore_checkpoint")
+def _restored(run: Run, call: Call) -> Value | None:
+    """With no checkpoint the target comes back. One that a test asks for may hold any shapes."""
+    target = call.value(1, "target")
+    if target is None or is_none(target):
+        return Unknown(run.clock, call.site, free=True)
+    if next(run.context.links(Way.TEST, Way.CALL, Way.START)).way is not Way.TEST:
+        return target
+    return trees.mapped(run, target, call.site, lambda *_: Unknown(run.clock, call.site, free=True))

@@ -1,0 +1,111 @@
+"""The device axis: what puts one in front of every leaf, and what takes it off again."""
+
+from __future__ import annotations
+
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import (
+    Array,
+    Call,
+    Count,
+    Number,
+    Unknown,
+    Value,
+    is_number,
+    noted,
+    possible,
+)
+from shardlint.libraries.jax import devices, trees
+from shardlint.libraries.registry import table
+
+REPLICATORS = (
+    "flax.jax_utils.replicate",
+    "jax.device_put_replicated",
+    "jaxline.utils.bcast_local_devices",
+)
+SHARD = "flax.training.common_utils.shard"
+REPLICATED, MAPPED = "replicated", "mapped"  # kinds of arrays
+
+table.packages |= {"flax"}
+
+
+def is_device_count(run: Run, size: Value) -> bool:
+    """That of the host, or of the whole job."""
+    each = run.worlds.each
+    counts = (tuple(w.per_host for w in each), tuple(w.devices for w in each))
+    return all(isinstance(option, Count) and option.samples in counts for option in possible(size))
+
+
+def is_device_sized(run: Run, value: Value) -> bool:
+    """Whether an array has one row for each device."""
+    return isinstance(value, Array) and bool(value.dims) and is_device_count(run, value.dims[0])
+
+
+def stacked(run: Run, leaf: Value, rows: Value, kind: str, call: Call) -> Array:
+    """A leaf with one more axis in front."""
+    dims, closed = (leaf.dims, leaf.closed) if isinstance(leaf, Array) else ((), is_number(leaf))
+    return Array(
+        *(run.clock, call.site, (leaf,), True, "jax"),
+        dims=(rows, *dims),
+        closed=closed,
+        tree=not trees.is_one_leaf(leaf),
+        kind=kind,
+        origin=call,
+    )
+
+
+def one_row(run: Run, leaf: Value, call: Call) -> Value:
+    """A leaf without its first axis."""
+    if not isinstance(leaf, Array) or not (leaf.dims[1:] or (leaf.dims and leaf.closed)):
+        return Unknown(run.clock, call.site, (leaf,), True)
+    return Array(
+        *(run.clock, call.site, (leaf,), True, "jax"),
+        dims=leaf.dims[1:],
+        closed=leaf.closed,
+        tree=leaf.tree,
+        cause="one device's value",
+        origin=call,
+    )
+
+
+@table.function(*REPLICATORS)
+def _replicate(run: Run, call: Call) -> Value | None:
+    tree, chosen = call.value(0, "tree", "x", "value"), call.value(1, "devices")
+
+    def count(listed: Value) -> Value:
+        if not run.truth(listed):
+            return devices.local_count(run)
+        return run.apply(run.lib("len"), call.site, listed)
+
+    rows = run.each(chosen, call.site, count) if chosen else devices.local_count(run)
+
+    def of(leaf: Value, _: object) -> Value:
+        return noted(stacked(run, leaf, rows, REPLICATED, call), call.site, "replicated here")
+
+    return tree and trees.mapped(run, tree, call.site, of)
+
+
+@table.function("flax.jax_utils.unreplicate", "jaxline.utils.get_first")
+def _unreplicate(run: Run, call: Call) -> Value | None:
+    def of(leaf: Value, _: object) -> Value:
+        return noted(one_row(run, leaf, call), call.site, "the device axis is taken off")
+
+    tree = call.value(0, "tree", "xs")
+    return tree and trees.mapped(run, tree, call.site, of)
+
+
+@table.function(SHARD, "flax.training.common_utils.shard_prng_key")
+def _shard(run: Run, call: Call) -> Value | None:
+    rows = devices.local_count(run)
+
+    def of(leaf: Value, _: object) -> Value:
+        share = Number(run.clock, call.site, (leaf,), True, cause="a size")
+        made = Array(
+            *(run.clock, call.site, (leaf,), True, "jax"),
+            dims=(rows, share) if call.name == SHARD else (rows,),
+            tree=call.name == SHARD and not trees.is_one_leaf(leaf),
+            origin=call,
+        )
+        return noted(made, call.site, "split over the devices")
+
+    tree = call.value(0, "xs", "prng_key")
+    return tree and trees.mapped(run, tree, call.site, of)

@@ -1,0 +1,235 @@
+"""Pytrees: their children and leaves, prefix trees, and `jax.tree.map`.
+
+A tree whose structure the run knows is a list, a tuple, a dictionary, a record or a library's
+`node`. Any other is one value that stands for all its leaves: an `Unknown`, or an `Array` that is
+a `tree`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.contexts import Site
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import (
+    MISSING,
+    REST,
+    Array,
+    Call,
+    Const,
+    Either,
+    Instance,
+    Items,
+    Lib,
+    Made,
+    Map,
+    Member,
+    Seq,
+    Unknown,
+    Value,
+    changed,
+    is_none,
+    is_number,
+)
+from shardlint.libraries import arrays
+from shardlint.libraries.python import records
+from shardlint.libraries.registry import table
+
+MAP, LEAVES = "jax.tree.map", "jax.tree.leaves"
+_NODE = ("node",)
+_MOST_NODES = 64  # of one tree; the rest of a larger one is taken as a whole
+_MOST_CALLS = 12  # of the function that is mapped over one tree
+_OF_AN_ARRAY = frozenset({"T", "at", "dtype", "ndim", "shape", "sharding", "size"})
+
+table.aliases |= {
+    **dict.fromkeys(("jax.tree_map", "jax.tree_multimap", "tree.map_structure"), MAP),
+    **dict.fromkeys(("jax.tree_util.tree_map", "jax.tree_util.tree_multimap"), MAP),
+    **dict.fromkeys(("jax.tree_leaves", "jax.tree_util.tree_leaves"), LEAVES),
+}
+
+
+class Leaf(NamedTuple):
+    """It is there `when` that holds. `keys` lead to it, and `site` is the nearest place on the way.
+
+    `spec` is its part of a prefix tree, and None if that is not known.
+    """
+
+    value: Value
+    when: Cond
+    keys: tuple[Any, ...]
+    site: Site
+    spec: Value | None
+
+
+def node(run: Run, name: str, call: Call, entries: Mapping[str, Value]) -> Made:
+    """A library's object that is a pytree."""
+    return Made(run.clock, name, call, cells={_NODE: MISSING, **entries})
+
+
+def children(run: Run, value: Value) -> dict[Any, Value] | None:
+    """By key, with REST for those that have no known one; None for a leaf."""
+    match value:
+        case Seq(kind="list" | "tuple", items=items):
+            return {**dict(enumerate(items.placed)), **({REST: items.rest} if items.rest else {})}
+        case Map():
+            return run.entries(value)
+        case Instance() if value.call and records.is_pytree(value.cls):
+            return {name: run.load(value, name) for name in records.traced(run, value.cls)}
+        case Made() if _NODE in value.cells:
+            return run.entries(value)
+    return None
+
+
+def _rebuilt(run: Run, old: Value, new: dict[Any, Value]) -> Value:
+    if isinstance(old, Seq):
+        rest = new.pop(REST, None)
+        return run.seq(old.kind, Items(tuple(new.values()), rest, old.items.length), old.at)
+    if isinstance(old, Map):
+        return run.map(new, old.at)
+    assert isinstance(old, (Instance, Made))
+    return replace(old, born=run.clock, cells={**old.cells, **run.entries(old), **new})
+
+
+def _seen_through(run: Run, value: Value) -> Value:
+    """A field of a tree of arrays is another such tree."""
+    owner = value
+    while type(owner) is Member and owner.name and owner.name not in _OF_AN_ARRAY:
+        owner = owner.sources[0]
+    if owner is not value and isinstance(owner, Array) and owner.tree:
+        return arrays.derived(run, owner, getattr(value, "at", None) or run.site)
+    return value
+
+
+def part_of(run: Run, spec: Value | None, key: Any, parent: Value = MISSING) -> Value | None:
+    """The part of a prefix tree that applies to one child of `parent`; None if not known."""
+    if spec is None or isinstance(spec, Unknown):
+        return None
+    if isinstance(spec, Either):
+        parts = ((cond, part_of(run, option, key, parent)) for cond, option in spec.options)
+        return run.either((cond, part or Unknown(run.clock)) for cond, part in parts)
+    if (inner := children(run, spec)) is None:
+        return None if isinstance(spec, Instance) else spec
+    if isinstance(spec, Seq) and isinstance(parent, Instance) and key in records.fields(parent.cls):
+        key = list(records.fields(parent.cls)).index(key)
+    return None if key is REST else inner.get(key)
+
+
+def _site_of(parent: Value, key: Any) -> Site | None:
+    if isinstance(parent, Seq) and isinstance(key, int) and key < len(parent.items.sites):
+        return parent.items.sites[key]
+    return parent.sites.get(key) if isinstance(parent, Map) else None
+
+
+def leaves(run: Run, tree: Value, site: Site, spec: Value | None = None) -> tuple[Leaf, ...]:
+    """Those that the current path allows. Neither a leaf nor its spec is an `Either`."""
+    room, reached = _MOST_NODES, run.context.when
+
+    def walk(whole: Leaf) -> Iterator[Leaf]:
+        nonlocal room
+        for cond, value in run.options(whole.value):
+            when = whole.when & cond
+            if value is MISSING or is_none(value) or room <= 0 or not reached & when:
+                continue
+            room -= 1
+            if (inner := children(run, value)) is None:
+                value = _seen_through(run, value)
+                for chosen, part in run.options(whole.spec or MISSING):
+                    if reached & when & chosen:
+                        known = None if part is MISSING or isinstance(part, Unknown) else part
+                        yield Leaf(value, when & chosen, whole.keys, whole.site, known)
+            for key, child in (inner or {}).items():
+                at, spec = _site_of(value, key) or whole.site, part_of(run, whole.spec, key, value)
+                yield from walk(Leaf(child, when, (*whole.keys, key), at, spec))
+
+    return tuple(walk(Leaf(tree, run.logic.true, (), site, spec)))
+
+
+def mapped(
+    run: Run,
+    tree: Value,
+    site: Site,
+    change: Callable[[Value, tuple[Any, ...]], Value],
+    room: int = _MOST_NODES,
+) -> Value:
+    """The same structure, with what `change` makes of each leaf and the keys that lead to it."""
+
+    def of(value: Value, keys: tuple[Any, ...]) -> Value:
+        nonlocal room
+        if isinstance(value, Either):
+            return run.each(value, site, lambda option: of(option, keys))
+        if value is MISSING or is_none(value):
+            return value
+        if (inner := children(run, value)) is None:
+            return change(_seen_through(run, value), keys)
+        if len(inner) > room:
+            return change(Unknown(run.clock, site, (value,), True), keys)
+        room -= len(inner)
+        return _rebuilt(run, value, {key: of(child, (*keys, key)) for key, child in inner.items()})
+
+    return of(tree, ())
+
+
+def is_data(value: Value) -> bool:
+    """Whether a leaf is, or may hold, arrays."""
+    return is_number(value) or (isinstance(value, Unknown) and not isinstance(value, Lib))
+
+
+def is_one_leaf(value: Value) -> bool:
+    return not value.tree if isinstance(value, Array) else is_number(value)
+
+
+def _any_leaf(run: Run, tree: Value, site: Site) -> Value:
+    def of(value: Value) -> Value:
+        value = _seen_through(run, value)
+        if isinstance(value, Array) and value.tree:
+            return arrays.derived(run, value, site, tree=False)
+        return value if is_one_leaf(value) else Unknown(run.clock, site, (value,), True)
+
+    return run.each(tree, site, of)
+
+
+def _at(run: Run, tree: Value, keys: tuple[Any, ...], site: Site) -> Value:
+    def of(value: Value) -> Value:
+        inner = children(run, value) if keys else None
+        if inner and keys[0] in inner:
+            return _at(run, run.present(inner[keys[0]]), keys[1:], site)
+        return _any_leaf(run, value, site)
+
+    return run.each(tree, site, of)
+
+
+@table.function(MAP)
+def _map(run: Run, call: Call) -> Value | None:
+    if len(call.args) < 2:
+        return None
+    site, (function, first, *others) = call.site, (arg.value for arg in call.args)
+
+    def on_leaf(leaf: Value, keys: tuple[Any, ...]) -> Value:
+        beside = (_at(run, other, keys, site) for other in others)
+        result = run.apply(function, site, _any_leaf(run, leaf, site), *beside)
+        return result if is_one_leaf(leaf) else run.each(result, site, for_all)
+
+    def for_all(result: Value) -> Value:
+        if isinstance(result, Array):
+            return changed(result, tree=True, closed=False)
+        return Unknown(run.clock, site, (result,), True)
+
+    if call.keywords or call.is_open:  # `is_leaf` moves the leaves
+        first = Unknown(run.clock, site, (first,), True)
+    return mapped(run, first, site, on_leaf, _MOST_CALLS)
+
+
+@table.function(LEAVES)
+def _leaves(run: Run, call: Call) -> Value | None:
+    tree = call.value(0, "tree")
+    if tree is None or isinstance(tree, Const):
+        return None
+    each = (
+        _any_leaf(run, tree, call.site)
+        if isinstance(tree, Array)
+        else Unknown(run.clock, call.site, (tree,), True)
+    )
+    return run.seq("list", Items((), each), call.site)
