@@ -37,12 +37,13 @@ class Cond:
     """`worlds` are those in which it can hold, and `always` those in which it must.
 
     `splits` says that it can tell the ranks of one topology apart, and `sampled` that it depends on
-    the world at all. `support` has a bit for each of its atoms.
+    the world at all. `support` has a bit for each of its atoms, and `trues` and `falses` for those
+    that must be so for it to hold.
     """
 
     __slots__ = (
         *("always", "chance", "depth", "high", "inverse", "logic", "low", "number", "order"),
-        *("sampled", "splits", "support", "worlds", "_size"),
+        *("sampled", "splits", "support", "worlds", "_size", "trues", "falses"),
     )
     always: int
     chance: Chance | None
@@ -56,6 +57,8 @@ class Cond:
     sampled: bool
     splits: bool
     support: int
+    trues: int
+    falses: int
     worlds: int
     _size: int
 
@@ -143,6 +146,25 @@ class Cond:
         """Itself if it is small, and else an unseen test that is decided in the same worlds."""
         return self if self.is_within(TEST_NODES) else self.logic.unseen(self.always, self.worlds)
 
+    def meets(self, other: Cond, trues: int, falses: int, worlds: int) -> bool:
+        """Whether both can hold in some worlds, with some atoms fixed. It makes no new node."""
+        pending, seen = [(self, other)], set()
+        while pending:
+            pair = first, second = pending.pop()
+            if not first.worlds & second.worlds & worlds or pair in seen:
+                continue
+            if first.always & second.always & worlds or len(seen) > PATH_NODES:
+                return True
+            seen.add(pair)
+            if first.order < second.order:
+                first, second = second, first
+            is_shared, bit = first.order == second.order, first.order % _FAMILY
+            if not trues >> bit & 1:
+                pending.append((first.low, second.low if is_shared else second))
+            if not falses >> bit & 1:
+                pending.append((first.high, second.high if is_shared else second))
+        return False
+
     def on(self, world: int) -> Cond:
         """What is left of it in the world with this index."""
         logic = self.logic
@@ -217,7 +239,7 @@ class Logic:
         if leaf is None:
             leaf = self._leaves[mask] = self._new(-1, None)
             leaf.worlds = leaf.always = mask
-            leaf.depth = leaf.support = 0
+            leaf.depth = leaf.support = leaf.trues = leaf.falses = 0
             leaf.splits = self.worlds.splits(mask)
             leaf.sampled = 0 != mask != self.worlds.everything
         return leaf
@@ -253,7 +275,14 @@ class Logic:
             cond.worlds, cond.always = low.worlds | high.worlds, low.always & high.always
             cond.depth = 1 + (low.depth if low.depth > high.depth else high.depth)
             cond.splits = low.splits or high.splits or chance is Chance.DIFFERS
-            cond.support = low.support | high.support | 1 << order % _FAMILY
+            bit = 1 << order % _FAMILY
+            cond.support = low.support | high.support | bit
+            if not low.worlds:
+                cond.trues, cond.falses = high.trues | bit, high.falses
+            elif not high.worlds:
+                cond.trues, cond.falses = low.trues, low.falses | bit
+            else:
+                cond.trues, cond.falses = low.trues & high.trues, low.falses & high.falses
             cond.sampled = low.sampled or high.sampled
         return cond
 

@@ -36,19 +36,23 @@ class Context:
 
     `cond` is what this link requires, and `when` what the whole chain does. `branch` is the nearest
     link that makes a write conditional, `tested` the nearest with any condition, and `looped` the
-    time of the nearest open-ended loop. `worlds` may get here, past `depth` tests.
+    time of the nearest open-ended loop. `worlds` may get here, past `depth` tests. Of the atoms
+    on the way, some are fixed as `trues` and `falses`, and the `loose` ones are in the `mixed` links.
     """
 
     branch: Context
     tested: Context
     looped: int
     depth: int
-    support: int
     worlds: int
+    trues: int
+    falses: int
+    mixed: Context
+    loose: int
 
     __slots__ = (
         *("_since", "_when", "branch", "cond", "depth", "detail", "looped", "parent", "site"),
-        *("support", "tested", "time", "way", "worlds"),
+        *("tested", "time", "way", "worlds", "trues", "falses", "mixed", "loose"),
     )
 
     def __init__(
@@ -69,18 +73,21 @@ class Context:
         self._since: tuple[int, Cond] | None = None
         self._when: Cond | None = None
         if parent is None:
-            self.looped, self.depth, self.support, self.worlds = -1, 0, 0, cond.worlds
-            self.branch = self.tested = self
+            self.looped, self.worlds = -1, cond.worlds
+            self.depth = self.trues = self.falses = self.loose = 0
+            self.branch = self.tested = self.mixed = self
             return
-        self.looped = parent.looped
+        self.looped, self.depth = parent.looped, parent.depth + cond.depth
+        self.mixed, self.loose = parent.mixed, parent.loose
         if cond is cond.logic.true:
-            self.depth, self.support, self.worlds = parent.depth, parent.support, parent.worlds
+            self.worlds, self.trues, self.falses = parent.worlds, parent.trues, parent.falses
             self.branch, self.tested = parent.branch, parent.tested
-        else:
-            self.depth, self.support = parent.depth + cond.depth, parent.support | cond.support
-            self.worlds = parent.allows(cond)
-            self.branch = parent.branch if way is Way.ASSUMED else self
-            self.tested = self
+            return
+        self.worlds = parent.worlds & cond.worlds if parent.allows(cond) else 0
+        self.trues, self.falses = parent.trues | cond.trues, parent.falses | cond.falses
+        self.branch, self.tested = parent.branch if way is Way.ASSUMED else self, self
+        if loose := cond.support & ~(self.trues | self.falses):
+            self.mixed, self.loose = self, parent.loose | loose
 
     @property
     def when(self) -> Cond:
@@ -101,20 +108,25 @@ class Context:
             found = both
         return found
 
-    def allows(self, cond: Cond) -> int:
-        """The worlds in which a condition may hold here.
+    def allows(self, cond: Cond) -> bool:
+        """Whether a condition may hold here.
 
-        Only the links that share an atom with it are asked. That may let too much through, which
-        `when` catches for a finding, and costs far less than the whole path at every read.
+        It is held against the atoms that the path fixes, and against one link at a time. That may
+        let too much through, which `when` catches for a finding, and is cheap enough for each read.
         """
-        link, wanted = self.tested, cond.support
-        while link.support & wanted and link.parent and cond.worlds & self.worlds:
-            if link.cond.support & wanted:
-                if (both := cond.meet(link.cond, limits.TEST_NODES)) is None:
-                    break
-                cond = both
-            link = link.parent.tested
-        return cond.worlds & self.worlds
+        trues, falses, worlds = self.trues, self.falses, self.worlds
+        if not cond.worlds & worlds or cond.trues & falses or cond.falses & trues:
+            return False
+        if cond.always & worlds:
+            return True
+        trues, falses = trues | cond.trues, falses | cond.falses
+        link, wanted = self.mixed, cond.support
+        while link.loose & wanted and link.parent:
+            if link.cond.support & wanted and not cond.meets(link.cond, trues, falses, worlds):
+                return False
+            link = link.parent.mixed
+        is_open = cond.sampled or cond.support & ~(cond.trues | cond.falses) & (trues | falses)
+        return not is_open or cond.meets(cond.logic.true, trues, falses, worlds)
 
     def fork(self, other: Context) -> Context:
         """The innermost branch that both paths are in."""

@@ -6,7 +6,6 @@ import ast
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from shardlint.analysis import limits
@@ -175,7 +174,7 @@ class Run(State, ABC):
         for kind in self.table.kinds(receiver):
             name = f"{kind}.{method}"
             for model in rows.get(name, ()):
-                if (found := model(self, replace(call, name=name, receiver=receiver))) is not None:
+                if (found := model(self, call.of(name, receiver))) is not None:
                     return found
         return None
 

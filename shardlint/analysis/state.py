@@ -24,9 +24,11 @@ from shardlint.analysis.values import (
     Either,
     Holder,
     Number,
+    Text,
     Truth,
     Unknown,
     Value,
+    changed,
     is_number,
 )
 from shardlint.jobs.topologies import Worlds
@@ -227,8 +229,10 @@ class State:
                         plain.append(value)
                 elif type(value) is Const:
                     key = (repr(value.value), value.sites[:1])
+                elif isinstance(value, (Number, Text)) and not value.differs:
+                    key = type(value)
                 if key in found:
-                    cond, value = found[key][0] | cond, found[key][1]
+                    cond, value = found[key][0] | cond, self._alike(found[key][1], value)
                 found[key] = (cond, value)
         if len(found) > limits.OPTIONS:
             self._cut(found, plain)
@@ -247,6 +251,15 @@ class State:
             blurred += [(chosen, value)] if chosen else []
             left &= ~chosen
         return Either(tuple(blurred)) if len(blurred) > 1 else blurred[0][1]
+
+    def _alike(self, first: Value, second: Value) -> Value:
+        """One value for two that nothing but a test could tell apart."""
+        if not (isinstance(first, (Number, Text)) and isinstance(second, Unknown)):
+            return first
+        if first.cells is second.cells:
+            return first
+        is_free = first.free and second.free
+        return changed(first, cells={}, sources=(first, second), free=is_free, family=None)
 
     def _cut(self, found: dict[object, tuple[Cond, Value]], plain: list[Value]) -> None:
         """The options past the limit become one that is unknown."""
@@ -413,7 +426,7 @@ class State:
         """Forgetting a check only lets more through, so a long path does without the latest."""
         room = limits.ASSUMED_DEPTH * (2 if stop.sampled else 1)
         is_long = stop.depth > 0 and self.context.depth + stop.depth > room
-        return is_long and self.context.allows(~stop) != 0
+        return is_long and self.context.allows(~stop)
 
 
 class _Branch:

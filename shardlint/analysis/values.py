@@ -332,6 +332,11 @@ class Call:
     def is_open(self) -> bool:
         return self.more_args or self.more_keywords
 
+    def of(self, name: str, receiver: Value = MISSING) -> Call:
+        """The same arguments, for a row of the tables."""
+        more = self.more_args, self.more_keywords, self.outside
+        return Call(self.site, self.args, self.keywords, *more, name, receiver)
+
     def with_args(self, *args: Arg) -> Call:
         return Call(
             self.site, args, self.keywords, self.more_args, self.more_keywords, self.outside
