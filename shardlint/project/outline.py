@@ -175,7 +175,7 @@ def _parse(text: str) -> ast.Module | Problem:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return ast.parse(text)
+            return _tree(text)
     except RecursionError:
         return too_deep
     except (MemoryError, SystemError) as error:
@@ -188,10 +188,21 @@ def _parse(text: str) -> ast.Module | Problem:
     except SyntaxError as error:
         if "too many" in error.msg:
             return too_deep._replace(row=error.lineno or 1)
-        from shardlint.project.outline_newer import statements_of
-
         row, column = max(error.lineno or 1, 1), max(error.offset or 1, 1)
-        return statements_of(text) or Problem(row, column, f"syntax error: {error.msg}")
+        return Problem(row, column, f"syntax error: {error.msg}")
+
+
+def _tree(text: str) -> ast.Module:
+    try:
+        return ast.parse(text)
+    except SyntaxError as error:
+        if "too many" in error.msg:  # brackets or indents, which would overflow LibCST's stack
+            raise
+        from shardlint.project.newer_syntax import lowered
+
+        if tree := lowered(text):
+            return tree
+        raise
 
 
 def _has_room_for(text: str) -> bool:

@@ -35,3 +35,14 @@ def with_newlines(text: str) -> str:
 def lines_of(text: str) -> list[str]:
     """Lines with their ends. Unlike `str.splitlines`, a form feed or U+2028 ends none."""
     return _LINE.findall(text)
+
+
+def column_as_written(printed: str, written: str, column: int) -> int:
+    """LibCST counts in its own print of a line, which differs in rare white space: a form feed."""
+    if printed == written:
+        return column
+    before = printed[:column]
+    marks = [i for i, c in enumerate(written) if not c.isspace()]
+    seen = len("".join(before.split()))
+    after_space = not before or before[-1].isspace()
+    return marks[seen] if after_space and seen < len(marks) else marks[seen - 1] + 1

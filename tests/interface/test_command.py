@@ -152,7 +152,7 @@ def test_internal_error_is_one_line(work, monkeypatch):
 
 def test_failed_rule_is_no_clean_run(work, monkeypatch):
     work.write(BOTH)
-    outcome = scheduling.Outcome([], [("train.py", "a rule broke")])
+    outcome = scheduling.Outcome(failures=[("train.py", "a rule broke")])
     monkeypatch.setattr(scheduling, "search", lambda *args, **options: outcome)
     done = work.run()
     assert (done.status, done.out) == (2, "The check is incomplete.\n")

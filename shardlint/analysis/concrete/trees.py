@@ -12,6 +12,7 @@ from shardlint.analysis.concrete.scopes import RECORDED, Scope
 from shardlint.analysis.concrete.syntax import children, first_word, string
 from shardlint.findings import Location
 from shardlint.project.index import Index, UnitId
+from shardlint.project.text import column_as_written
 
 _SCOPES: dict[type, str] = {
     cst.FunctionDef: "function",
@@ -177,12 +178,6 @@ class Tree:
 
     def _locate(self, position: Any) -> Location:
         _, printed, written, rows = self._ranges
-        line, column = min(position.line, len(rows), len(written)) - 1, position.column
-        if printed[line] != written[line]:
-            # LibCST reprints a few kinds of white space differently, such as a form feed.
-            before = printed[line][:column]
-            marks = [i for i, c in enumerate(written[line]) if not c.isspace()]
-            seen = len("".join(before.split()))
-            after_space = not before or before[-1].isspace()
-            column = marks[seen] if after_space and seen < len(marks) else marks[seen - 1] + 1
+        line = min(position.line, len(rows), len(written)) - 1
+        column = column_as_written(printed[line], written[line], position.column)
         return Location(rows[line], column + 1)
