@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Context, Site
-from shardlint.analysis.values import Call, Value
+from shardlint.analysis.values import Arg, Call, Value
 
 
 @dataclass(slots=True, eq=False)
@@ -82,6 +82,17 @@ class Raised(Event):
     """A `raise`, a failing `assert` or an exit."""
 
     error: str
+
+
+@dataclass(slots=True, eq=False)
+class Refused(Event):
+    """A call's arguments that do not fit, by keyword or position. The run goes on without them.
+
+    `by` is the definition that has no place for them, or None if they are given twice.
+    """
+
+    arguments: dict[str | int, Arg]
+    by: Site | None
 
 
 @dataclass(slots=True, eq=False)

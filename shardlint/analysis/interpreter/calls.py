@@ -8,7 +8,7 @@ from dataclasses import replace
 from shardlint.analysis import limits
 from shardlint.analysis.conditions import Chance
 from shardlint.analysis.contexts import Context, Site, Way
-from shardlint.analysis.events import Called, Skipped
+from shardlint.analysis.events import Called, Refused, Skipped
 from shardlint.analysis.interpreter import bodies, outsiders, truth
 from shardlint.analysis.run import Run
 from shardlint.analysis.state import Exit, Lazy, Leaving
@@ -260,6 +260,12 @@ def _bind(run: Run, function: Function, frame: Frame, call: Call) -> None:
         if type(value) is Either and truth.is_present(run, value) is not run.logic.true:
             value = run.present(value, _default(run, function, name, default) if default else None)
         cells[name] = value
+    if len(call.args) > len(positional) and not declared.vararg:
+        surplus: dict[str | int, Arg] = dict(list(enumerate(call.args))[len(positional) :])
+        run.record(Refused(call.site, surplus, function.site))
+    if not (declared.kwarg or named.issuperset(call.keywords)):
+        surplus = {key: arg for key, arg in call.keywords.items() if key not in named}
+        run.record(Refused(call.site, surplus, function.site))
     if declared.vararg:
         extra = call.args[len(positional) :]
         rest = run.outside if call.outside else run.unknown(call.site) if call.more_args else None

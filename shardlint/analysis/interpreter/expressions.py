@@ -11,6 +11,7 @@ from typing import Any
 from shardlint.analysis import limits
 from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Way
+from shardlint.analysis.events import Refused
 from shardlint.analysis.interpreter import definitions, loops, modules, operators, truth
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
@@ -157,16 +158,23 @@ def _call(run: Run, node: ast.Call) -> Value:
     for keyword in node.keywords:
         value, site = evaluate(run, keyword.value), run.here(keyword.value)
         if keyword.arg:
-            call.keywords[keyword.arg] = Arg(value, site)
+            _add_keyword(run, call, keyword.arg, Arg(value, site), is_spread=False)
             continue
         sites_by_key = value.sites if isinstance(value, Map) else {}
         for key, entry in _entries(run, value, keyword.value).items():
             if isinstance(key, str):
-                call.keywords[key] = Arg(entry, sites_by_key.get(key, site))
+                given = Arg(entry, sites_by_key.get(key, site))
+                _add_keyword(run, call, key, given, is_spread=True)
             else:
                 call.more_keywords = True
                 call.outside |= entry is run.outside
     return run.call(callee, call)
+
+
+def _add_keyword(run: Run, call: Call, name: str, given: Arg, *, is_spread: bool) -> None:
+    if name in call.keywords:
+        run.record(Refused(call.site, {name: given if is_spread else call.keywords[name]}, None))
+    call.keywords[name] = given
 
 
 def _entries(run: Run, value: Value, node: ast.expr) -> dict[Any, Value]:

@@ -177,6 +177,8 @@ def _isinstance(run: Run, call: Call) -> Value | None:
 @table.function("issubclass")
 def _issubclass(run: Run, call: Call) -> Value | None:
     heir, base = call.value(0), call.value(1)
+    if isinstance(heir, Lib) and isinstance(base, Class):
+        return FALSE
     if isinstance(heir, Class) and isinstance(base, (Class, Lib)):
         return TRUE if base in heir.mro else FALSE if isinstance(base, Class) else None
     return None

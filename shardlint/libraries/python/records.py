@@ -9,6 +9,7 @@ from functools import partial
 
 from shardlint.analysis.conditions import Chance
 from shardlint.analysis.contexts import Site
+from shardlint.analysis.events import Refused
 from shardlint.analysis.interpreter import outsiders
 from shardlint.analysis.run import Run
 from shardlint.analysis.state import Lazy
@@ -18,6 +19,7 @@ from shardlint.analysis.values import (
     NONE,
     REST,
     TRUE,
+    Arg,
     Bound,
     Call,
     Class,
@@ -50,6 +52,7 @@ _BASES = (
     *(NAMED_TUPLE, "flax.struct.PyTreeNode", "flax.linen.Module", "equinox.Module"),
     "pydantic.BaseModel",
 )
+_STRICT = ("dataclasses.dataclass", NAMED_TUPLE)  # which take nothing but their fields
 _PYTREES = (NAMED_TUPLE, "flax.struct.PyTreeNode", "flax.struct.dataclass", "chex.dataclass")
 
 table.aliases |= dict.fromkeys(
@@ -101,6 +104,14 @@ def declaration(run: Run, cls: Class, name: str) -> Call | None:
     )
 
 
+def parameters(run: Run, cls: Class) -> list[str]:
+    """The fields that the constructor takes."""
+    declared = ((name, declaration(run, cls, name)) for name in fields(cls))
+    return [
+        n for n, field in declared if not field or constant(field.value(None, "init")) is not False
+    ]
+
+
 def _default(run: Run, cls: Class, name: str, site: Site) -> Value:
     if not (declared := declaration(run, cls, name)):
         return run.member(cls, name)
@@ -118,9 +129,12 @@ def _initialise(run: Run, call: Call) -> Value:
         return NONE
     cls = instance.cls
     is_validated = style(cls).startswith("pydantic")  # a validator may fill in what is left out
-    for position, (name, owner) in enumerate(fields(cls).items(), 1):
+    positions = {name: position for position, name in enumerate(parameters(run, cls), 1)}
+    if style(cls) in _STRICT:
+        _refuse_the_rest(run, cls, call, positions)
+    for name, owner in fields(cls).items():
         site = Site(owner.path, owner.annotations[name])
-        if given := call.arg(position, name):
+        if name in positions and (given := call.arg(positions[name], name)):
             value: Value | Lazy = noted(run.present(given.value), given.site, name, Move.PASSED)
         elif (default := _default(run, cls, name, call.site)) is MISSING:
             value = Lazy(partial(_any_field, run, owner, name, site, call.outside))
@@ -147,6 +161,18 @@ def _initialise(run: Run, call: Call) -> Value:
     if (after := run.member(cls, "__post_init__")) is not MISSING:
         run.apply(Bound(after, instance), call.site)
     return NONE
+
+
+def _refuse_the_rest(run: Run, cls: Class, call: Call, positions: dict[str, int]) -> None:
+    surplus: dict[str | int, Arg] = dict(list(enumerate(call.args))[len(positions) + 1 :])
+    surplus |= {name: arg for name, arg in call.keywords.items() if name not in positions}
+    for key, arg in surplus.items():
+        declared = declaration(run, cls, str(key))
+        run.record(Refused(call.site, {key: arg}, declared.site if declared else _site_of(cls)))
+
+
+def _site_of(cls: Class) -> Site:
+    return Site(cls.path, cls.node)
 
 
 def _any_field(run: Run, owner: Class, name: str, site: Site, is_free: bool) -> Value:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from shardlint.analysis.contexts import Site
+from shardlint.analysis.events import Event
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
     MISSING,
@@ -31,6 +34,15 @@ _LAUNCHED = {
     **dict.fromkeys(names.SIZE_VARIABLES, ("devices", "the number of ranks")),
     "LOCAL_WORLD_SIZE": ("per_host", "the number of ranks on a host"),
 }
+
+
+@dataclass(slots=True, eq=False)
+class VariableSet(Event):
+    """The program writes to its own environment."""
+
+    name: str
+    value: Value
+    before: Value
 
 
 @table.function(*CLOCKS)
@@ -85,7 +97,8 @@ def _is_set(run: Run, call: Call) -> Value | None:
 @table.function("os.environ.__setitem__", "os.putenv")
 def _write(run: Run, call: Call) -> Value:
     if isinstance(key := constant(call.value(0)), str) and len(call.args) > 1:
-        variable(run, call.value(0), call.site)
+        before = variable(run, call.value(0), call.site)
+        run.record(VariableSet(call.site, key, call.args[1].value, before))
         run.store(run.libraries, ("environ", key), call.args[1].value)
         topology.variable_is_set(run, key, call.args[1].value, call.site)
     return NONE
