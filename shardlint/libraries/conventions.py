@@ -32,6 +32,12 @@ _MEANINGS: dict[str, Callable[[World], object]] = {
 }
 # A bare `rank` may be that of a matrix or of an adapter.
 _SIGNS_OF_A_JOB = ("distributed", "dist", "world_size", "local_rank", "accelerator", "hvd")
+BATCHES = ("batch",)  # the parameter in which a framework hands a step its examples
+# In the path of a file, these choose one of several parts of the data.
+SHARES = (
+    *("rank", "global_rank", "local_rank", "process_index", "worker", "worker_id"),
+    *("shard", "shard_id", "shard_idx", "shard_index"),
+)
 
 
 def _meant(sample: Callable[[World], object], run: Run, name: str, site: Site) -> Value | None:
