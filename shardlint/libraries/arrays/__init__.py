@@ -82,7 +82,7 @@ def array(run: Run, call: Call, dims: tuple[Value, ...], closed: bool, cause: st
     )
 
 
-def zero_dim(run: Run, call: Call, kind: str, cause: str, note: str) -> Value:
+def without_axes(run: Run, call: Call, kind: str, cause: str, note: str) -> Value:
     """A 0-d array that a call gives, with the first step of its trail."""
     made = array(run, call, (), True, cause)
     made.kind = kind

@@ -21,7 +21,7 @@ from shardlint.libraries.arrays import (
     everywhere,
     library_of,
     operand_of,
-    zero_dim,
+    without_axes,
 )
 from shardlint.libraries.registry import table
 
@@ -64,7 +64,7 @@ def _is_of_an_array(run: Run, call: Call) -> bool:
 
 def _total(run: Run, call: Call) -> Value:
     cause = f"the result of `{call.name.rpartition('.')[2]}` over all axes"
-    return zero_dim(run, call, REDUCED, cause, "this reduces over every axis")
+    return without_axes(run, call, REDUCED, cause, "this reduces over every axis")
 
 
 @table.function(*LOSSES)

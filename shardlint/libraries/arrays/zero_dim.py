@@ -14,6 +14,7 @@ from shardlint.analysis.events import Event
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
     FALSE,
+    TRUE,
     Array,
     Call,
     Const,
@@ -41,7 +42,7 @@ from shardlint.libraries.arrays import (
     is_zero_dim,
     library_of,
     operand_of,
-    zero_dim,
+    without_axes,
 )
 from shardlint.libraries.registry import table
 
@@ -82,7 +83,7 @@ def _squeeze(run: Run, call: Call) -> Value | None:
         if isinstance(value, Array) and is_zero_dim(value):
             return derived(run, value, call.site)
         cause = "what `squeeze()` gives for a batch of one"
-        alone = zero_dim(run, call, SQUEEZED, cause, "this drops the batch axis too")
+        alone = without_axes(run, call, SQUEEZED, cause, "this drops the batch axis too")
         return _at_times(run, call, alone, _has_one_item(run, value, call.site))
 
     is_plain = all(type(option) is Unknown for option in possible(operand))
@@ -104,7 +105,7 @@ def _read_text(run: Run, call: Call) -> Value | None:
     if call.arg(None, "ndmin", "unpack", "usecols", "delimiter", "names") or call.is_open:
         return None
     cause = "what is read from a file with one value"
-    alone = zero_dim(run, call, READ, cause, "one value gives a 0-d array")
+    alone = without_axes(run, call, READ, cause, "one value gives a 0-d array")
     return _at_times(run, call, alone, run.logic.atom(Chance.FREE))
 
 
@@ -142,6 +143,13 @@ def _listed(run: Run, call: Call) -> Value | None:
     plain = run.unknown(call.site, value)
     plain.differs, plain.trail = value.differs, value.trail if value.differs else None
     return plain
+
+
+@table.function("array.__isinstance__")
+def _is_bare(run: Run, call: Call) -> Value | None:
+    """A program that tests for `int` or for `float` knows which of them its array holds."""
+    is_listed = isinstance(call.receiver, Number) and call.receiver.cause == _LISTED
+    return TRUE if is_listed and getattr(call.value(0), "name", "") in ("float", "int") else None
 
 
 @table.function(*everywhere("atleast_1d"))
