@@ -51,6 +51,7 @@ class Table:
     def __init__(self) -> None:
         self.functions: dict[str, list[Model]] = {}
         self.attributes: dict[str, list[Model]] = {}
+        self.observers: set[Model] = set()
         self.conventions: dict[str, Convention] = {}
         self.aliases: dict[str, str] = {}
         self.bases: dict[str, tuple[str, ...]] = {}
@@ -59,6 +60,15 @@ class Table:
 
     def function(self, *names: str) -> Callable[[_Model], _Model]:
         return _adding(self.functions, names)
+
+    def observer(self, *names: str) -> Callable[[_Model], _Model]:
+        """A model that only records events, and so is asked before those that give a result."""
+
+        def add(model: _Model) -> _Model:
+            self.observers.add(model)
+            return self.function(*names)(model)
+
+        return add
 
     def attribute(self, *names: str) -> Callable[[_Model], _Model]:
         """Its model gets a call with no arguments, whose receiver is the owner."""

@@ -33,6 +33,12 @@ _MEANINGS: dict[str, Callable[[World], object]] = {
 # A bare `rank` may be that of a matrix or of an adapter.
 _SIGNS_OF_A_JOB = ("distributed", "dist", "world_size", "local_rank", "accelerator", "hvd")
 BATCHES = ("batch",)  # the parameter in which a framework hands a step its examples
+# The parameters in which code that the run cannot see takes the number of examples in a batch.
+BATCH_SIZES = tuple(
+    f"{whose}{phase}batch_size"
+    for whose in ("", "local_", "micro_", "per_device_", "per_gpu_", "per_host_", "per_replica_")
+    for phase in ("", "train_", "eval_")
+)
 # In the path of a file, these choose one of several parts of the data.
 SHARES = (
     *("rank", "global_rank", "local_rank", "process_index", "worker", "worker_id"),

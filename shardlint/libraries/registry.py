@@ -18,5 +18,5 @@ def load() -> Table:
         import_module(module.name)
     # Where a name has several models, their order must not depend on who imported what first.
     for models in (*table.functions.values(), *table.attributes.values()):
-        models.sort(key=lambda model: model.__module__)
+        models.sort(key=lambda model: (model not in table.observers, model.__module__))
     return table

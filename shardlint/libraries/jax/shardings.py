@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from shardlint.analysis.conditions import Cond
-from shardlint.analysis.contexts import Site
+from shardlint.analysis.contexts import Context, Site, Way
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
     Arg,
@@ -26,6 +26,7 @@ from shardlint.libraries.registry import table
 MESH = "jax.sharding.Mesh"
 SHARDING = "jax.sharding.NamedSharding"
 SPEC = "jax.sharding.PartitionSpec"
+SET_MESH = "jax.set_mesh"
 _GRID = "jax.experimental.mesh_utils.create_device_mesh"
 
 table.aliases |= {
@@ -35,6 +36,7 @@ table.aliases |= {
         ("jax.experimental.pjit.PartitionSpec", "jax.interpreters.pxla.PartitionSpec"), SPEC
     ),
     "jax.NamedSharding": SHARDING,
+    **dict.fromkeys(("jax.sharding.set_mesh", "jax.sharding.use_mesh"), SET_MESH),
     "jax.sharding.make_mesh": "jax.make_mesh",
 }
 table.objects(MESH, SHARDING, SPEC)
@@ -105,6 +107,31 @@ def parts(run: Run, mesh: Value | None, spec: Value | None) -> Iterator[tuple[Co
                     if names and sizes.keys() >= set(names):
                         count = product(run, [sizes[name] for name in names], entry.site)
                         yield is_spec & is_mesh & is_entry, dimension, count
+
+
+def cuts(run: Run, spec: Made, mesh: Value | None) -> Iterator[tuple[Cond, int, Value]]:
+    """The same for a sharding, or for a bare spec on the mesh that is current."""
+    if spec.name == SHARDING:
+        return parts(run, spec.call.value(0, "mesh"), spec.call.value(1, "spec"))
+    return parts(run, mesh, spec)
+
+
+def ambient(run: Run, context: Context) -> Value | None:
+    """The mesh of the innermost `with`, or else the one that was last set."""
+    for link in context.links(Way.WITH):
+        if isinstance(link.detail, Value):
+            for _, setter in made_as(run, link.detail, SET_MESH):
+                return setter.call.value(0, "mesh")
+            if any(made_as(run, link.detail, MESH)):
+                return link.detail
+    earlier = [mesh for time, mesh in run.libraries.cells.get(SET_MESH, ()) if time <= context.time]
+    return earlier[-1] if earlier else None
+
+
+@table.function(SET_MESH)
+def _set_mesh(run: Run, call: Call) -> Value:
+    run.libraries.cells.setdefault(SET_MESH, []).append((run.context.time, call.value(0, "mesh")))
+    return Made(run.clock, SET_MESH, call)
 
 
 @table.function(_GRID)

@@ -15,6 +15,7 @@ from shardlint.analysis.values import (
     noted,
     possible,
 )
+from shardlint.libraries.batches import loaded_rows
 from shardlint.libraries.registry import table
 
 DATA_LOADER = "torch.utils.data.DataLoader"
@@ -55,7 +56,11 @@ def _batches(run: Run, call: Call) -> Value | None:
     size = loader.call.value(1, "batch_size") if loader else None
     if loader is None:
         return None
-    dims = () if size is None or is_none(size) else (size,)
+    dims = (
+        ()
+        if size is None or is_none(size)
+        else (loaded_rows(run, loader.call, size, 8, "drop_last"),)
+    )
     batch = Array(
         run.clock,
         call.site,

@@ -1,0 +1,213 @@
+"""How many rows a slice or a gather takes, and the calls that leave an array its rows."""
+
+from __future__ import annotations
+
+import ast
+import operator
+
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import (
+    Array,
+    Call,
+    Const,
+    Items,
+    Member,
+    Number,
+    Sampled,
+    Seq,
+    Unknown,
+    Value,
+    changed,
+    constant,
+    is_none,
+    is_number,
+    noted,
+    possible,
+)
+from shardlint.libraries import arrays, batches
+from shardlint.libraries.registry import table
+
+SLICE = "array.__getitem__"
+_MAKE_MASKS = ("bernoulli", "empty", "full", "ones", "zeros")
+
+
+def _with_rows(run: Run, call: Call, source: Value, rows: Value, **fields: object) -> Value:
+    """An array of which only the rows are known. It is as free, or differs, as its source."""
+    made = arrays.array(run, call, (rows,), False)
+    is_differing = getattr(source, "differs", False)
+    trail = getattr(source, "trail", None)
+    return changed(made, **{"differs": is_differing, "trail": trail, **fields})
+
+
+def _is_same(one: Value, other: Value) -> bool:
+    if isinstance(one, Unknown) and isinstance(other, Unknown):
+        return one.cells is other.cells
+    if isinstance(one, Sampled) and isinstance(other, Sampled):
+        return one.samples == other.samples
+    return isinstance(one, Const) and one.value == constant(other)
+
+
+def _operands(value: Value, symbol: type[ast.operator]) -> list[tuple[Value, Value]]:
+    """Those of an unknown sum or product, in both orders."""
+    if isinstance(value, Unknown) and value.at and len(value.sources) == 2:
+        if isinstance(getattr(value.at.node, "op", None), symbol):
+            return [(value.sources[0], value.sources[1]), (value.sources[1], value.sources[0])]
+    return []
+
+
+def _width(run: Run, call: Call, start: Value, stop: Value) -> Value | None:
+    """The `n` of `[:n]`, `[i : i + n]` and `[i * n : (i + 1) * n]`."""
+    if isinstance(stop, (Const, Sampled)):
+        last = stop.value if isinstance(stop, Const) else stop.samples[0]
+        first = constant(start) if isinstance(start, Const) else 0
+        if type(last) is not int or last <= 0 or not isinstance(first, int | None):
+            return None
+        if (first or 0) < 0 or (not is_number(start) and not is_none(start)):
+            return None
+        return (
+            stop
+            if constant(start) in (None, 0)
+            else run.compute(operator.sub, call.site, stop, start)
+        )
+    for begin, size in _operands(stop, ast.Add):
+        if _is_same(begin, start):
+            return size
+    for following, size in _operands(stop, ast.Mult):
+        indices = (i for i, step in _operands(following, ast.Add) if constant(step) == 1)
+        for index in indices:
+            if any(_is_same(i, index) and _is_same(n, size) for i, n in _operands(start, ast.Mult)):
+                return size
+    is_clipped = isinstance(stop, Number) and stop.at and isinstance(stop.at.node, ast.Call)
+    if isinstance(stop, Number) and is_clipped and len(stop.sources) == 2:
+        for end, total in (stop.sources, stop.sources[::-1]):  # `min(i + n, len(data))`
+            if _is_length(total):
+                return next(
+                    filter(None, (_width(run, call, start, e) for e in possible(end))), None
+                )
+    return None
+
+
+def _is_length(value: Value) -> bool:
+    return isinstance(value, Number) and value.cause in ("a length", "a size")
+
+
+def _runs_to_the_end(start: Value, size: Value, data: Value) -> bool:
+    """Whether `start` counts through `range(0, len(data), size)`."""
+    if not (isinstance(start, Number) and start.cause == "a loop index" and start.sources[2:]):
+        return False
+    _, stop, step = start.sources
+    whole = possible(data.dims[0]) if isinstance(data, Array) and data.dims else []
+    is_total = all(_is_length(s) or any(_is_same(s, n) for n in whole) for s in possible(stop))
+    return is_total and any(_is_same(size, each) for each in possible(step))
+
+
+def _sliced(run: Run, call: Call, data: Value, bounds: Items) -> Value | None:
+    start, stop, step = bounds.placed
+    whole = data.dims[0] if isinstance(data, Array) and data.dims else None
+    if not is_none(step):
+        return None
+    if is_none(start) and is_none(stop):
+        return whole and _with_rows(run, call, data, whole)
+    sizes, is_short = [], run.logic.false
+    for one, begin in run.options(start):
+        for other, end in run.options(stop):
+            if both := one & other:
+                size = _width(run, call, begin, end)
+                sizes.append((both, size))
+                is_short |= both if size and _runs_to_the_end(begin, size, data) else is_short
+    if not any(size for _, size in sizes):
+        return None
+    rows = run.either((cond, size or Number(run.clock, call.site)) for cond, size in sizes)
+    if whole and not is_short and not any(isinstance(v, Unknown) for v in possible(start)):
+        if not all(
+            run.truth(run.compute(operator.le, call.site, s, whole) or s) is run.logic.true
+            for s in possible(stop)
+        ):
+            rows = run.compute(_clipped, call.site, start, stop, whole) or rows
+    if isinstance(data, Array) and data.kind == "devices":
+        return arrays.derived(run, data, call.site, dims=(rows, *data.dims[1:]))
+    if not is_short:
+        return _with_rows(run, call, data, rows)
+    last = batches.Leftover(run.clock, call.site, (rows,), True, size=rows, total=whole)
+    batch = _with_rows(run, call, data, batches.rows(run, last, is_short))
+    return noted(batch, call.site, "batches are made here")
+
+
+def _clipped(start: int | None, stop: int, rows: int) -> int:
+    return len(range(rows)[start:stop])
+
+
+def _gathered(run: Run, call: Call, picks: Value) -> Value | None:
+    if not isinstance(picks, Array) or not picks.dims:
+        return None
+    if picks.origin and picks.origin.name.endswith(_MAKE_MASKS):
+        return None
+    is_differing = picks.differs or getattr(call.receiver, "differs", False)
+    return _with_rows(run, call, picks, picks.dims[0], differs=is_differing)
+
+
+@table.function(SLICE)
+def _indexed(run: Run, call: Call) -> Value | None:
+    data, key = call.receiver, call.args[0].value
+    if isinstance(key, Seq) and key.kind == "tuple" and key.items.placed:
+        key = key.items.placed[0]
+    if isinstance(key, Seq) and key.kind == "slice":
+        return _sliced(run, call, data, key.items)
+    if isinstance(data, Array) and data.kind == "batch" and data.tree and is_number(key):
+        return arrays.derived(run, data, call.site)  # a pair of inputs and labels
+    if any(isinstance(option, Array) for option in possible(key)):
+        return run.each(key, call.site, lambda picks: _gathered(run, call, picks))
+    return None
+
+
+@table.function("array.__len__")
+def _length(run: Run, call: Call) -> Value | None:
+    """That of a batch that may be a tuple is not known, but a test of it is one of its rows."""
+    batch = call.receiver
+    for rows in possible(batch.dims[0]) if isinstance(batch, Array) and batch.dims else ():
+        if isinstance(rows, batches.Leftover) and isinstance(batch, Array) and batch.tree:
+            return Number(run.clock, call.site, (batch,), True, cause="a length", cells=rows.cells)
+    return None
+
+
+@table.function(*arrays.everywhere("expand_dims", "unsqueeze"), "array.unsqueeze")
+@table.function("array.permute", "array.transpose")
+def _other_axes_changed(run: Run, call: Call) -> Value | None:
+    is_method = call.name.startswith("array.")
+    data = call.receiver if is_method else call.value(0)
+    given = call.values[not is_method :]
+    axes = list(
+        map(constant, given[0].items.placed if given and isinstance(given[0], Seq) else given)
+    )
+    if not isinstance(data, Array) or not data.dims or not axes or ... in axes:
+        return None
+    if call.name.endswith(("permute", "transpose")) and len(axes) > 2:
+        is_kept = axes[0] == 0
+    else:
+        is_kept = all(type(axis) is int and (axis > 0 or axis == -1) for axis in axes)
+    return _with_rows(run, call, data, data.dims[0]) if is_kept else None
+
+
+@table.function(".__operator__")
+def _scaled_or_shifted(run: Run, call: Call) -> Value | None:
+    """What is added to a batch, or multiplies it, leaves it its rows unless it has more."""
+    symbol, left, right = call.values
+    arrays_given = [each for each in (left, right) if isinstance(each, Array) and each.dims]
+    if constant(symbol) == "@":
+        is_matrix = isinstance(left, Array) and len(left.dims) > 1
+        return (
+            _with_rows(run, call, left, left.dims[0])
+            if isinstance(left, Array) and is_matrix
+            else None
+        )
+    if not arrays_given:
+        return None
+    widest = max(arrays_given, key=lambda each: len(each.dims) + (not each.closed))
+    other = right if widest is left else left
+    if isinstance(other, Array):
+        is_narrower = other.closed and len(other.dims) < len(widest.dims) + (not widest.closed)
+    else:
+        is_narrower = widest.kind == "batch" and isinstance(other, (Unknown, Member))
+    if not is_narrower or constant(widest.dims[0]) == 1 or widest.kind == "devices":
+        return None
+    return arrays.derived(run, widest, call.site, other)

@@ -1,0 +1,119 @@
+"""Batches, whichever library makes them, and the pipelines of `tf.data` and Grain.
+
+Where the last batch may be short, a batch's rows are either the size or a `Leftover`. So code that
+tests a batch's length goes both ways.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from shardlint.analysis.conditions import Chance, Cond
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import (
+    Arg,
+    Array,
+    Call,
+    Const,
+    Items,
+    Made,
+    Number,
+    Value,
+    ancestry,
+    constant,
+    is_none,
+    noted,
+)
+from shardlint.libraries.registry import table
+
+BATCHED, ENDLESS = "tensorflow.data.Dataset.batch", "tensorflow.data.Dataset.repeat"
+_PACKAGES = ("tensorflow", "tensorflow_datasets", "grain")
+_DROP_AT = {"batch": 1, "padded_batch": 3}
+_KEEP_ELEMENTS = """
+    as_numpy_iterator cache prefetch repeat shuffle skip to_iter_dataset with_options
+"""
+
+
+@dataclass(slots=True, eq=False)
+class Leftover(Number):
+    """The rows of a last batch, which is made `at` a loader or a slice.
+
+    `total` is the length of the data, and `drop` the argument that could leave the batch out.
+    """
+
+    size: Value | None = None
+    total: Value | None = None
+    drop: Arg | None = None
+    keyword: str = ""
+
+
+def rows(run: Run, last: Leftover, is_kept: Cond) -> Value:
+    assert last.size
+    if constant(last.size) == 1:
+        return last.size
+    return run.choice(is_kept & run.logic.atom(Chance.FREE), last, last.size)
+
+
+def loaded_rows(run: Run, call: Call, size: Value, position: int | None, keyword: str) -> Value:
+    """Those of a loader's batches, where an argument says whether the last one is dropped."""
+    drop = call.arg(position, keyword)
+    is_kept = run.logic.false if drop or call.is_open else run.logic.true
+    for cond, option in run.options(drop.value) if drop else ():
+        # That a user could turn an option off does not show that anyone does.
+        if not isinstance(option, Const) or option.sites:
+            is_dropped = run.truth(option)
+            if isinstance(option, Const) or not run.context.allows(cond & is_dropped):
+                is_kept |= cond & ~is_dropped
+    data = call.value(0, "dataset") if keyword == "drop_last" else None
+    total = data.dims[0] if isinstance(data, Array) and data.dims else None
+    last = Leftover(
+        run.clock, call.site, (size,), True, size=size, total=total, drop=drop, keyword=keyword
+    )
+    return rows(run, last, is_kept)
+
+
+def is_endless(data: Value) -> bool:
+    return any(isinstance(source, Made) and source.name == ENDLESS for source in ancestry(data))
+
+
+@table.function("array.repeat")
+def _repeat(run: Run, call: Call) -> Value | None:
+    """No array's `repeat` goes without a count."""
+    count = call.value(0, "count", "num_epochs", "repeats")
+    is_forever = not call.is_open and (count is None or is_none(count) or constant(count) == -1)
+    return Made(run.clock, ENDLESS, call) if is_forever else None
+
+
+@table.function(*(f"{kind}.{name}" for kind in ("array", ENDLESS) for name in _DROP_AT))
+def _batch(run: Run, call: Call) -> Value | None:
+    size = call.value(0, "batch_size")
+    if size is None or not any(run.index.imports_package(call.site.path, p) for p in _PACKAGES):
+        return None
+    if not is_endless(call.receiver):
+        size = loaded_rows(
+            run, call, size, _DROP_AT[call.name.rpartition(".")[2]], "drop_remainder"
+        )
+    return Made(run.clock, BATCHED, replace(call), cells={("rows",): size})
+
+
+@table.function(*(f"{k}.{name}" for k in (BATCHED, ENDLESS) for name in _KEEP_ELEMENTS.split()))
+@table.function(f"{BATCHED}.take", f"{ENDLESS}.map", f"{ENDLESS}.filter")
+def _same(run: Run, call: Call) -> Value:
+    return call.receiver
+
+
+table.passing("tensorflow_datasets.as_numpy", keyword="dataset")
+
+
+@table.function(f"{BATCHED}.__iter__")
+def _batches(run: Run, call: Call) -> Value:
+    made = call.receiver
+    assert isinstance(made, Made)
+    batch = Array(
+        *(run.clock, call.site, (made,), True),
+        dims=(made.cells["rows",],),
+        tree=True,
+        kind="batch",
+        origin=made.call,
+    )
+    return run.seq("iterator", Items((), noted(batch, made.call.site, "batches are made here")))

@@ -1,0 +1,164 @@
+"""The calls that cut an array into equal parts: reshapes, splits and placements on a sharding."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from shardlint.analysis.contexts import Site, Way
+from shardlint.analysis.events import Event
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import (
+    Arg,
+    Array,
+    Call,
+    Count,
+    Made,
+    Seq,
+    Value,
+    constant,
+    possible,
+)
+from shardlint.libraries import arrays
+from shardlint.libraries.jax import devices, replicas, shardings, transformations, trees
+from shardlint.libraries.registry import table
+
+_CONSTRAINT = "jax.lax.with_sharding_constraint"
+_FROM_LOCAL = "jax.make_array_from_process_local_data"
+_FROM_CALLBACK = "jax.make_array_from_callback"
+_TO_GLOBAL = "jax.experimental.multihost_utils.host_local_array_to_global_array"
+# For each: the positions and names of the data and of the sharding.
+_PLACEMENTS = {
+    "jax.device_put": ((0, "x"), (1, "device")),
+    _CONSTRAINT: ((0, "x"), (1, "shardings")),
+    "jax.reshard": ((0, "xs"), (1, "out_shardings")),
+    _FROM_LOCAL: ((1, "local_data"), (0, "sharding")),
+    _TO_GLOBAL: ((0, "local_inputs"), (2, "pspecs")),
+}
+_CREATORS = ("array", "asarray", "empty", "full", "ones", "zeros")
+
+table.aliases |= {"jax.sharding.reshard": "jax.reshard"}
+
+
+@dataclass(slots=True, eq=False)
+class Cut(Event):
+    """The first axis of each leaf is cut into `parts`. If it is `strict`, a remainder raises."""
+
+    data: Arg
+    leaves: tuple[trees.Leaf, ...]
+    parts: Arg
+    strict: bool = True
+
+
+@dataclass(slots=True, eq=False)
+class Placed(Event):
+    """Each leaf is put on the sharding that is its `spec`. If `is_local`, it is one host's part.
+
+    `data` may be no more than the shape.
+    """
+
+    data: Arg
+    leaves: tuple[trees.Leaf, ...]
+    sharding: Arg
+    mesh: Value | None = None
+    is_local: bool = False
+
+
+def _operand(call: Call) -> Arg | None:
+    if not call.name.startswith("array."):
+        return call.arg(0, "a", "ary", "input", "tensor")
+    match call.site.node:
+        case ast.Call(func=ast.Attribute(value=written)):
+            return Arg(call.receiver, Site(call.site.path, written))
+    return Arg(call.receiver, call.site)
+
+
+def _cut(run: Run, call: Call, data: Arg | None, parts: Arg | None, strict: bool = True) -> None:
+    if data and parts and any(isinstance(option, Count) for option in possible(parts.value)):
+        run.record(Cut(call.site, data, trees.leaves(run, *data), parts, strict))
+
+
+def _new_shapes(call: Call) -> Iterator[tuple[Arg, Value | None]]:
+    """The first and the last size of each shape with several."""
+    first = int(not call.name.startswith("array."))
+    if len(call.args) > first + 1 or (call.more_args and call.args[first:]):
+        yield call.args[first], None if call.more_args else call.args[-1].value
+    elif given := call.arg(first, "shape", "newshape"):
+        for held in (shape.items for shape in possible(given.value) if isinstance(shape, Seq)):
+            if len(held.placed) > 1:
+                leading = Arg(held.placed[0], (held.sites and held.sites[0]) or given.site)
+                yield leading, None if held.rest else held.placed[-1]
+
+
+@table.observer(*arrays.everywhere("reshape"), "array.reshape", "array.view")
+def _reshape(run: Run, call: Call) -> None:
+    for leading, last in _new_shapes(call):
+        data = _operand(call)
+        is_flat = data is not None and all(
+            isinstance(each, Array) and each.closed and len(each.dims) == 1
+            for each in possible(data.value)
+        )
+        # A last axis of any size takes up the other axes too, and may make up for the rows.
+        _cut(run, call, data, leading, strict=is_flat or constant(last) != -1)
+
+
+@table.observer("numpy.split", "jax.numpy.split")
+def _split(run: Run, call: Call) -> None:
+    if (axis := call.value(2, "axis")) is None or constant(axis) == 0:
+        _cut(run, call, _operand(call), call.arg(1, "indices_or_sections"))
+
+
+@table.observer("einops.rearrange")
+def _rearrange(run: Run, call: Call) -> None:
+    pattern = constant(call.value(1, "pattern"))
+    if isinstance(pattern, str) and pattern.lstrip().startswith("("):
+        for axis in pattern.partition(")")[0].replace("(", " ").split():
+            _cut(run, call, _operand(call), call.arg(None, axis))
+
+
+@table.observer(replicas.SHARD)
+def _shard(run: Run, call: Call) -> None:
+    _cut(run, call, call.arg(0, "xs"), Arg(devices.local_count(run), call.site))
+
+
+def _is_eager(run: Run) -> bool:
+    """Whether nothing is being traced. A caller outside the project may be."""
+    return not any(
+        link.detail.call.outside
+        if link.way is Way.CALL
+        else isinstance(link.detail, Made) and link.detail.name in transformations.ALL
+        for link in run.context.links(Way.CALL, Way.WITH)
+    )
+
+
+def _place(run: Run, call: Call, data: Arg, whole: Value, sharding: Arg) -> None:
+    leaves = trees.leaves(run, whole, data.site, sharding.value)
+    mesh = (
+        call.value(1, "global_mesh")
+        if call.name == _TO_GLOBAL
+        else shardings.ambient(run, run.context)
+    )
+    is_local = call.name in (_FROM_LOCAL, _TO_GLOBAL)
+    run.record(Placed(call.site, data, leaves, sharding, mesh, is_local))
+
+
+@table.observer(*_PLACEMENTS)
+def _placement(run: Run, call: Call) -> None:
+    data, sharding = (call.arg(*where) for where in _PLACEMENTS[call.name])
+    if data and sharding and (call.name != _CONSTRAINT or _is_eager(run)):
+        _place(run, call, data, data.value, sharding)
+
+
+@table.observer(_FROM_CALLBACK)
+def _from_callback(run: Run, call: Call) -> None:
+    shape, sharding = call.arg(0, "shape"), call.arg(1, "sharding")
+    if shape and sharding and (made := arrays.shaped(run, call, shape.value)):
+        _place(run, call, shape, made, sharding)
+
+
+@table.observer(*(f"jax.numpy.{name}" for name in _CREATORS))
+def _created(run: Run, call: Call) -> None:
+    if sharding := call.arg(None, "device", "out_sharding"):
+        made = run.call(run.lib(call.name), Call(call.site, call.args))
+        _place(run, call, Arg(made, call.site), made, sharding)
