@@ -19,7 +19,6 @@ from shardlint.analysis.values import (
     Unknown,
     Value,
     is_none,
-    noted,
 )
 from shardlint.libraries import arrays
 from shardlint.libraries.jax import optax, trees
@@ -70,9 +69,8 @@ def _made(run: Run, call: Call) -> Value | None:
 def _create(run: Run, call: Call) -> Value:
     site = call.site
     optimiser, params = (call.value(None, name) or run.unknown(site) for name in ("tx", "params"))
-    step = Array(run.clock, site, closed=True, cause="a step count", origin=call)
     fresh = {
-        "step": Arg(noted(step, site, "this state holds a step count"), site),
+        "step": Arg(optax.step_count(run, call, ""), site),
         "opt_state": Arg(run.apply(run.attribute(optimiser, "init", site), site, params), site),
     }
     return run.call(call.args[0].value, replace(call, args=(), keywords=call.keywords | fresh))

@@ -27,6 +27,7 @@ def _named(names: str) -> tuple[str, ...]:
 
 
 OPTIMISER, STATE = "optax.GradientTransformation", "optax.OptState"
+COUNT = "step count"  # a kind of array
 APPLY = ("optax.apply_updates", "equinox.apply_updates")
 _COUNTING = _named("""
     adabelief adafactor adam adamax adamaxw adamw adan amsgrad apply_every apply_if_finite lamb lion
@@ -91,13 +92,26 @@ def _functions(run: Run, call: Call) -> Value:
     return run.seq("tuple", pair)
 
 
+def step_count(run: Run, start: Call, library: str) -> Value:
+    """That of the state which a call makes."""
+    count = Array(
+        run.clock,
+        start.site,
+        library=library,
+        closed=True,
+        kind=COUNT,
+        cause="a step count",
+        origin=start,
+    )
+    return noted(count, start.site, "this state holds a step count")
+
+
 @table.function(f"{OPTIMISER}.init")
 def _init(run: Run, call: Call) -> Value | None:
     if not _keeps_a_count(call.receiver):
         return None
-    count = Array(run.clock, call.site, library="jax", closed=True, cause="a step count")
     entries = {
-        "count": noted(count, call.site, "this state holds a step count"),
+        "count": step_count(run, call, "jax"),
         "moments": Unknown(run.clock, call.site, call.values, True),
     }
     return trees.node(run, STATE, call, entries)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
+from shardlint.analysis.events import Event
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
+    Arg,
     Array,
     Call,
     Count,
@@ -26,6 +30,14 @@ SHARD = "flax.training.common_utils.shard"
 REPLICATED, MAPPED = "replicated", "mapped"  # kinds of arrays
 
 table.packages |= {"flax"}
+
+
+@dataclass(slots=True, eq=False)
+class Replicated(Event):
+    """A tree is copied to each device. `leaves` are those that it had before."""
+
+    tree: Arg
+    leaves: tuple[trees.Leaf, ...]
 
 
 def is_device_count(run: Run, size: Value) -> bool:
@@ -69,7 +81,10 @@ def one_row(run: Run, leaf: Value, call: Call) -> Value:
 
 @table.function(*REPLICATORS)
 def _replicate(run: Run, call: Call) -> Value | None:
-    tree, chosen = call.value(0, "tree", "x", "value"), call.value(1, "devices")
+    tree, chosen = call.arg(0, "tree", "x", "value"), call.value(1, "devices")
+    if tree is None:
+        return None
+    run.record(Replicated(call.site, tree, trees.leaves(run, *tree)))
 
     def count(listed: Value) -> Value:
         if not run.truth(listed):
@@ -81,7 +96,7 @@ def _replicate(run: Run, call: Call) -> Value | None:
     def of(leaf: Value, _: object) -> Value:
         return noted(stacked(run, leaf, rows, REPLICATED, call), call.site, "replicated here")
 
-    return tree and trees.mapped(run, tree, call.site, of)
+    return trees.mapped(run, tree.value, call.site, of)
 
 
 @table.function("flax.jax_utils.unreplicate", "jaxline.utils.get_first")

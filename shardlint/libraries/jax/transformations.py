@@ -52,13 +52,23 @@ class Transformed(Event):
     """A call of a transformed function. Inside it, the path has a WITH link with `made`.
 
     `arguments` are those of a `pmap`, a `shard_map`, or a `jit` with `in_shardings`. `result` is
-    what the function itself returned.
+    what the function itself returned, and `events` how many were recorded inside it.
     """
 
     made: Made
     call: Call
     arguments: tuple[Argument, ...] = ()
     result: Value | None = None
+    events: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Differentiated(Event):
+    """The gradient of a loss with respect to some arguments."""
+
+    loss: Value
+    parameters: tuple[Value, ...]
+    gradient: Array
 
 
 @table.function(*(f"{name}.__get__" for name in ALL))
@@ -74,9 +84,11 @@ def _apply(run: Run, call: Call) -> Value:
         return Made(run.clock, made.name, replace(made.call, args=call.args))
     event = Transformed(call.site, made, call, arguments.traced(run, made, call))
     run.record(event)
+    first = len(run.events)
     inner = _one_part(run, event) if made.name in MAPPERS else call.with_args(*call.args)
     result = run.under(Way.WITH, call.site, made, lambda: run.call(function.value, inner))
     result = event.result = result or run.unknown(call.site)
+    event.events = len(run.events) - first
     if made.name in COMPILERS:
         return result
     if made.name in DIFFERENTIATORS:
@@ -145,6 +157,9 @@ def _differentiated(run: Run, made: Made, call: Call, result: Value) -> Value:
         kind=GRADIENT,
         origin=call,
     )
+    chosen = constant(made.call.value(1, "argnums") or Const(0))
+    parameters = call.values[chosen : chosen + 1] if isinstance(chosen, int) else call.values
+    run.record(Differentiated(call.site, loss, parameters, gradient))
     if made.name == "jax.value_and_grad":
         return run.seq("tuple", (result, gradient))
     return run.choice(has_aux, run.seq("tuple", (gradient, aux)), gradient)

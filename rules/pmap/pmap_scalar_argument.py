@@ -1,14 +1,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
-from shardlint.backward import mapped
-from shardlint.backward.fixes import pmap_arguments
-from shardlint.backward.mapped import MappedScalar, Use
-from shardlint.backward.models import naming
-from shardlint.backward.refs import Ref, Step
-from shardlint.backward.rule import Report, Rule
-from shardlint.backward.values import Const, Scalar
+from shardlint.analysis.refs import Ref, Step
+from shardlint.analysis.values import Const
+from shardlint.libraries.jax import random
+from shardlint.libraries.jax.transformations import PMAP, SHARD_MAP, Transformed
+from shardlint.rule import Report, Rule
+
+from . import scalar_fixes, scalars
+from .scalars import MappedScalar
 
 
 class PmapScalarArgument(Rule):
@@ -48,30 +50,30 @@ class PmapScalarArgument(Rule):
 
     code = "SHL301"
     name = "pmap-scalar-argument"
-    origins = (naming.PMAP, naming.SHARD_MAP)
+    origins = (Transformed,)
+    near = (PMAP, SHARD_MAP)
+    hops = 2
     fixable = True
 
     def check(self, origin: Ref) -> Iterator[Report]:
-        for use in mapped.uses(origin).calls:
-            for found in mapped.scalars(use):
-                trail = [
-                    *found.fact.trail,
-                    Step(origin, "every argument is mapped unless this says otherwise"),
-                    Step(use.call.site, "the call fails"),
-                ]
-                yield Report(
-                    found.arg, _message(use, found), trail, pmap_arguments.fix(origin, use, found)
-                )
+        for found in scalars.mapped_at(origin):
+            trail = [
+                *origin.session.steps(getattr(found.leaf.value, "trail", None)),
+                Step(found.maker, "every argument is mapped unless this says otherwise"),
+                Step(origin, "the call fails"),
+            ]
+            fix = partial(scalar_fixes.fix, found)
+            yield Report(found.arg, _message(found), trail, fix, needs=found.leaf.when)
 
 
-def _message(use: Use, found: MappedScalar) -> str:
-    value, text = found.fact.value, found.arg.text
-    what = value.cause if isinstance(value, Scalar) else "a number"
+def _message(found: MappedScalar) -> str:
+    value, text = found.leaf.value, found.arg.text
+    what = random.A_KEY if random.is_key(value) else getattr(value, "cause", "") or "a number"
     if isinstance(value, Const) and repr(value.value) != text:
         what = repr(value.value)
-    if use.made.name == naming.SHARD_MAP:
+    if found.use.made.name == SHARD_MAP:
         remedy = "give it the spec `P()`"
     else:
         remedy = "give it `in_axes=None`" if isinstance(found.where, int) else "pass it by position"
-    verb = "holds" if found.keys else "is"
+    verb = "holds" if found.leaf.keys else "is"
     return f"`{text}` {verb} {what}, with no axis to map over the devices; {remedy} or replicate it"

@@ -1,0 +1,127 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.events import Called, Iterated
+from shardlint.analysis.refs import Ref, Session, Step
+from shardlint.analysis.values import Arg, Array, Const, Count, Value, constant, possible
+from shardlint.libraries.jax import devices, random, replicas
+from shardlint.libraries.jax.transformations import PMAP, Transformed
+from shardlint.rule import Report, Rule
+
+_SPLITS = (
+    random.SPLIT,
+    "jax.numpy.split",
+    "jax.numpy.array_split",
+    "numpy.split",
+    "numpy.array_split",
+)
+
+
+class FixedDeviceAxis(Rule):
+    """A number written in the source stands where the device count belongs.
+
+    ## What it finds
+    A pmapped argument whose leading axis is a literal, beside arguments that are sized by the
+    device count; and a split into as many parts as there are devices that is unpacked into a fixed
+    number of names. It is silent on a `pmap` over a chosen subset of the devices, a starred
+    target, and code that checks the device count first.
+
+    ## Why it matters
+    The code runs only on the machine that it was written on. Elsewhere JAX raises "pmap got
+    inconsistent sizes for array axes to be mapped" or "cannot select an axis to squeeze out", or
+    Python raises "too many values to unpack".
+
+    ## Example
+    ```python
+    keys = jax.random.split(key, 8)
+    images = p_sample(replicate(params), keys)
+    ```
+
+    ## Remedy
+    Use `jax.local_device_count()` for the axis, and `first, *rest = ...` to unpack.
+    """
+
+    code = "SHL303"
+    name = "fixed-device-axis"
+    origins = (Transformed, Iterated)
+    near = (PMAP, *devices.COUNTERS)
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        match origin.event:
+            case Transformed(made=made) as use if made.name == PMAP:
+                yield from _beside_device_sized(origin, use)
+            case Iterated(value=value, names=int(names)):
+                if parts := origin.session.once(_parts_of_splits).get(_identity(value)):
+                    yield from _unpacked(origin, origin.holding(parts), names)
+
+
+def _beside_device_sized(origin: Ref, use: Transformed) -> Iterator[Report]:
+    session, run = origin.session, origin.session.run
+    chosen = use.made.call.value(None, "devices")
+    if chosen and not replicas.is_device_sized(run, chosen):
+        return
+    arrays = [
+        (origin.holding(argument.arg), leaf.when, leaf.value)
+        for argument in use.arguments
+        for leaf in argument.leaves
+        if constant(leaf.spec) == 0 and isinstance(leaf.value, Array) and leaf.value.dims
+    ]
+    sized = [each for each in arrays if replicas.is_device_sized(run, each[2])]
+    for arg, when, array in arrays if sized else ():
+        for cond, size in run.options(array.dims[0]):
+            if not (isinstance(size, Const) and size.sites and size.value != -1):
+                continue
+            if size.value == 1 and session.once(_joins_a_cluster):
+                continue  # under Slurm or Open MPI, each process then has one device
+            differs = _other_than(origin, devices.local_count(run), size.value)
+            for other, beside, _ in (each for each in sized if each[0].site != arg.site):
+                message = (
+                    f"`{arg.text}` has {size.value} rows and `{other.text}` one for each"
+                    " device; use jax.local_device_count()"
+                )
+                trail = [*session.steps(size.trail), *session.steps(array.trail)]
+                trail.append(Step(origin, "the call fails"))
+                needs = when & cond & beside & differs
+                yield Report(session.at(size.sites[0]), message, trail, needs=needs)
+
+
+def _joins_a_cluster(session: Session) -> bool:
+    return any(event.call.name == "jax.distributed.initialize" for event in session.events(Called))
+
+
+def _other_than(origin: Ref, count: Value, number: int) -> Cond:
+    run = origin.session.run
+    compared = run.compute(lambda each: each != number, run.site, count)
+    return run.truth(compared) if compared else run.logic.false
+
+
+def _identity(value: Value) -> int:
+    return id(getattr(value, "cells", value))
+
+
+def _parts_of_splits(session: Session) -> dict[int, Arg]:
+    """How many parts each split was asked for, by its result."""
+    return {
+        _identity(result): parts
+        for event in session.events(Called)
+        if event.call.name in _SPLITS
+        if (parts := event.call.arg(1, "num", "indices_or_sections"))
+        for result in possible(event.result)
+    }
+
+
+def _unpacked(origin: Ref, parts: Ref, names: int) -> Iterator[Report]:
+    run = origin.session.run
+    for fact in parts.facts:
+        if isinstance(fact.value, Count):
+            needs = fact.needs & _other_than(origin, fact.value, names)
+            failing = (fact.reached & needs & run.allowed).worlds
+            *most, last = map(str, run.worlds.counts(failing & run.usual or failing) or [0])
+            counts = f"{', '.join(most)} and {last}" if most else last
+            message = (
+                f"`{parts.text}` parts are unpacked into {names} names, which fails on"
+                f" {counts} devices; use a starred target or keep the array"
+            )
+            yield Report(origin, message, [*fact.trail, Step(origin, "unpacked here")], needs=needs)

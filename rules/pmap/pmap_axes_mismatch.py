@@ -1,0 +1,86 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from shardlint.analysis.events import Called
+from shardlint.analysis.interpreter.calls import WRAPPED
+from shardlint.analysis.refs import Ref, Step
+from shardlint.analysis.values import Bound, Function, Made, Seq, Value
+from shardlint.libraries.jax import arguments
+from shardlint.libraries.jax.transformations import COMPILERS, PMAP, Transformed
+from shardlint.libraries.python.functions import PARTIAL
+from shardlint.rule import Report, Rule
+
+from . import uses
+
+
+class PmapAxesMismatch(Rule):
+    """`in_axes` does not fit the function or its call.
+
+    ## What it finds
+    A tuple of `in_axes` with more entries than the function has parameters, or with another
+    number than a call has positional arguments. It is silent on functions and calls with `*args`.
+
+    ## Why it matters
+    JAX raises a ValueError about "pytree structure" or "in_axes specification must be a tree
+    prefix". With static arguments it accepts a surplus silently, and the axes shift by one.
+
+    ## Example
+    ```python
+    p_eval = jax.pmap(evaluate, in_axes=(0, 0, None))
+    p_eval(params, batch, scale=2.0)
+    ```
+
+    ## Remedy
+    Give `in_axes` one entry for each positional argument, `self` and static ones included.
+    """
+
+    code = "SHL302"
+    name = "pmap-axes-mismatch"
+    origins = (PMAP, Transformed)
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        event = origin.event
+        made = event.made if isinstance(event, Transformed) else getattr(event, "result", None)
+        if not (isinstance(made, Made) and made.name == PMAP):
+            return
+        spec, static = arguments.specification(made), arguments.static_positions(made)
+        if spec is None or static is None:
+            return
+        for fact in origin.holding(spec).facts:
+            if isinstance(fact.value, Seq) and fact.value.items.rest is None:
+                count = len(fact.value.items.placed)
+                for problem, trail in _problems(origin, made, count, static):
+                    message = f"`in_axes` has {count} entries and {problem}; give it one for each"
+                    yield Report(origin.holding(spec), message, trail, needs=fact.needs)
+
+
+def _problems(
+    origin: Ref, made: Made, count: int, static: set[int]
+) -> Iterator[tuple[str, list[Step]]]:
+    session, event, function = origin.session, origin.event, arguments.function_of(made)
+    room = _room(function.value) if function else None
+    if room and count > room[0]:
+        if isinstance(event, Called):
+            steps = [Step(session.of(use), "the call") for use in uses.of(session, made)[:1]]
+            steps.insert(0, Step(session.at(room[1].site), "the function"))
+            yield f"the function takes {room[0]} arguments", steps
+    elif isinstance(event, Transformed) and not (event.call.more_args or event.call.outside):
+        given = len(event.call.args)
+        # JAX lets trailing static arguments go without an entry, and then ignores a surplus.
+        if not static.issuperset(range(count, given)) or (count > given and not static):
+            yield f"a call passes {given} arguments by position", [Step(origin, "the call")]
+
+
+def _room(callee: Value, taken: int = 0) -> tuple[int, Function] | None:
+    """How many more positional arguments a function takes, and the one that says so."""
+    match callee:
+        case Function(node=node) if not node.args.vararg and WRAPPED not in callee.cells:
+            return len(node.args.posonlyargs) + len(node.args.args) - taken, callee
+        case Bound():
+            return _room(callee.function, taken + 1)
+        case Made(name=name, call=call) if call.args and name == PARTIAL and not call.more_args:
+            return _room(call.args[0].value, taken + len(call.args) - 1)
+        case Made(name=name, call=call) if call.args and name in COMPILERS:
+            return _room(call.args[0].value, taken)
+    return None
