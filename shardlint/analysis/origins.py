@@ -10,6 +10,7 @@ from shardlint.analysis.contexts import Site
 from shardlint.analysis.events import Called, Event
 from shardlint.analysis.refs import Ref, Session
 from shardlint.analysis.table import Table
+from shardlint.project.mentions import DEFINES
 
 Origin = str | type[Event]
 
@@ -18,7 +19,9 @@ def words_of(origin: str, table: Table) -> set[str]:
     """What a definition mentions if it holds such an origin."""
     if origin.startswith("~"):
         return {origin}
-    bare = origin.strip("'").removeprefix("def ")
+    if origin.startswith("def "):
+        return {DEFINES + origin.removeprefix("def ")}
+    bare = origin.strip("'")
     return {name.rpartition(".")[2] for name in table.spellings(bare)}
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+DEFINES = "def:"  # before the name of a function, where it is defined
+
 _DEFINITIONS = frozenset({ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef})
 _NO_CHILDREN = frozenset({"ctx", "op", "ops", "attr", "name", "arg", "type_comment", "names"})
 _NUMBERS = frozenset({"conversion", "is_async", "level", "module", "simple", "rest", "kwd_attrs"})
@@ -41,6 +43,8 @@ def names_in(top: ast.AST, *, nested: bool) -> set[str]:
                 words = text.partition(":")[0].lstrip("-").replace("-", "_").split(".")
                 found.update(words if all(map(str.isidentifier, words)) else ())
         elif nested or kind not in _DEFINITIONS or node is top:
+            if kind is ast.FunctionDef or kind is ast.AsyncFunctionDef:
+                add(DEFINES + node.name)
             if (kind is ast.keyword or kind is ast.arg) and node.arg:
                 add(node.arg)
             for field in _FIELDS[kind]:

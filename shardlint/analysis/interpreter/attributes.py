@@ -235,6 +235,12 @@ def _set(run: Run, owner: Value, name: str, value: Value, site: Site) -> Value:
         inherited = member(run, owner.cls, name)
         if isinstance(inherited, Descriptor) and inherited.setter and value is not MISSING:
             return run.apply(inherited.setter, site, owner, value)
+        if name == "__dict__" and isinstance(value, Map):
+            for key, entry in (
+                dict.fromkeys(run.entries(owner), MISSING) | run.entries(value)
+            ).items():
+                run.store(owner, key, entry)
+            return owner
     elif isinstance(owner, Made):
         run.record(Accessed(site, owner, name, stored=True))
     if not isinstance(owner, Instance):
