@@ -9,7 +9,9 @@ def feasible(fact: Fact, *sites: Ref) -> bool:
     """Whether one run can give this fact and reach all of the sites."""
     when = fact.when
     for site in sites:
-        contexts = [site.context] if site.context else [context for _, context in site.evaluations]
+        # A place that was found from another has that one's context, which only says in what call.
+        contexts = [] if site.event else [context for _, context in site.evaluations]
+        contexts = contexts or ([site.context] if site.context else [])
         reached = when.logic.false if contexts else when.logic.true
         for context in contexts:
             reached |= context.when

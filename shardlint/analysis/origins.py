@@ -10,7 +10,7 @@ from shardlint.analysis.contexts import Site
 from shardlint.analysis.events import Called, Event
 from shardlint.analysis.refs import Ref, Session
 from shardlint.analysis.table import Table
-from shardlint.project.mentions import DEFINES
+from shardlint.project.mentions import DEFINES, OPENS
 
 Origin = str | type[Event]
 
@@ -21,8 +21,9 @@ def words_of(origin: str, table: Table) -> set[str]:
         return {origin}
     if origin.startswith("def "):
         return {DEFINES + origin.removeprefix("def ")}
-    bare = origin.strip("'")
-    return {name.rpartition(".")[2] for name in table.spellings(bare)}
+    if origin.startswith("'"):
+        return {origin.strip("'"), OPENS + origin.strip("'")}
+    return {name.rpartition(".")[2] for name in table.spellings(origin)}
 
 
 def found(session: Session, origins: Sequence[Origin]) -> Iterator[Ref]:

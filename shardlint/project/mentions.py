@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ast
+import re
 from typing import Any
 
 DEFINES = "def:"  # before the name of a function, where it is defined
+OPENS = "'"  # before the first word of a string that is more than a name
 
+_FIRST_WORD = re.compile(r"[^\W_]\w*")
 _DEFINITIONS = frozenset({ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef})
 _NO_CHILDREN = frozenset({"ctx", "op", "ops", "attr", "name", "arg", "type_comment", "names"})
 _NUMBERS = frozenset({"conversion", "is_async", "level", "module", "simple", "rest", "kwd_attrs"})
@@ -41,7 +44,11 @@ def names_in(top: ast.AST, *, nested: bool) -> set[str]:
         elif kind is ast.Constant:
             if type(text := node.value) is str and len(text) < _LONGEST:
                 words = text.partition(":")[0].lstrip("-").replace("-", "_").split(".")
-                found.update(words if all(map(str.isidentifier, words)) else ())
+                if all(map(str.isidentifier, words)):
+                    found.update(words)
+                    continue
+            if type(text) is str and (first := _FIRST_WORD.match(text)):
+                add(OPENS + first[0])
         elif nested or kind not in _DEFINITIONS or node is top:
             if kind is ast.FunctionDef or kind is ast.AsyncFunctionDef:
                 add(DEFINES + node.name)

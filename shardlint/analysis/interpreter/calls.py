@@ -146,6 +146,7 @@ def _function(run: Run, function: Function, call: Call) -> Value:
     depth = body.size > limits.SMALL_FUNCTION
     calls, steps = run.costs.get(node, (0, 0))
     if body.is_stub:  # an heir, or a library, has the real one
+        run.entered[node] = function
         return run.unknown(call.site, *call.values)
     if (
         run.room < depth

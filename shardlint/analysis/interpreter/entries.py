@@ -45,13 +45,18 @@ def run_roots(run: Run, rows: Sequence[int]) -> None:
         site = Site(path, chain[-1])
         if run.spent > limits.FILE_STEPS:
             run.exhausted.append(site)
-        elif site.node not in run.finished:
+        elif _is_wanted(run, site):
             with run.allowance(limits.ROOT_STEPS, limits.ROOT_DEPTH + 1, site), run.undone():
                 run.enter(Way.START, site)
                 run.assume(run.allowed, site)
                 run.frame, first = module, len(run.closures)
                 _run_root(run, chain, site)
                 _run_closures(run, first)
+
+
+def _is_wanted(run: Run, root: Site) -> bool:
+    """One whole call makes a root needless, unless the question is what other callers may pass."""
+    return run.is_for_any_caller or root.node not in run.finished
 
 
 def _definitions(
@@ -87,7 +92,7 @@ def _run_root(run: Run, chain: tuple[_Definition, ...], site: Site) -> None:
     instance, name = run.any_instance(frame), chain[-1].name
     if name in ("__init__", "__post_init__"):
         outsiders.complete(run, instance)
-    if site.node in run.finished:
+    if not _is_wanted(run, site):
         return
     if isinstance(root, Descriptor) and root.kind in ("property", "cached_property"):
         setters = [root.setter] if isinstance(root.setter, Function) else []

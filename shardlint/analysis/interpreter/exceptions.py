@@ -2,7 +2,8 @@
 
 A `raise` that a handler nearby names is an exit to that handler. Any other ends the job, and the
 run goes on with the condition that it did not happen. Any call may fail too, so each handler also
-runs under an atom of its own, and then sees the state from before the `try`.
+runs under an atom of its own, and then sees the state from before the `try`. A handler that ends
+by raising is no way on, so it runs only under its atom.
 """
 
 from __future__ import annotations

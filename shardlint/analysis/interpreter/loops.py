@@ -190,7 +190,9 @@ def _widen(run: Run, writes: list[tuple[Holder, object, object]], site: Site) ->
     for (holder, key), cell in before.items():
         if key is REST and isinstance(holder, Seq):
             is_changed |= isinstance(cell, Items) and cell.rest is None and bool(cell.placed)
-        elif cell is not MISSING and not (isinstance(cell, Lazy) and cell.value is None):
+        elif cell is MISSING:  # the next pass may find it, in place of a default or the class's
+            is_changed |= isinstance(holder, (Map, Instance))
+        elif not (isinstance(cell, Lazy) and cell.value is None):
             old, new = possible(run.content(holder, cell)), run.load(holder, key)
             shapes = set(map(_shape, old))
             if not shapes.issuperset(map(_shape, possible(new))):

@@ -320,6 +320,11 @@ def _holds(run: Run, symbol: str, left: Value, right: Value, site: Site) -> Cond
     return run.truth(_open(run, Unknown, symbol, (left, right), site))
 
 
+def _may_hold_itself(held: Seq) -> bool:
+    inner = (option for item in held.items.placed for option in possible(item))
+    return held.kind != "tuple" and any(isinstance(option, Seq) for option in inner)
+
+
 def _is_same(run: Run, symbol: str, left: Value, right: Value, site: Site) -> Cond | None:
     true, false = run.logic.true, run.logic.false
     if left is right:
@@ -331,7 +336,7 @@ def _is_same(run: Run, symbol: str, left: Value, right: Value, site: Site) -> Co
     if symbol == "is" or is_none(left) or is_none(right):
         return None if isinstance(left, Bound) and isinstance(right, Bound) else false
     if isinstance(left, Seq) and isinstance(right, Seq) and left.kind == right.kind != "set":
-        if left.items.rest is None and right.items.rest is None:
+        if left.items.rest is None and right.items.rest is None and not _may_hold_itself(left):
             same = true if len(left.items.placed) == len(right.items.placed) else false
             for pair in zip(left.items.placed, right.items.placed, strict=False):
                 same &= _holds(run, "==", *pair, site) if same else false

@@ -30,6 +30,7 @@ from shardlint.analysis.values import (
     Seq,
     Value,
     noted,
+    possible,
 )
 
 
@@ -101,6 +102,13 @@ def _annotated(run: Run, node: ast.AnnAssign) -> None:
         assign(run, node.target, run.evaluate(node.value))
 
 
+def _in_place(value: Value, symbol: str) -> str:
+    """The method by which an augmented assignment changes a container, if it does."""
+    if isinstance(value, Seq) and value.kind == "list" and symbol == "+":
+        return "extend"
+    return "update" if isinstance(value, Map) and symbol == "|" else ""
+
+
 def _augmented(run: Run, node: ast.AugAssign) -> None:
     target, symbol, site = node.target, SYMBOLS[type(node.op)], run.here(node)
     at = run.here(target)
@@ -113,10 +121,9 @@ def _augmented(run: Run, node: ast.AugAssign) -> None:
     else:
         old = run.evaluate(target)
     value = run.evaluate(node.value)
-    if isinstance(old, Seq) and old.kind == "list" and symbol == "+":
-        run.apply(run.attribute(old, "extend", site), run.here(node.value), value)
-    elif isinstance(old, Map) and symbol == "|":
-        run.apply(run.attribute(old, "update", site), run.here(node.value), value)
+    methods = {_in_place(option, symbol) for option in possible(old)}
+    if len(methods) == 1 and (method := methods.pop()):
+        run.apply(run.attribute(old, method, site), run.here(node.value), value)
     elif isinstance(target, ast.Attribute):
         run.set_attribute(owner, target.attr, run.operate(symbol, old, value, site), at)
     elif isinstance(target, ast.Subscript):

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
+from string import Formatter
 from typing import Any
 
 from shardlint.analysis import limits
@@ -131,9 +132,10 @@ def _text(run: Run, call: Call) -> Value:
 
 
 def _on_strings(method: str, text: Any, *args: Any) -> Any:
-    is_growing = method in ("format", "replace")
-    if is_growing and (not is_narrow(text) or "." in text.partition("{")[2].partition("}")[0]):
-        raise ValueError
+    """A format may neither reach into its arguments nor take a width from them."""
+    for _, field, spec, _ in Formatter().parse(text) if method == "format" else ():
+        if "." in (field or "") or "{" in (spec or "") or not is_narrow(spec):
+            raise ValueError
     return getattr(text, method)(*args)
 
 

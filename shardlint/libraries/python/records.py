@@ -362,6 +362,7 @@ def _enumeration(run: Run, call: Call) -> Value:
     assert isinstance(cls, Class)
     for name, value in run.entries(cls).items():
         if name is not REST and isinstance(value, (Const, Unknown)) and not name.startswith("_"):
-            cls.cells[name] = run.lib(f"{cls.node.name}_{name}")
+            member = cls.cells[name] = run.lib(f"{cls.node.name}_{name}")
+            member.cells.update(name=Const(name), value=value)
     cls.cells["__new__"] = Native(lambda run, inner: None)
     return NONE

@@ -1,0 +1,157 @@
+"""Whatever the code, a run takes a bounded number of steps and bounded memory."""
+
+import tracemalloc
+
+import pytest
+
+from shardlint.analysis import limits
+from shardlint.rule import Report
+
+from . import printing
+from .third_party import outcome
+
+FILLER = "vendor.log(1)\n" * 60
+BODY = "".join(f"    {line}\n" for line in FILLER.splitlines())
+
+
+def each_use(origin):
+    yield Report(origin, "it is used")
+
+
+def ended(text, check=each_use):
+    """The rows of the findings, and where the runs that gave up had started."""
+    found = outcome(text, check)
+    return [finding.location.row for finding in found.findings], found.exhausted
+
+
+@pytest.mark.parametrize(
+    ("limit", "text", "rows", "cut_rows", "starts"),
+    [
+        (
+            "PROGRAM_STEPS",
+            f"import vendor\nvendor.use(1)\n{FILLER}vendor.use(2)",
+            *([2, 63], [2], [("main.py", 0)]),
+        ),
+        (
+            "IMPORT_STEPS",
+            f"import vendor, big\nvendor.use(1)\n# big.py\nimport vendor\n{FILLER}vendor.use(2)",
+            *([62, 2], [2], [("big.py", 0)]),
+        ),
+        (
+            "ROOT_STEPS",
+            f"import vendor\ndef f():\n{BODY}    vendor.use(1)\ndef g():\n    vendor.use(2)",
+            *([63, 65], [65], [("main.py", 2)]),
+        ),
+        (
+            "FILE_STEPS",
+            f"import vendor\ndef f():\n{BODY}    vendor.use(1)\ndef g():\n    vendor.use(2)",
+            *([63, 65], [63], [("main.py", 64)]),
+        ),
+    ],
+    ids=lambda value: value if str(value).isupper() else "",
+)
+def test_budget_ends_only_its_own_work_and_is_counted(
+    monkeypatch, limit, text, rows, cut_rows, starts
+):
+    assert ended(text) == (rows, [])
+    monkeypatch.setattr(limits, limit, 100)
+    assert ended(text) == (cut_rows, starts)
+
+
+def test_a_rule_that_runs_code_has_a_budget_too(monkeypatch):
+    def check(origin):
+        run = origin.session.run
+        with run.undone():
+            run.apply(origin.event.call.value(0), origin.site)
+        yield from each_use(origin)
+
+    text = f"import vendor\ndef f():\n{BODY}vendor.use(f)"
+    assert ended(text, check) == ([63], [])
+    monkeypatch.setattr(limits, "RULE_STEPS", 100)
+    assert ended(text, check) == ([], [("main.py", 0)])
+
+
+def _doubling(count):
+    calls = (f"def f{i}(x):\n    return f{i + 1}(x) + f{i + 1}(x)\n" for i in range(count))
+    return "".join(calls) + f"def f{count}(x):\n    return x\nx = f0(1)"
+
+
+def _chain(count):
+    arms = (f"elif mode == {i}:\n    x = {i}\n" for i in range(1, count))
+    return "if mode == 0:\n    x = 0\n" + "".join(arms) + "else:\n    x = -1"
+
+
+HOSTILE = {
+    "recursion": "def f(n):\n    return f(n + 1) + f(n + 2)\nx = f(0)",
+    "mutual recursion": "def f():\n    return g()\ndef g():\n    return f()\nx = f()",
+    "a property": "class A:\n    @property\n    def p(self):\n        return self.p\nx = A().p",
+    "a hook": "class A:\n    def __getattr__(self, n):\n        return self.b\nx = A().a",
+    "a constructor": "class A:\n    def __init__(self):\n        self.a = A()\nx = A().a.a.a",
+    "calls that double": _doubling(60),
+    "an endless loop": "x = 1\nwhile x:\n    x += 1",
+    "an endless generator": "def f(n):\n    while True:\n        yield (n := n + 1)\nx = sum(f(0))",
+    "a long range": "x = 1\nfor i in range(10**15):\n    x *= 2",
+    "a list of a long range": "x = len(list(range(10**15))) + unseen",
+    "a list that feeds its loop": "l = [1]\nfor x in l:\n    l.append(x + 1)\nx = len(l) + unseen",
+    "a list in itself": "l = []\nl.append(l)\nk = []\nk.append(k)\nx = str(l == k) + unseen",
+    "nested known loops": "l = [0] * 200\nx = sum([1 for a in l for b in l for c in l for d in l])",
+    "a list that doubles": "l = [1]\n" + "l = l + l\n" * 60 + "x = len(l)",
+    "a string that doubles": "x = 'ab'\n" + "x = x + x\n" * 60,
+    "a number that squares": "x = 3\n" + "x = x * x\n" * 60,
+    "a huge list": f"x = {list(range(2000))}[1000]",
+    "a huge dictionary": f"x = {dict.fromkeys(range(2000), 1)}[1000]",
+    "a huge string": f"x = {'a' * 100_000!r}",
+    "a huge number": f"x = 0x{'f' * 5000}",
+    "a long sum": "x = unseen" + " + 1" * 900,
+    "a long chain of methods": "x = unseen" + ".a()" * 400,
+    "a long elif chain": _chain(1500),
+    "many open tests": "x = 0\n" + "".join(f"if a{i}:\n    x += {2**i}\n" for i in range(100)),
+    **{
+        written: f"x = {written}"
+        for written in (
+            *("2 ** 10 ** 10", "(-2) ** 10 ** 10", "pow(2, 10 ** 10)", "1 << 10 ** 12"),
+            *("'x' * 10 ** 12", "10 ** 12 * b'x'", "([0] * 10 ** 12)[5] + unseen"),
+            *("round(5, -10 ** 9) + unseen", "f'{1:>999999999999}'", "f'{1:>{10 ** 12}}'"),
+            *("'%999999999999d' % 1", "'%*d' % (10 ** 12, 1)", "'%.999999999f' % 1.0"),
+            *("'{:999999999}'.format(1)", "'{:{}}'.format(1, 10 ** 9)", "format(1, '999999999')"),
+            *("'{0:{1}{1}{1}}'.format(1, 999)", "'x'.ljust(10 ** 12)", "'1'.zfill(10 ** 12)"),
+        )
+    },
+}
+
+
+@pytest.mark.parametrize("name", HOSTILE)
+def test_bounded_and_unknown(name):
+    found = set()
+    text = f"{HOSTILE[name]}\nprint(x)\n"
+    if name == HOSTILE[name].removeprefix("x = "):  # one expression, since tracing is slow
+        printing.run({"main.py": "x = 1"}, None)  # loads the tables
+        tracemalloc.start()
+    try:
+        run = printing.run({"main.py": text}, lambda r, _, x: found.update(printing.spelled(r, x)))
+        assert tracemalloc.get_traced_memory()[1] < 20_000_000
+    finally:
+        tracemalloc.stop()
+    assert run.exhausted == []
+    assert run.spent < limits.PROGRAM_STEPS / 4
+    assert found & {"?", "number", "text"}
+
+
+def test_a_call_that_is_too_deep_forgets_what_it_would_set(monkeypatch):
+    text = """\
+class A:
+    size = 1
+    def grow(self):
+        a = b = self
+        c = d = 2
+        e = 3
+        self.size = 2
+a = A()
+a.grow()
+print(a.size)
+"""
+    found = []
+    for depth in (1, 0):
+        monkeypatch.setattr(limits, "PROGRAM_DEPTH", depth)
+        printing.run({"main.py": text}, lambda run, _, x: found.append(printing.spelled(run, x)))
+    assert found == [{"2"}, {"?"}]
