@@ -42,7 +42,10 @@ class Rule(ABC):
     or attribute whose name matches that regular expression.
 
     Where no program reaches them, the functions that name an origin or one of `near` are run, and
-    so are their callers, up to `hops` calls away. `topologies` are those on which it counts: the
+    so are their callers, up to `hops` calls away. With `beside`, only those of them that name
+    one of these too, or call something that does.
+
+    `topologies` are those on which it counts: the
     ones that the project shows, those and their like on several "hosts", or "all".
     """
 
@@ -51,14 +54,17 @@ class Rule(ABC):
     origins: ClassVar[Sequence[origins.Origin]]
     near: ClassVar[Sequence[str]] = ()
     hops: ClassVar[int] = 1
+    beside: ClassVar[Sequence[str]] = ()
     topologies: ClassVar[Literal["shown", "hosts", "all"]] = "shown"
     severity: ClassVar[Severity] = "error"
     default: ClassVar[bool] = True
     fixable: ClassVar[bool] = False
 
     def words(self) -> set[str]:
-        written = (origin for origin in (*self.origins, *self.near) if isinstance(origin, str))
-        return {word for origin in written for word in origins.words_of(origin, registry.load())}
+        return _words((*self.origins, *self.near))
+
+    def words_beside(self) -> set[str]:
+        return _words(self.beside)
 
     def worth_parsing(self, code: str, words: Sequence[str]) -> bool:
         """Is not asked. It stays for the rules that override it."""
@@ -66,3 +72,8 @@ class Rule(ABC):
 
     @abstractmethod
     def check(self, origin: Ref) -> Iterator[Report]: ...
+
+
+def _words(places: Sequence[origins.Origin]) -> set[str]:
+    written = (place for place in places if isinstance(place, str))
+    return {word for place in written for word in origins.words_of(place, registry.load())}

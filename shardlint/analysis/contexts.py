@@ -37,7 +37,7 @@ class Context:
     `cond` is what this link requires, and `when` what the whole chain does. `branch` is the nearest
     link that makes a write conditional, `tested` the nearest with any condition, and `looped` the
     time of the nearest open-ended loop. `worlds` may get here, past `depth` tests. Of the atoms
-    on the way, some are fixed as `trues` and `falses`, and the `loose` ones are in the `mixed` links.
+    on the way, some are fixed as `trues` and `falses`, and the `loose` ones are in `mixed` links.
     """
 
     branch: Context

@@ -4,12 +4,13 @@
 PROGRAM_STEPS = 600_000
 ROOT_STEPS = 40_000
 IMPORT_STEPS = 60_000  # for one module, or one constructor that a root needs
-FILE_STEPS = 2_000_000  # for all the roots of a file, with their imports
+FILE_STEPS = 800_000  # for all the roots of a file, with their imports
 RULE_STEPS = 400_000  # for what one rule works out of one run
 
 # Calls
 PROGRAM_DEPTH = 30
 ROOT_DEPTH = 3  # not counting small functions
+ROOT_QUOTA = 100  # statements of the callees that are near no event, for one root
 SMALL_FUNCTION = 3  # statements
 DEEPEST = 40
 RECURSIONS = 2

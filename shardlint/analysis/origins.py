@@ -10,7 +10,7 @@ from shardlint.analysis.contexts import Site
 from shardlint.analysis.events import Called, Event
 from shardlint.analysis.refs import Ref, Session
 from shardlint.analysis.table import Table
-from shardlint.project.mentions import DEFINES, OPENS
+from shardlint.project.mentions import DEFINES, MEMBER, OPENS
 
 Origin = str | type[Event]
 
@@ -23,7 +23,8 @@ def words_of(origin: str, table: Table) -> set[str]:
         return {DEFINES + origin.removeprefix("def ")}
     if origin.startswith("'"):
         return {origin.strip("'"), OPENS + origin.strip("'")}
-    return {name.rpartition(".")[2] for name in table.spellings(origin)}
+    spellings = (name.rpartition(".") for name in table.spellings(origin))
+    return {MEMBER * bool(dot) + word for _, dot, word in spellings}
 
 
 def found(session: Session, origins: Sequence[Origin]) -> Iterator[Ref]:

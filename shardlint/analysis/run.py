@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -85,6 +86,7 @@ class Run(State, ABC):
         self.spent = 0
         self.skips = 0
         self.stack: list[ast.AST] = []
+        self.quota: float = math.inf  # of statements in callees that lead to no event
         self.room = 0  # for deeper calls
         self.costs: dict[
             ast.AST, tuple[int, int]
@@ -244,9 +246,12 @@ class Run(State, ABC):
         return self.either((cond, option) for cond, option in filled if option is not None)
 
     @contextmanager
-    def allowance(self, steps: int, depth: int, site: Site) -> Iterator[None]:
+    def allowance(
+        self, steps: int, depth: int, site: Site, quota: float = math.inf
+    ) -> Iterator[None]:
         """Work with a budget of its own. If that runs out, it ends there and is counted."""
-        saved = self.logic.steps, self.frame, self.stack, self.room, self.costs
+        saved = self.logic.steps, self.frame, self.stack, self.room, self.costs, self.quota
+        self.quota = quota
         self.logic.steps, self.stack, self.room, self.costs = steps, [], depth, {}
         try:
             yield
@@ -254,7 +259,7 @@ class Run(State, ABC):
             self.exhausted.append(site)
         finally:
             self.spent += steps - self.logic.steps
-            self.logic.steps, self.frame, self.stack, self.room, self.costs = saved
+            self.logic.steps, self.frame, self.stack, self.room, self.costs, self.quota = saved
 
 
 def _is_constant(key: object) -> bool:

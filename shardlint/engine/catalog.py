@@ -34,6 +34,7 @@ class RuleInfo:
     page: str
     words: str = ""
     hops: int = 0
+    beside: str = ""
 
     @property
     def summary(self) -> str:
@@ -128,6 +129,7 @@ def rules(cache_dir: Path | None = None) -> list[RuleInfo]:
                 page,
                 words,
                 -1 if hasattr(rule, "is_backward") else rule.hops,
+                " ".join(sorted(rule.words_beside())),
             )
         )
     store.store("rules", [astuple(info) for info in found])

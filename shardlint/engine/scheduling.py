@@ -15,7 +15,7 @@ from shardlint.engine.results import Place, Result
 from shardlint.findings import Finding, Location
 from shardlint.jobs import programs, roots
 from shardlint.jobs.liveness import Liveness
-from shardlint.project.index import Index
+from shardlint.project.index import Index, UnitId
 from shardlint.project.outline import Outline, digest, outline
 from shardlint.settings.options import Options
 
@@ -61,8 +61,9 @@ def search(
     with workers.collector_paused():
         outlines = _outlines(sources, digests, cache, jobs, report)
         index = Index(sources, outlines, options.src)
+        starts = _starts(index, catalog.rules(cache_dir))
         work = _Work(index, cache, f"jobs-{settings}", jobs, report)
-        _run_jobs(work, index, catalog.rules(cache_dir), codes, options)
+        _run_jobs(work, index, starts, catalog.rules(cache_dir), codes, options)
         work.keep()
         done = work.done.values()
         liveness = Liveness(index, {place for result in done for place in result.exposed})
@@ -153,16 +154,30 @@ class _Work:
             self._cache.store(self._name, results.dump(self._index, by_label))
 
 
-def _run_jobs(
-    work: _Work, index: Index, rules: Sequence[RuleInfo], codes: Collection[str], options: Options
-) -> None:
-    """The programs, and then the roots that they did not reach.
+def _starts(index: Index, rules: Sequence[RuleInfo]) -> set[UnitId]:
+    """The units that may be roots. It also tells the index which ones lead to an event.
 
-    Every rule has a say in what is run, so that selecting some changes the findings of none.
+    Every rule has a say, so that selecting some changes the findings of none.
     """
-    hops: dict[str, int] = {}
-    for rule in (rule for rule in rules if rule.hops >= 0):
-        hops |= {word: max(rule.hops, hops.get(word, 0)) for word in rule.words.split()}
+    starts: set[UnitId] = set()
+    for words, hops, beside in {
+        (rule.words, rule.hops, rule.beside) for rule in rules if rule.hops >= 0
+    }:
+        near = roots.near(index, words.split(), hops)
+        index.near |= {(path, index.outlines[path].units[key].row) for path, key in near}
+        starts |= near & roots.near(index, beside.split(), 1) if beside else near
+    return starts
+
+
+def _run_jobs(
+    work: _Work,
+    index: Index,
+    starts: set[UnitId],
+    rules: Sequence[RuleInfo],
+    codes: Collection[str],
+    options: Options,
+) -> None:
+    """The programs, and then the roots that they did not reach."""
     forward = {rule.code for rule in rules if rule.hops >= 0 and rule.words} & {*codes}
 
     @cache
@@ -177,10 +192,9 @@ def _run_jobs(
         return Runner(index, options, keep_queries=work.is_kept)
 
     if forward:
-        near = roots.near(index, hops)
-        work.do(programs.programs(index, {unit.path for unit in near}), runner, _JOBS_PER_BATCH)
+        work.do(programs.programs(index, {path for path, _ in index.near}), runner, _JOBS_PER_BATCH)
         reached = {place for result in work.done.values() for place in result.reached}
-        work.do(roots.jobs(index, near, reached), runner, _JOBS_PER_BATCH)
+        work.do(roots.jobs(index, starts, reached), runner, _JOBS_PER_BATCH)
     todo = sorted(
         backward_tasks.Job(unit, rule.code, words)
         for rule in rules

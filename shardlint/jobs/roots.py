@@ -7,50 +7,59 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 
 from shardlint.jobs.programs import Job, with_configs
 from shardlint.project.index import Index, UnitId
-from shardlint.project.outline import MODULE, OWN, Unit
-
-_MOST_USERS = 30  # files that name a method or an attribute, beyond which it is too common a word
-
-
-def near(index: Index, hops: Mapping[str, int]) -> set[UnitId]:
-    """The units that mention a word, and those within the word's number of calls of them."""
-    reach: dict[UnitId, int] = {}
-    for word, count in hops.items():
-        is_pattern = word.startswith("~")
-        for name in filter(re.compile(word[1:]).fullmatch, index.namers) if is_pattern else [word]:
-            for unit in index.namers.get(name, ()):
-                reach[unit] = max(reach.get(unit, 0), count)
-    for left in range(max(hops.values(), default=0), 0, -1):
-        for unit in [unit for unit, count in reach.items() if count == left]:
-            for user in _users(index, unit):
-                reach[user] = max(reach.get(user, 0), left - 1)
-    return set(reach)
+from shardlint.project.mentions import FEEDS, MEMBER
+from shardlint.project.outline import MODULE, Unit
 
 
-def _users(index: Index, used: UnitId) -> Iterator[UnitId]:
-    outline = index.outlines[used.path]
-    unit = outline.units[used.key]
-    for name, is_global in _offered(unit, outline.units.get(unit.parent), outline.assigned):
-        namers = index.namers.get(name, ())
-        paths = {namer.path for namer in namers} - {used.path}
-        if paths:
-            is_common = not is_global and len(paths) > _MOST_USERS
-            paths = set() if is_common else paths & index.modules.users(used.path)
-        yield from (namer for namer in namers if namer.path == used.path or namer.path in paths)
+def near(index: Index, words: Iterable[str], hops: int) -> set[UnitId]:
+    """The units that mention a word, and those within some calls of them."""
+    names = [
+        name
+        for word in words
+        for name in (
+            filter(re.compile(word[1:]).fullmatch, index.namers) if word[0] == "~" else [word]
+        )
+    ]
+    latest = {(unit, name.lstrip(MEMBER)) for name in names for unit in index.namers.get(name, ())}
+    found = set(latest)
+    for _ in range(hops):
+        latest = {user for unit, name in latest for user in _users(index, unit, name)} - found
+        found |= latest
+    return {unit for unit, _ in found}
 
 
-def _offered(unit: Unit, parent: Unit | None, assigned: Collection[str]) -> list[tuple[str, bool]]:
-    """The names by which other code gets at what a unit does, and whether each is a global."""
-    if unit.kind == "module":
-        return [(name, True) for name in assigned]
-    stored = [(word[1:], False) for word in unit.names.split() if word.startswith(OWN)]
-    if unit.name.startswith("__") and parent and parent.kind == "class":
-        return [(parent.name, True), *stored]
-    return [(unit.name, unit.parent == MODULE), *stored]
+def _users(index: Index, used: UnitId, word: str) -> Iterator[tuple[UnitId, str]]:
+    """The units that call one or read where it keeps what a word gave, each with that name."""
+    units = index.outlines[used.path].units
+    unit = units[used.key]
+    names = [pair.partition(FEEDS)[0] for pair in unit.feeds.split() if pair.endswith(FEEDS + word)]
+    cls = unit if unit.kind == "class" else units.get(unit.parent)
+    if unit.kind == "module" or (unit.kind == "function" and unit.parent == MODULE):
+        for name in names if unit.kind == "module" else [unit.name]:
+            yield from ((user, name) for user in _naming(index, used.path, name))
+    elif cls:
+        # A root can follow a method only where it knows the class.
+        with_class = _naming(index, used.path, cls.name)
+        paths = {used.path, *(user.path for user in with_class)}
+        if unit.name.startswith("__"):
+            yield from ((user, cls.name) for user in with_class)
+        elif unit.kind == "function":
+            names.append(unit.name)
+        for name in names:
+            readers = index.namers.get(MEMBER + name, ())
+            yield from ((user, name) for user in readers if user.path in paths)
+
+
+def _naming(index: Index, path: str, name: str) -> list[UnitId]:
+    """The units that mention a module's global, in it or where it can be imported."""
+    own = [unit for unit in index.namers.get(name, ()) if unit.path == path]
+    others = [unit for unit in index.namers.get(MEMBER + name, ()) if unit.path != path]
+    seeing = {file for file, _ in index.exports(path, name)} if others else ()
+    return own + [unit for unit in others if unit.path in seeing]
 
 
 def jobs(

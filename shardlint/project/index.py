@@ -76,6 +76,7 @@ class Index:
         self._derived: dict[Hashable, tuple[Any, set[Query]]] = {}
         self._syntax: dict[str, ast.Module] = {}
         self.parsed_lines = 0
+        self.near: set[tuple[str, int]] = set()
         self.asked: set[Query] = set()
         self.answers: dict[Query, Any] = {}
         self.digests: dict[Query, str] = {}
@@ -193,6 +194,11 @@ class Index:
                 for name in unit.names.split():
                     found[name].append(place)
         return found
+
+    @_recorded
+    def is_near(self, path: str, row: int) -> bool:
+        """Whether the function on a row may lead to what a rule looks for."""
+        return (path, row) in self.near
 
     @_recorded
     def has_name(self, path: str, name: str) -> bool:

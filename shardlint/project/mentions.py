@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Sequence
 from typing import Any
 
 DEFINES = "def:"  # before the name of a function, where it is defined
+MEMBER = "."  # before an attribute, or a name that is imported from a module
+FEEDS = (
+    "<"  # "step<pmap" says that what is assigned to the attribute or global `step` mentions `pmap`
+)
 OPENS = "'"  # before the first word of a string that is more than a name
 
 _FIRST_WORD = re.compile(r"[^\W_]\w*")
@@ -40,6 +45,7 @@ def names_in(top: ast.AST, *, nested: bool) -> set[str]:
             add(node.id)
         elif kind is ast.Attribute:
             add(node.attr)
+            add(MEMBER + node.attr)
             stack.append(node.value)
         elif kind is ast.Constant:
             if type(text := node.value) is str and len(text) < _LONGEST:
@@ -61,3 +67,38 @@ def names_in(top: ast.AST, *, nested: bool) -> set[str]:
                 elif child is not None:
                     stack.append(child)
     return found
+
+
+def feeds(statements: Sequence[ast.AST], receiver: str | None) -> set[str]:
+    """What goes into each attribute of `receiver`, or with None into each variable."""
+    assignments = [
+        (leaf, node.value)
+        for node in statements
+        if isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value
+        for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
+        for leaf in getattr(
+            target,
+            "elts",
+            [getattr(target, "value", target) if type(target) is ast.Subscript else target],
+        )
+    ]
+    kept = [(name, value) for leaf, value in assignments if (name := _kept_as(leaf, receiver))]
+    local: dict[str, list[ast.AST]] = {}
+    for leaf, value in assignments if kept else ():
+        local.setdefault(getattr(leaf, "id", ""), []).append(value)
+    for node in statements if kept else ():
+        if isinstance(node, ast.FunctionDef):
+            local.setdefault(node.name, []).extend(node.decorator_list)
+    found = set()
+    for name, value in kept:
+        sources = names_in(value, nested=True)
+        for earlier in [each for source in sources for each in local.get(source, ())]:
+            sources |= names_in(earlier, nested=True)
+        found |= {name + FEEDS + source.lstrip(MEMBER) for source in sources}
+    return found
+
+
+def _kept_as(target: ast.expr, receiver: str | None) -> str:
+    if isinstance(target, ast.Attribute) and getattr(target.value, "id", "") == receiver:
+        return target.attr
+    return target.id if isinstance(target, ast.Name) and receiver is None else ""

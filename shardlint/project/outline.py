@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from shardlint.errors import OUT_OF_MEMORY
-from shardlint.project.mentions import names_in
+from shardlint.project.mentions import FEEDS, MEMBER, feeds, names_in
 
 MODULE = "<module>"
 OWN = "="  # the word "=size" says that a method assigns `self.size`, or a class body `size`
@@ -81,6 +81,7 @@ class Unit(NamedTuple):
     row: int
     names: str
     bases: Sequence[str]
+    feeds: str
 
     def text(self, lines: Sequence[str]) -> str:
         return _join(self.parts, lines)
@@ -285,10 +286,27 @@ def aliases_in(imports: Sequence[Import]) -> dict[str, str]:
     return {e.local: e.member for e in imports if e.member and e.local != e.member}
 
 
-def _with_true_names(unit: Unit, aliases: dict[str, str]) -> Unit:
-    meant = [name for alias, name in aliases.items() if f" {alias} " in unit.words]
-    more = "".join(name + " " for name in meant)
-    return unit._replace(words=unit.words + more, names=unit.names + more)
+def _with_true_names(unit: Unit, imports: Sequence[Import]) -> Unit:
+    """An imported name counts as an attribute of its module, under the name that it has there."""
+    own = set(unit.names.split())
+    meant = {entry.member for entry in imports if entry.member and entry.local in own}
+    starred = own if any(entry.member == "*" for entry in imports) else ()
+    more = "".join(f"{name} " for name in sorted(meant - own))
+    members = "".join(
+        f"{MEMBER}{name} " for name in sorted({*meant, *starred}) if name.isidentifier()
+    )
+    fed = [
+        f"{pair.partition(FEEDS)[0]}{FEEDS}{e.member}"
+        for e in imports
+        if e.member and e.local != e.member and e.local in own
+        for pair in unit.feeds.split()
+        if pair.endswith(FEEDS + e.local)
+    ]
+    return unit._replace(
+        words=unit.words + more,
+        names=unit.names + more + members,
+        feeds=" ".join([unit.feeds, *fed]),
+    )
 
 
 def _last_name(node: ast.AST) -> str:
@@ -319,8 +337,8 @@ class _Outliner:
             and self._only_declares(node, assigned)
         }
         self._add(MODULE, "", "module", "", (1, len(self.lines)), own, idle, tree)
-        renamed = aliases_in([*imports, *self.inner_imports])
-        units = [_with_true_names(unit, renamed) for unit in self.units] if renamed else self.units
+        every = [*imports, *self.inner_imports]
+        units = [_with_true_names(unit, every) for unit in self.units]
         return Outline(units, imports, self.inner_imports, sorted(assigned))
 
     @staticmethod
@@ -381,13 +399,26 @@ class _Outliner:
         spaced = code.encode(errors="replace").translate(_SEPARATORS).decode()
         words = " ".join(sorted(stored.union(spaced.split())))
         content = digest(_join(parts, self.lines))
-        named = names_in(whole, nested=kind == "function") | {s for s in stored if s[0] == OWN}
+        named = names_in(whole, nested=kind == "function")
+        fed = feeds(own, receiver if kind == "function" else None)
         if not _PLAIN_DECORATORS.issuperset(map(_last_name, getattr(whole, "decorator_list", ()))):
             named.add(DECORATED)
         row, bases = getattr(whole, "lineno", 0), list(map(_last_name, getattr(whole, "bases", ())))
         names = f" {' '.join(sorted(named))} "
         self.units.append(
-            Unit(key, name, kind, parent, parts, f" {words} ", content, row, names, bases)
+            Unit(
+                key,
+                name,
+                kind,
+                parent,
+                parts,
+                f" {words} ",
+                content,
+                row,
+                names,
+                bases,
+                " ".join(sorted(fed)),
+            )
         )
 
     def _add_definition(

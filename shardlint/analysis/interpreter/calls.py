@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from dataclasses import replace
 
 from shardlint.analysis import limits
@@ -155,6 +156,11 @@ def _function(run: Run, function: Function, call: Call) -> Value:
         or (calls > 1 and steps > limits.REPEAT_STEPS and steps > calls * limits.COSTLY_CALL)
     ):
         return _skip(run, function, call)
+    if depth and run.stack and run.quota < math.inf:
+        if not run.index.is_near(function.frame.path, node.lineno):
+            if body.size > run.quota:
+                return _skip(run, function, call)
+            run.quota -= body.size
     caller, base, before, skips = run.frame, run.context, run.logic.steps, run.skips
     exits, atoms = len(run.exits), run.logic.mark()
     outer = function.frame

@@ -46,7 +46,10 @@ def run_roots(run: Run, rows: Sequence[int]) -> None:
         if run.spent > limits.FILE_STEPS:
             run.exhausted.append(site)
         elif _is_wanted(run, site):
-            with run.allowance(limits.ROOT_STEPS, limits.ROOT_DEPTH + 1, site), run.undone():
+            with (
+                run.allowance(limits.ROOT_STEPS, limits.ROOT_DEPTH + 1, site, limits.ROOT_QUOTA),
+                run.undone(),
+            ):
                 run.enter(Way.START, site)
                 run.assume(run.allowed, site)
                 run.frame, first = module, len(run.closures)

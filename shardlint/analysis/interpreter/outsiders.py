@@ -102,7 +102,11 @@ def complete(run: Run, instance: Instance) -> None:
 def _call_beforehand(run: Run, instance: Instance, method: Value, at: Site) -> None:
     if method is not MISSING:
         site = method.site if isinstance(method, Function) else at
-        with run.allowance(limits.IMPORT_STEPS, limits.ROOT_DEPTH, site), run.beforehand(site):
+        quota = max(run.quota, limits.ROOT_QUOTA)
+        with (
+            run.allowance(limits.IMPORT_STEPS, limits.ROOT_DEPTH, site, quota),
+            run.beforehand(site),
+        ):
             run.call(Bound(method, instance), Call(site, outside=True))
 
 
