@@ -1,0 +1,1 @@
+"""SHL5xx: shared-memory segments, and the array views of them."""
