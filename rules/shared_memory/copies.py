@@ -39,7 +39,9 @@ def of(session: Session, view: Viewed) -> Iterator[Copy]:
                 pass
             case _:
                 continue
-        owners = (seen.value for seen in session.seen.get(target.value, ()) if seen.frame is use.frame)
+        owners = (
+            seen.value for seen in session.seen.get(target.value, ()) if seen.frame is use.frame
+        )
         for owner in (option for value in owners for option in possible(value)):
             if isinstance(owner, Instance) and not _is_made_again(session, owner.cls, target, use):
                 for step, when in _departures(session, owner, target.attr, use, view):
@@ -51,7 +53,10 @@ def _departures(
 ) -> Iterator[tuple[Step, Cond]]:
     stored, bases = session.at(surroundings.site_of(use)), session.run.table.kinds(owner)
     if any(base in _DATASETS for base in bases):
-        yield Step(stored, "a loader pickles its dataset into each spawned worker"), use.context.when
+        yield (
+            Step(stored, "a loader pickles its dataset into each spawned worker"),
+            use.context.when,
+        )
     if PROCESS in bases and owner.call is None:  # one that is made here has an event when it starts
         spawned = is_spawned(session.run, bases)
         yield Step(stored, "`start()` pickles the process object"), use.context.when & spawned

@@ -3,7 +3,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from shardlint.analysis.refs import Ref, Step
-from shardlint.analysis.values import constant, possible
 from shardlint.libraries.python.shared_memory import SEGMENT, Opened
 from shardlint.rule import Report, Rule
 

@@ -117,7 +117,9 @@ def _keeps(session: Session, handle: Seen, frame: Frame) -> bool:
         case ast.AnnAssign(target=target) | ast.withitem(optional_vars=target):
             return target is not None and not _is_local(target, handle.frame)
         case ast.Call():
-            is_passed_on = set(possible(handle.value)) & set(surroundings.values_at(session, holder))
+            is_passed_on = set(possible(handle.value)) & set(
+                surroundings.values_at(session, holder)
+            )
             callees = surroundings.values_at(session, holder.func)
             finished = session.run.finished
             is_seen = all(isinstance(f, Function) and f.node in finished for f in callees)
@@ -131,5 +133,7 @@ def _is_local(target: ast.expr, frame: Frame) -> bool:
         return False
     function = frame.function.node
     kinds = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-    inner = (node for node in ast.walk(function) if isinstance(node, kinds) and node is not function)
+    inner = (
+        node for node in ast.walk(function) if isinstance(node, kinds) and node is not function
+    )
     return not any(getattr(n, "id", "") == target.id for each in inner for n in ast.walk(each))

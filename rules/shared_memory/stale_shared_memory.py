@@ -8,7 +8,7 @@ from typing import TypeGuard
 from shardlint.analysis import surroundings
 from shardlint.analysis.contexts import Way
 from shardlint.analysis.refs import Ref, Session, Step
-from shardlint.analysis.values import Frame, Made, Seq, Value, ancestry, constant, possible
+from shardlint.analysis.values import Frame, Made, Seq, Value, ancestry, constant
 from shardlint.libraries.python.shared_memory import SEGMENT, Viewed, measured, segment_of
 from shardlint.rule import Report, Rule
 

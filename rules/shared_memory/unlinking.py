@@ -81,7 +81,7 @@ def _may_unlink(session: Session, unit: UnitId, read: ast.Attribute, opened: Ope
 
 
 def _is_passed_over(session: Session, read: ast.Attribute, opened: Opened) -> bool:
-    """Whether only a program's parent process tries to unlink, though only its child has a handle."""
+    """Whether only a parent process tries to unlink, though only its child has a handle."""
     run, worker = session.run, session.run.lib(PROCESS)
     if not run.is_program or all(w.detail is not worker for w in opened.context.links(Way.WITH)):
         return False

@@ -73,7 +73,7 @@ def _set_start_method(run: Run, call: Call) -> Value:
     return NONE
 
 
-def _is_spawned(run: Run, kinds: list[str]) -> Cond:
+def is_spawned(run: Run, kinds: list[str]) -> Cond:
     """Where a process is shown not to be forked, and so gets its arguments by pickle."""
     own = next((Const(_PROCESSES[kind]) for kind in kinds if kind in _PROCESSES), None)
     found = run.logic.false
@@ -99,7 +99,7 @@ def _process(run: Run, call: Call) -> Value:
     target, args, keywords = call.value(1, "target"), call.arg(3, "args"), call.value(4, "kwargs")
     if target and not is_none(target):
         sent = (target, args.value if args else None, keywords)
-        _send_if(run, _is_spawned(run, [call.name]), call.site, *sent)
+        _send_if(run, is_spawned(run, [call.name]), call.site, *sent)
         _in_worker(run, PROCESS, target, spread(run, call, args, keywords))
     return Made(run.clock, call.name, call)
 
@@ -108,7 +108,7 @@ def _process(run: Run, call: Call) -> Value:
 def _start(run: Run, call: Call) -> Value:
     process = call.receiver
     if isinstance(process, Instance):
-        _send_if(run, _is_spawned(run, table.kinds(process)), call.site, process)
+        _send_if(run, is_spawned(run, table.kinds(process)), call.site, process)
         if (own := run.member(process.cls, "run")) is not MISSING:
             _in_worker(run, PROCESS, Bound(own, process), Call(call.site))
     return NONE
@@ -119,7 +119,7 @@ def _pool(run: Run, call: Call) -> Value:
     position = 1 if call.name == _POOL else 2
     start, args = call.value(position, "initializer"), call.arg(position + 1, "initargs")
     if start and not is_none(start):
-        _send_if(run, _is_spawned(run, []), call.site, start, args.value if args else None)
+        _send_if(run, is_spawned(run, []), call.site, start, args.value if args else None)
         _in_worker(run, PROCESS, start, spread(run, call, args))
     return Made(run.clock, call.name, call)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from shardlint.analysis.conditions import Chance, Cond
+from shardlint.analysis.conditions import Cond
 from shardlint.analysis.events import Event
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
@@ -15,7 +15,6 @@ from shardlint.analysis.values import (
     Number,
     Text,
     Value,
-    noted,
     possible,
 )
 from shardlint.libraries.registry import table
