@@ -5,10 +5,14 @@ from collections.abc import Iterator
 
 from shardlint.analysis.conditions import Chance
 from shardlint.analysis.contexts import Context, Way
-from shardlint.analysis.refs import Ref, Step
+from shardlint.analysis.events import Called
+from shardlint.analysis.refs import Ref, Session, Step
+from shardlint.jobs.liveness import is_test
+from shardlint.libraries import accelerate, orbax
 from shardlint.libraries.collectives import Collective
-from shardlint.libraries.jax.devices import MULTI_HOST
-from shardlint.libraries.torch.distributed import COLLECTIVES
+from shardlint.libraries.jax.devices import MULTI_HOST, SPREADING
+from shardlint.libraries.jax.transformations import DIFFERENTIATORS, JIT
+from shardlint.libraries.torch import checkpoints, distributed
 from shardlint.libraries.torch.modules import DDP, FSDP
 from shardlint.rule import Report, Rule
 
@@ -19,11 +23,12 @@ class RankDivergentCollective(Rule):
     """Only some ranks reach a collective, so the job hangs.
 
     ## What it finds
-    A collective of torch.distributed, Accelerate or `multihost_utils`, a DDP backward pass, an FSDP
-    `state_dict` or an Orbax save, directly or through calls, that is behind a test of the rank or
-    the clock, or that some ranks skip by `break`, `continue` or `return`. It is silent where the
-    other ranks make the same collective, on "main goes first" barriers, on flags that were
-    broadcast, on sub-groups, and on helpers that run after `destroy_process_group`.
+    A collective of torch.distributed, Accelerate, Fabric or `multihost_utils`, a DDP backward pass,
+    a forward pass that broadcasts buffers, a sharded or distributed checkpoint or an Orbax save,
+    directly or through calls, that is behind a test of the rank, of the clock or of whether this
+    rank's loss is finite, or that some ranks skip by `break`, `continue` or `return`. It is silent
+    where the other ranks make the same collective, on "main goes first" barriers, on flags that
+    were broadcast, on sub-groups, and on helpers that run after `destroy_process_group`.
 
     It is off by default, because the source does not show whether a branch is ever taken in a
     job of several ranks. If you train with DDP, add it to `extend-select`.
@@ -47,13 +52,20 @@ class RankDivergentCollective(Rule):
     name = "rank-divergent-collective"
     default = False
     origins = (Collective,)
-    near = (*COLLECTIVES, *MULTI_HOST, DDP, FSDP)
+    near = (
+        *(*distributed.COLLECTIVES, *accelerate.COLLECTIVES, *MULTI_HOST, DDP, FSDP),
+        *(*orbax.CHECKPOINTERS, *orbax.FUNCTIONS, *checkpoints.DISTINCTIVE),
+    )
     hops = 2
 
     def check(self, origin: Ref) -> Iterator[Report]:
         session, event = origin.session, origin.event
         assert isinstance(event, Collective)
         if not (found := session.once(divergence.unmatched).get(event)):
+            return
+        if is_test(origin.path) and event.context.handles("RuntimeError", "Exception"):
+            return  # the test is of that failure
+        if event.function.startswith("orbax.") and session.once(_trains_on_one_device):
             return
         parting = found.parting
         calls = [link for link in event.context.links(Way.CALL) if link.time > parting.time][::-1]
@@ -74,8 +86,16 @@ class RankDivergentCollective(Rule):
                 f"{_who(origin, parting)} reaches `{event.name}`, which waits for all ranks; call"
                 " it on every rank"
             )
-        doubt = "" if found.is_sure else "a test that the run could not follow may skip the call"
+        doubt = divergence.doubt(session, event, found)
         yield Report(at, message, trail, when=found.when, doubt=doubt)
+
+
+def _trains_on_one_device(session: Session) -> bool:
+    """Whether a program takes gradients under `jit`, and has no way to use a second device."""
+    names = {event.call.name for event in session.events(Called)}
+    if not session.run.is_program or JIT not in names or names.isdisjoint(DIFFERENTIATORS):
+        return False
+    return not any(name.startswith(SPREADING) for name in names)
 
 
 def _is_all_there_is(parting: Context, event: Collective) -> bool:
@@ -95,7 +115,7 @@ def _who(origin: Ref, parting: Context, leaving: bool = False) -> str:
     worlds = origin.session.run.worlds
     mask = (~parting.cond if leaving else parting.cond).worlds
     if not worlds.splits(mask):
-        return "a rank whose clock differs"
+        return "a rank that decides otherwise"
     jobs = [ranks for ranks in worlds.masks.values() if 0 != mask & ranks != ranks]
     there = worlds.within(mask & sum(jobs))
     if all(world.rank == 0 or (world.hosts > 1 and world.host == 0) for _, world in there):

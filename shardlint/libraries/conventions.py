@@ -6,18 +6,19 @@ variable. A finding that rests on one says so in its trail.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from functools import partial
 
 from shardlint.analysis.contexts import Site
 from shardlint.analysis.run import Run
-from shardlint.analysis.values import Move, Value, noted
+from shardlint.analysis.values import Call, Made, Move, Unknown, Value, noted
 from shardlint.jobs.topologies import World
 from shardlint.libraries.registry import table
 
 SOURCE = "convention"
 
-_MEANINGS: dict[str, Callable[[World], object]] = {
+_OF_THE_RANK: dict[str, Callable[[World], object]] = {
     """rank global_rank world_rank dist_rank ddp_rank process_rank proc_rank get_rank
     get_global_rank get_world_rank get_dist_rank process_index""": lambda world: world.rank,
     "host_id": lambda world: world.host,
@@ -27,6 +28,10 @@ _MEANINGS: dict[str, Callable[[World], object]] = {
     is_world_process_zero main_process master_process""": lambda world: world.rank == 0,
     """is_local_main is_local_main_process is_local_master is_local_primary
     is_local_process_zero""": lambda world: world.local_rank == 0,
+}
+RANK_NAMES = tuple(name for names in _OF_THE_RANK for name in names.split())
+_MEANINGS: dict[str, Callable[[World], object]] = {
+    **_OF_THE_RANK,
     "world_size get_world_size num_processes": lambda world: world.devices,
     "distributed is_distributed use_ddp use_distributed ddp": lambda world: world.devices > 1,
 }
@@ -55,3 +60,24 @@ def _meant(sample: Callable[[World], object], run: Run, name: str, site: Site) -
 
 for _names, _sample in _MEANINGS.items():
     table.conventions.update(dict.fromkeys(_names.split(), partial(_meant, _sample)))
+
+
+def _accelerator(run: Run, name: str, site: Site) -> Value | None:
+    """In Lightning the word is for the kind of device."""
+    if any(
+        run.index.imports_package(site.path, each) for each in ("lightning", "pytorch_lightning")
+    ):
+        return None
+    made: Value = run.libraries.cells.setdefault(
+        ("convention", "accelerator"), Made(0, "accelerate.Accelerator", Call(site))
+    )
+    return made
+
+
+table.conventions["accelerator"] = _accelerator
+
+
+def is_called_a_model(value: Unknown) -> bool:
+    """Of a root's parameter, or of an attribute."""
+    declared = value.at.node if value.at else None
+    return (declared.arg if isinstance(declared, ast.arg) else value.name) == "model"

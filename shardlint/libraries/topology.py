@@ -22,7 +22,7 @@ from shardlint.analysis.values import (
 from shardlint.libraries.registry import table
 
 _FORCED_COUNT = "--xla_force_host_platform_device_count="
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_LOOPBACK = ("localhost", "127.0.0.1")
 _UNIT_TESTS = ("unittest", "absl.testing.absltest")
 
 
@@ -59,6 +59,14 @@ def meets_at(run: Run, address: Value, site: Site) -> None:
             on_one_host(run, site, cond)
 
 
+def numbered_by(run: Run, rank: Value, site: Site) -> None:
+    """Processes that take their place on the host for their rank share that host."""
+    places = tuple(world.local_rank for world in run.worlds.each)
+    for cond, option in run.options(rank):
+        if getattr(option, "samples", ()) in (places, tuple(map(str, places))):
+            on_one_host(run, site, cond)
+
+
 def _strings(value: Value) -> Iterator[str]:
     """A string, or the parts of it that are known."""
     return (text for part in ancestry(value) if isinstance(text := constant(part), str))
@@ -67,6 +75,8 @@ def _strings(value: Value) -> Iterator[str]:
 def variable_is_set(run: Run, name: str, value: Value, site: Site) -> None:
     if name == "MASTER_ADDR":
         meets_at(run, value, site)
+    elif name == "RANK":
+        numbered_by(run, value, site)
     elif name == "XLA_FLAGS":
         flags = (flag for text in _strings(value) for flag in text.split())
         counts = [flag.removeprefix(_FORCED_COUNT) for flag in flags if _FORCED_COUNT in flag]
@@ -86,7 +96,10 @@ def _simulate(run: Run, count: Value, site: Site) -> None:
     number = constant(count)
     if isinstance(number, int) and all(world.per_host < number for world in run.worlds.each):
         run.usual = 0
-    run_on(run, count, site, "per_host")
+    if number == 1:  # as on each host of a simulated cluster, whose like have more
+        only_where(run, run.where(lambda world: world.per_host == 1 or world.hosts > 1), site)
+    else:
+        run_on(run, count, site, "per_host")
 
 
 @table.function("jax.config.update", "chex.set_n_cpu_devices", "numpyro.set_host_device_count")

@@ -133,15 +133,18 @@ def _repeat(run: Run, node: ast.AST, work: Callable[[], None]) -> None:
     link = run.enter(Way.LOOP, site, None, REST)
     link.looped = link.time
     watched, first = run.watched, len(run.writes)
-    run.watched = link.time
+    run.watched, is_parted = link.time, False
     try:
         for done in range(1, limits.PASSES + 1):
             writes, exits, steps = len(run.writes), len(run.exits), run.logic.steps
             _pass(run, work)
             is_changed = _widen(run, run.writes[writes:], site)
-            is_parted = done == 1 and any(leave.cond.splits for leave in run.exits[exits:])
+            if not is_parted and any(leave.cond.splits for leave in run.exits[exits:]):
+                is_parted = True
+                if run.alive:  # the next pass shows what the ranks that stay do without the others
+                    continue
             is_costly = done > 1 and steps - run.logic.steps > limits.CHEAP_PASS
-            if not run.alive or is_costly or not (is_changed or is_parted):
+            if not run.alive or is_costly or not is_changed:
                 break
     finally:
         run.watched = watched

@@ -13,6 +13,17 @@ MULTI_HOST = tuple(
     f"jax.experimental.multihost_utils.{name}"
     for name in ("assert_equal", "broadcast_one_to_all", "process_allgather", "sync_global_devices")
 )
+# How the names of the functions start that let a program use more than one device.
+SPREADING = (
+    *("jax.distributed.", "jax.experimental.multihost_utils.", "jax.sharding.", "jax.make_mesh"),
+    *("jax.pmap", "jax.shard_map", "jax.device_put_", "flax.jax_utils.replicate"),
+)
+PLACEMENTS = {  # with the position of the device
+    "jax.device_put": 1,
+    "jax.default_device": 0,
+    "jax.jit": None,
+    "jax.sharding.SingleDeviceSharding": 0,
+}
 
 table.packages |= {"jax"}
 table.aliases |= {"jax.host_count": "jax.process_count", "jax.host_id": "jax.process_index"}

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from shardlint.analysis.contexts import Way
+import ast
+
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.contexts import Site, Way
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
     FALSE,
@@ -12,16 +15,18 @@ from shardlint.analysis.values import (
     TRUE,
     Arg,
     Call,
+    Const,
     Items,
     Lib,
     Number,
     Seq,
+    Unknown,
     Value,
     is_none,
     noted,
     possible,
 )
-from shardlint.libraries import collectives, topology
+from shardlint.libraries import collectives, conventions, topology
 from shardlint.libraries.python.functions import spread
 from shardlint.libraries.registry import table
 
@@ -34,7 +39,9 @@ _GROUP_AT = {
     **dict.fromkeys(("all_gather", "all_gather_object", "all_gather_into_tensor"), 2),
     **dict.fromkeys(("reduce", "gather", "gather_object", "scatter", "scatter_object_list"), 3),
     "reduce_scatter": 3,
+    "reduce_scatter_single": 3,
     "reduce_scatter_tensor": 3,
+    "all_gather_single": 2,
     "all_to_all_single": 4,
 }
 COLLECTIVES = (
@@ -70,11 +77,30 @@ def is_in_job(run: Run) -> Value:
     return run.present(started, unsaid)
 
 
-@table.function(_DIST + "init_process_group", "deepspeed.init_distributed", "deepspeed.initialize")
+def join_if_launched(run: Run) -> None:
+    """What a framework does for itself."""
+    run.store(run.libraries, _JOB, run.as_value(run.where(lambda world: world.devices > 1)))
+
+
+@table.function(
+    _DIST + "init_process_group",
+    _DIST + "device_mesh.init_device_mesh",
+    "deepspeed.init_distributed",
+)
 def start_job(run: Run, call: Call) -> None:
     run.store(run.libraries, _JOB, TRUE)
+    if call.name != _DIST + "init_process_group":
+        return
     if size := call.value(3, "world_size"):
         topology.run_on(run, size, call.site, "devices")
+    if address := call.value(1, "init_method"):
+        topology.meets_at(run, address, call.site)
+    if rank := call.arg(4, "rank"):
+        topology.numbered_by(run, rank.value, call.site)
+        # Whatever it is called, what the job is told is the rank.
+        if isinstance(rank.value, Unknown) and rank.site.path == run.frame.path:
+            if isinstance(rank.site.node, (ast.Name, ast.Attribute)):
+                run.assign(rank.site.node, run.sampled(lambda w: w.rank, conventions.SOURCE))
 
 
 @table.function(_DIST + "destroy_process_group")
@@ -89,7 +115,7 @@ def _is_initialised(run: Run, call: Call) -> Value:
     return is_in_job(run)
 
 
-@table.function(_DIST + "is_available", "torch.cuda.is_available")
+@table.function(_DIST + "is_available")
 def _is_available(run: Run, call: Call) -> Value:
     return TRUE
 
@@ -116,23 +142,44 @@ def _world_size(run: Run, call: Call) -> Value:
     return run.sampled(lambda world: world.devices, call.name)
 
 
-@table.function("torch.cuda.device_count")
-def _device_count(run: Run, call: Call) -> Value:
-    return run.sampled(lambda world: world.per_host, call.name)
+@table.function(_DIST + "new_group")
+def _new_group(run: Run, call: Call) -> Value | None:
+    """A group of all the ranks is as good as the default one."""
+    ranks = call.value(0, "ranks") or NONE
+    count = ranks.items.length if isinstance(ranks, Seq) else None
+    everyone = tuple(world.devices for world in run.worlds.each)
+    is_whole = (is_none(ranks) and not call.is_open) or getattr(count, "samples", ()) == everyone
+    return run.lib(_DIST + "group.WORLD") if is_whole else None
 
 
 @table.function(*COLLECTIVES)
-def _collective(run: Run, call: Call) -> None:
+def _collective(run: Run, call: Call) -> Value | None:
     function = call.name.rpartition(".")[2]
-    if is_whole_world(call, _GROUP_AT.get(function) if call.name.startswith(_DIST) else None):
+    if not call.name.startswith(_DIST):
+        return collectives.shares(run, call)
+    if is_whole_world(call, _GROUP_AT[function]):
         collectives.waits(run, call)
-    filled = call.value(1 if function == "gather_object" else 0)
-    for held in possible(filled) if filled and "object" in function else ():
-        if isinstance(held, Seq):  # now the same on all ranks
-            count = len(held.items.placed) if held.items.rest is None else 0
-            placed = tuple(run.unknown(call.site, run.outside) for _ in range(count))
-            rest = None if count else run.unknown(call.site, run.outside)
-            run.overwrite(held, REST, Items(placed, rest, held.items.length))
+    if "object" in function:
+        share_objects(run, call, call.value(int(function == "gather_object"), "object_list"))
+    elif function in ("all_reduce", "broadcast") and (tensor := call.arg(0, "tensor")):
+        collectives.share_in_place(run, call, tensor)
+    return None
+
+
+def share_objects(run: Run, call: Call, filled: Value | None) -> None:
+    """The items of a list are the same on all ranks from here on."""
+    lists = [held for held in possible(filled or NONE) if isinstance(held, Seq)]
+    count = max((len(held.items.placed) for held in lists if held.items.rest is None), default=0)
+    placed = tuple(run.unknown(call.site, run.outside) for _ in range(count))
+    rest = None if count else run.unknown(call.site, run.outside)
+    for held in lists:
+        run.overwrite(held, REST, Items(placed, rest, held.items.length))
+
+
+def call_on(ranks: Cond, function: Value, site: Site, run: Run, call: Call) -> Value:
+    """A function behind a decorator, at `site`, that keeps it to some ranks."""
+    result = run.under(Way.TEST, site, None, lambda: run.call(function, call), ranks)
+    return run.choice(ranks, result or NONE, Const(None, (site,)))
 
 
 @table.function(*SPAWNERS)

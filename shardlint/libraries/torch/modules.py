@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+from shardlint.analysis import limits
 from shardlint.analysis.contexts import Way
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
+    FALSE,
     MISSING,
+    REST,
+    TRUE,
     Bound,
     Call,
+    Class,
+    Const,
+    Function,
+    Holder,
     Instance,
     Made,
     Native,
     Unknown,
     Value,
     ancestry,
+    constant,
+    noted,
     possible,
 )
-from shardlint.libraries import collectives
+from shardlint.libraries import collectives, conventions
 from shardlint.libraries.python.functions import unchanged
 from shardlint.libraries.registry import table
 from shardlint.libraries.torch.distributed import is_whole_world
@@ -27,18 +37,47 @@ DATA_PARALLEL = "torch.nn.DataParallel"
 FSDP = "torch.distributed.fsdp.FullyShardedDataParallel"
 WRAPPERS = (DDP, DATA_PARALLEL, FSDP)
 NO_GRADIENTS = ("torch.no_grad", "torch.inference_mode")
+_OF_A_MODULE = """
+    T_destination add_module apply bfloat16 buffers call_super_init children compile cpu cuda double
+    dump_patches eval extra_repr float forward get_buffer get_extra_state get_parameter
+    get_submodule half ipu load_state_dict modules mtia named_buffers named_children named_modules
+    named_parameters parameters requires_grad_ set_extra_state set_submodule share_memory state_dict
+    to to_empty train training type xpu zero_grad
+"""
+_OF_DDP = """
+    batched_grad_copy broadcast_bucket_size broadcast_buffers bucket_bytes_cap
+    bucket_bytes_cap_default bucket_bytes_cap_list buffer_hook device device_ids device_mesh
+    device_type dim find_unused_parameters forward_sync_buffers gather gradient_as_bucket_view
+    is_multi_device_module join join_device join_hook join_process_group logger mixed_precision
+    module modules_buffers named_module_buffers no_sync output_device parameters_to_ignore
+    process_group reducer require_backward_grad_sync require_forward_param_sync scatter
+    skip_all_reduce_unused_params static_graph to_kwargs use_side_stream_for_tensor_copies
+    will_sync_module_buffers
+"""
+_OF_DATA_PARALLEL = """
+    device_ids dim gather module output_device parallel_apply replicate scatter src_device_obj
+"""
+MEMBERS = {
+    DDP: frozenset((_OF_A_MODULE + _OF_DDP).split()),
+    DATA_PARALLEL: frozenset((_OF_A_MODULE + _OF_DATA_PARALLEL).split()),
+}
 _GIVE_THE_MODULE = (
-    "bfloat16",
-    "cpu",
-    "cuda",
-    "double",
-    "eval",
-    "float",
-    "half",
-    "requires_grad_",
-    "to",
-    "train",
+    *(
+        "bfloat16",
+        "cpu",
+        "cuda",
+        "double",
+        "eval",
+        "float",
+        "half",
+        "requires_grad_",
+        "to",
+        "train",
+    ),
 )
+_ONLY_OF_MODULES = ("named_parameters", "parameters", "train")
+_WITH_BUFFERS = ("BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm")
+_BUFFERS, _FROZEN = ("buffers",), ("frozen",)
 
 table.aliases |= {
     "apex.parallel.DistributedDataParallel": DDP,
@@ -77,22 +116,135 @@ def _forward(run: Run, call: Call) -> Value | None:
 @table.function(*(f".{name}" for name in _GIVE_THE_MODULE))
 def _same_module(run: Run, call: Call) -> Value | None:
     module = call.receiver
+    if call.name == ".requires_grad_" and isinstance(module, Holder):
+        if constant(call.value(0, "requires_grad")) is False:
+            module.cells[_FROZEN] = TRUE
+        else:
+            module.cells.pop(_FROZEN, None)
     return module if isinstance(module, Instance) or MODULE in table.kinds(module) else None
 
 
-@table.function(*WRAPPERS)
-def wrapped(run: Run, call: Call) -> Value:
-    if call.name != DATA_PARALLEL and is_whole_world(call, None):
-        collectives.waits(run, call)
+def is_trained(value: Value) -> bool:
+    """Whether it is a module, by its class or by what was asked of it, and is not frozen."""
+    if isinstance(value, Instance):
+        is_module = any(base.startswith("torch.nn.") for base in value.cls.library_bases)
+        is_module |= any(
+            "forward" in base.cells for base in value.cls.mro if isinstance(base, Class)
+        )
+    elif type(value) is Unknown:
+        is_module = any(("member", name) in value.cells for name in _ONLY_OF_MODULES)
+        is_module |= conventions.is_called_a_model(value)
+    else:
+        return False
+    return is_module and _FROZEN not in value.cells
+
+
+@table.function(*(f"torch.nn.{kind}" for kind in _WITH_BUFFERS), ".register_buffer")
+def _with_buffers(run: Run, call: Call) -> Value:
+    made = run.unknown(call.site, *call.values)
+    owner = call.receiver if isinstance(call.receiver, Instance) else made
+    if call.arg(None, "track_running_stats") is None:
+        owner.cells[_BUFFERS] = TRUE
+    return made
+
+
+def _has_buffers(run: Run, model: Value) -> bool:
+    pending, seen = [model], {model}
+    for value in pending:
+        for part in ancestry(value):
+            if isinstance(part, (Instance, Unknown)) and _BUFFERS in part.cells:
+                return True
+            if isinstance(part, Instance) and part.call and len(seen) < limits.ITEMS:
+                if run.member(part.cls, "forward") is not MISSING:
+                    layers = [layer for layer in run.entries(part).values() if layer not in seen]
+                    seen.update(layers)
+                    pending += layers
+    return False
+
+
+def wrapper(run: Run, name: str, call: Call) -> Made:
     inner = call.value(0, "module") or run.unknown(call.site)
-    return Made(run.clock, call.name, call, cells={"module": inner})
+    for model in possible(inner):
+        if type(model) is Unknown:  # it is no wrapper itself
+            questions = [("has", "module"), *(("isinstance", run.lib(kind)) for kind in WRAPPERS)]
+            model.cells.update(dict.fromkeys(questions, run.logic.false))
+    return Made(run.clock, name, call, cells={"module": inner})
+
+
+@table.function(*WRAPPERS)
+def _wrapped(run: Run, call: Call) -> Value:
+    is_synced = constant(call.value(None, "init_sync")) is not False
+    if call.name != DATA_PARALLEL and is_synced and is_whole_world(call, None):
+        collectives.waits(run, call)
+    return wrapper(run, call.name, call)
+
+
+def has_member(wrapper: str, name: str) -> bool:
+    """Whether DDP or DataParallel has an attribute of its own."""
+    return name in MEMBERS[wrapper] or name.startswith(("_", "register_"))
+
+
+@table.function(*(f"{name}.__hasattr__" for name in MEMBERS))
+def _has(run: Run, call: Call) -> Value | None:
+    made, name = call.receiver, constant(call.value(0))
+    if not isinstance(made, Made) or name in made.cells or REST in made.cells:
+        return None
+    return None if name.startswith("_") else Const(has_member(made.name, name))
+
+
+@table.function(*(f"{name}.__isinstance__" for name in MEMBERS))
+def _is_a(run: Run, call: Call) -> Value | None:
+    """A wrapper's classes are all PyTorch's."""
+    kinds = (getattr(kind, "name", "") for kind in possible(call.args[0].value))
+    is_open = any(name.startswith("torch.") for name in kinds)
+    return None if is_open or not isinstance(call.receiver, Made) else FALSE
 
 
 @table.function(*(f"{wrapper}.{name}" for wrapper in WRAPPERS for name in ("__call__", "forward")))
-def _wrapped_forward(run: Run, call: Call) -> Value:
-    assert isinstance(call.receiver, Made)
-    inner = run.call(run.load(call.receiver, "module"), call.with_args(*call.args))
-    return Unknown(run.clock, call.site, (call.receiver, inner, *call.values), True, "torch")
+def _wrapped_forward(run: Run, call: Call) -> Value | None:
+    made = call.receiver
+    if not isinstance(made, Made):
+        return None
+    model = run.load(made, "module")
+    if made.name != DATA_PARALLEL and is_whole_world(made.call, None):
+        if _BUFFERS not in made.cells:
+            is_off = constant(made.call.value(4, "broadcast_buffers") or TRUE) is not True
+            made.cells[_BUFFERS] = Const(not is_off and _has_buffers(run, model))
+        if made.name == FSDP or made.cells[_BUFFERS].value:
+            run.record(collectives.Collective(call.site, "forward"))
+    inner = run.call(model, call.with_args(*call.args))
+    return Unknown(run.clock, call.site, (made, inner, *call.values), True, "torch")
+
+
+@table.function(".step")
+def _closure(run: Run, call: Call) -> Value | None:
+    """An optimiser calls the closure that it is given."""
+    closure = call.value(0, "closure")
+    return run.apply(closure, call.site) if isinstance(closure, Function) else None
+
+
+def _is_shared(value: Value) -> bool:
+    return isinstance(value, Unknown) and collectives.SHARED in value.cells
+
+
+@table.function(
+    *(
+        f"{m}.is{what}"
+        for m in ("array", "math", "numpy", "torch")
+        for what in ("finite", "inf", "nan")
+    )
+)
+def _is_finite(run: Run, call: Call) -> Value | None:
+    """Each rank has a loss of its own, until that is reduced."""
+    loss = call.value(0) or call.receiver
+    sources = list(ancestry(loss, _is_shared))
+    if any(map(_is_shared, sources)):
+        return None
+    if not any(isinstance(source, Made) and source.name in (DDP, FSDP) for source in sources):
+        return None
+    library = "" if call.name.startswith("math.") else "torch"
+    outcome = Unknown(run.clock, call.site, (loss,), True, library, differs=True)
+    return noted(outcome, call.site, "each rank has its own loss")
 
 
 @table.function("array.backward")
@@ -106,8 +258,3 @@ def _backward(run: Run, call: Call) -> None:
             if is_whole_world(source.call, None):
                 collectives.waits(run, call)
             return
-
-
-table.function(
-    *(f"{FSDP}.{name}" for name in ("state_dict", "optim_state_dict", "full_optim_state_dict"))
-)(collectives.waits)

@@ -450,6 +450,7 @@ NEAR_MISSES = {
         import os
         import module
         os.environ["MASTER_ADDR"] = "localhost"
+        module.claim()
         # module.py
         import torch
         def claim():

@@ -1,0 +1,164 @@
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+import libcst as cst
+
+from shardlint.analysis.contexts import Site, Way
+from shardlint.analysis.events import Called
+from shardlint.analysis.refs import Ref, Session, Step
+from shardlint.analysis.values import Arg, Array, Move, Rank, Unknown, Value, constant, possible
+from shardlint.libraries import conventions, names
+from shardlint.libraries.jax.devices import PLACEMENTS
+from shardlint.libraries.torch import cuda, distributed
+from shardlint.rule import Report, Rule
+
+_OF_HOSTS = ("process_index", "process_count", "host_id", "host_count", "multihost_utils")
+
+
+class GlobalRankAsDevice(Rule):
+    """A device is picked by its place in the whole job, not on this host.
+
+    ## What it finds
+    The global rank as a CUDA index, and `jax.devices()[0]` as a placement target in a project that
+    uses JAX's multi-host functions. It is silent on the local rank, on `rank % device_count`, and
+    on code that spawns its own ranks or refuses several hosts.
+
+    It is off by default, because the source seldom shows whether a job ever spans hosts. If yours
+    do, add it to `extend-select`.
+
+    ## Why it matters
+    On one host the two numberings agree. On the second, CUDA raises "invalid device ordinal", and
+    JAX "Cannot copy array to non-addressable device".
+
+    ## Example
+    ```python
+    torch.cuda.set_device(int(os.environ["RANK"]))
+    ```
+
+    ## Remedy
+    Use `LOCAL_RANK`, or `jax.local_devices()`.
+    """
+
+    code = "SHL603"
+    name = "global-rank-as-device"
+    default = False
+    origins = (Called,)
+    near = ("get_rank", "process_index", *names.RANK_VARIABLES, cuda.SETTERS[0], "jax.devices")
+    topologies = "hosts"
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        event = origin.event
+        assert isinstance(event, Called)
+        if event.call.name in PLACEMENTS:
+            if device := event.call.arg(PLACEMENTS[event.call.name], "device"):
+                yield from _first_global_device(origin, event, device.value)
+        else:
+            for device in cuda.devices_in(event.call):
+                yield from _global_index(origin, event, device)
+
+
+def _global_index(origin: Ref, event: Called, device: Arg) -> Iterator[Report]:
+    session, run = origin.session, origin.session.run
+    for needs, value in run.options(device.value):
+        if not isinstance(value, Rank) or not _is_global(session, value):
+            continue
+        index = session.at(_index(session, device.site, value), event.context)
+        # One variable that many tensors are moved to is one mistake.
+        is_move = event.call.name.endswith((".to", ".cuda")) or (
+            event.call.name.islower() and "device" in event.call.keywords
+        )
+        if (
+            is_move
+            and session.once(_first_moves).setdefault(value.trail or value, event.site)
+            != event.site
+        ):
+            continue
+        message = (
+            f"`{index.text}` is the global rank, too high on a second host; use the local rank"
+        )
+        trail = [*session.steps(value.trail), Step(index, "used as a CUDA index")]
+        when = event.when & run.where(lambda world: world.host > 0)
+        yield Report(
+            index, message, trail, when=when, needs=needs, doubt=_doubt(origin, event, value)
+        )
+
+
+def _first_moves(session: Session) -> dict[object, Site]:
+    return {}
+
+
+def _is_global(session: Session, value: Rank) -> bool:
+    """In `rank % 8` the literal may be the number of GPUs, though no sample shows a difference."""
+    pairs = zip(value.samples, session.run.worlds.each, strict=True)
+    literals = (getattr(site.node, "value", None) for site in value.sites)
+    return all(sample in (w.rank, f"cuda:{w.rank}") for sample, w in pairs) and not any(
+        isinstance(literal, int) and literal > 1 for literal in literals
+    )
+
+
+def _index(session: Session, given: Site, value: Rank) -> Site:
+    """The argument or, for a device's name, the number that was put into it."""
+    if not isinstance(value.samples[0], str):
+        return given
+    steps = reversed(value.trail.steps() if value.trail else ())
+    for path, text in (given, *(step.site for step in steps if step.move is Move.FORMATTED)):
+        for node in ast.walk(text):
+            values = (v for seen in session.seen.get(node, ()) for v in possible(seen.value))
+            if any(
+                isinstance(v, Rank)
+                and v.samples[-1] in (r := session.run.worlds.each[-1].rank, str(r))
+                for v in values
+            ):
+                is_text = isinstance(node, ast.Call) and getattr(node.func, "id", "") == "str"
+                if not is_text:
+                    return Site(path, node)
+    return given
+
+
+def _doubt(origin: Ref, event: Called, value: Rank) -> str:
+    run = origin.session.run
+    if value.source == conventions.SOURCE:
+        return "only a name says that this is the global rank"
+    if any(
+        link.detail is run.lib(distributed.SPAWNERS[0]) for link in event.context.links(Way.WITH)
+    ):
+        return "the program starts its own ranks"
+    if event.call.name == cuda.DEVICE and not run.is_program and _is_idle(origin.session, event):
+        return "nothing is put on this device"
+    return ""
+
+
+def _is_idle(session: Session, made: Called) -> bool:
+    """Whether a device is stored on an object and never read."""
+    if not isinstance(session.of(made).assigned_to, cst.Attribute):
+        return False
+    seen = (value for node, value, _, _ in session.run.seen if node is not made.site.node)
+    return not any(made.result in possible(value) for value in seen)
+
+
+def _first_global_device(origin: Ref, event: Called, device: Value) -> Iterator[Report]:
+    session, run = origin.session, origin.session.run
+    for needs, value in run.options(device):
+        match value:
+            case Unknown(
+                at=Site(path, ast.Subscript(slice=key)) as site, sources=(Array() as listed, *_)
+            ):
+                is_global = listed.origin is not None and listed.origin.name == "jax.devices"
+                keys = {constant(seen.value) for seen in session.seen.get(key, ())}
+                if is_global and keys == {0} and _spans_hosts(session, path):
+                    first = session.at(site, event.context)
+                    message = (
+                        f"only the first host can address `{first.text}`; use jax.local_devices()"
+                    )
+                    when = event.when & run.where(lambda world: world.host > 0)
+                    trail = [Step(origin, "used as a placement target")]
+                    yield Report(first, message, trail, when=when, needs=needs)
+
+
+def _spans_hosts(session: Session, path: str) -> bool:
+    """Whether the run, or a program with this file in it, uses JAX's multi-host functions."""
+    index = session.index
+    users = ((unit.path, name) for name in _OF_HOSTS for unit in index.mentions_above(path, name))
+    return session.run.spans_hosts or any(index.has_name(*user) for user in users)

@@ -1,0 +1,141 @@
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from shardlint.analysis.conditions import Chance, Cond
+from shardlint.analysis.contexts import Context, Site, Way
+from shardlint.analysis.events import Absent, Event
+from shardlint.analysis.refs import Ref, Session, Step
+from shardlint.analysis.values import Const, possible
+from shardlint.libraries import conventions, names
+from shardlint.libraries.collectives import Collective
+from shardlint.rule import Report, Rule
+
+from . import divergence, rank_tests
+
+
+class RankOnlyName(Rule):
+    """A name that only some ranks set is used on the others.
+
+    ## What it finds
+    A variable or an attribute that is bound, or is not None, only behind a test of the rank, and
+    is read where other ranks run too. It is silent behind an equivalent test, and behind
+    `is not None`.
+
+    It is off by default, because the source does not show whether a branch is ever taken in a
+    job of several ranks. If you train with DDP, add it to `extend-select`.
+
+    ## Why it matters
+    A single process is rank 0 and has the name. Every other rank stops with "UnboundLocalError" or
+    "'NoneType' object has no attribute", often hours in, and rank 0 then hangs.
+
+    ## Example
+    ```python
+    if rank == 0:
+        writer = SummaryWriter()
+    train()
+    writer.close()
+    ```
+
+    ## Remedy
+    Put the use behind the same test, or set the name to None first and test for that.
+    """
+
+    code = "SHL602"
+    name = "rank-only-name"
+    default = False
+    origins = (Absent,)
+    near = (*conventions.RANK_NAMES, *names.RANK_VARIABLES, *names.LOCAL_RANK_VARIABLES)
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        session, event = origin.session, origin.event
+        assert isinstance(event, Absent)
+        use, value = _use(origin, event), event.value
+        is_none = isinstance(value, Const)
+        # A rank that has failed at one use does not come to the next.
+        cause = value.sites[:1] if isinstance(value, Const) else _variable(event)
+        reported: set[object] = session.once(_reported)
+        if cause in reported or not (found := _on_some_ranks(session, event)):
+            return
+        needs, is_first = found
+        trail = value.trail if isinstance(value, Const) else None
+        places = [*getattr(value, "sites", ()), *(s.site for s in (trail.steps() if trail else ()))]
+        test = rank_tests.behind(session, [*places, use])
+        doubt = "its callers may be on one rank" if _is_for_some_callers(session, event) else ""
+        if not doubt and event.when & needs & ~(event.when & ~needs).for_some(
+            Chance.OPAQUE, Chance.FAULT
+        ):
+            reported.add(cause)
+        at = session.at(use, event.context)
+        reason = f"`{session.at(test).text}`" if test else "the rank"
+        state, who = "None" if is_none else "unbound", "rank 0" if is_first else "the other ranks"
+        message = f"`{at.text}` depends on {reason} and is {state} on {who}; guard this use too"
+        steps = [Step(session.at(test), "this differs between ranks")] if test else []
+        steps += [*session.steps(trail), Step(at, "used here")]
+        yield Report(at, message, steps, needs=needs, doubt=doubt)
+
+
+def _reported(session: Session) -> set[object]:
+    return set()
+
+
+def _variable(event: Absent) -> object:
+    match event.site.node:
+        case ast.Name(id=name):
+            return next(event.context.links(Way.CALL, Way.START)).site, name
+        case ast.Attribute(attr=name):
+            return event.site.path, name
+    return event.site
+
+
+def _use(origin: Ref, event: Absent) -> Site:
+    """The expression that is None, which may be an operand of the one that fails."""
+    path, failing = event.site
+    for node in (failing, *ast.iter_child_nodes(failing)) if isinstance(event.value, Const) else ():
+        if any(event.value in possible(seen.value) for seen in origin.session.seen.get(node, ())):
+            return Site(path, node)
+    return event.site
+
+
+def _on_some_ranks(session: Session, event: Absent) -> tuple[Cond, bool] | None:
+    """When a rank that gets to the use lacks what another has, and whether that rank is 0."""
+    run, where = session.run, event.where
+    needs, is_first = run.logic.false, True
+    if not event.context.allows(where) or not where.sampled:
+        return None
+    lacks = {world: where.on(world) for pair in divergence.pairs(run, -1) for world in pair}
+    for first, other in divergence.pairs(run, event.context.worlds):
+        for lacking, having in ((first, other), (other, first)):
+            if event.context.worlds >> lacking & 1:
+                only = lacks[lacking] & ~lacks[having] & run.logic.within(1 << lacking)
+                if only and event.when & only:
+                    needs |= only
+                    is_first &= lacking == first
+    return (needs, is_first) if needs else None
+
+
+def _is_for_some_callers(session: Session, event: Event) -> bool:
+    """Whether a root that the project calls shows no sign of running on every rank."""
+    start, index = event.context.start, session.index
+    root = start.site.node
+    if session.run.is_program or not isinstance(root, (ast.FunctionDef, ast.AsyncFunctionDef)):
+        return False
+    if any(e.context.start is start for e in session.events(Collective)):
+        return False
+    if any(
+        link.cond.splits and link.way is not Way.CASE
+        for link in session.once(_links).get(start, ())
+    ):
+        return False
+    own = index.unit_at(start.site.path, root.lineno)
+    users = (unit for unit in index.mentions_above(own.path, root.name) if unit != own)
+    return any(f" {root.name} " in index.unit(unit).names for unit in users)
+
+
+def _links(session: Session) -> dict[Context, list[Context]]:
+    """The tests that were passed on the way from each start."""
+    found: dict[Context, list[Context]] = {}
+    for link in dict.fromkeys(context.tested for _, _, context, _ in session.run.seen):
+        found.setdefault(link.start, []).append(link)
+    return found

@@ -1,0 +1,53 @@
+"""Finding the test of the rank that left a name unbound or None."""
+
+from __future__ import annotations
+
+import ast
+
+from shardlint.analysis.contexts import Site
+from shardlint.analysis.refs import Session
+from shardlint.analysis.values import Rank, Truth, possible
+
+_Choice = ast.If | ast.IfExp
+
+
+def tells_ranks_apart(session: Session, test: ast.expr) -> bool:
+    evaluations = (seen for node in ast.walk(test) for seen in session.seen.get(node, ()))
+    return any(
+        isinstance(value, Rank) or (isinstance(value, Truth) and value.cond.splits)
+        for seen in evaluations
+        for value in possible(seen.value)
+    )
+
+
+def _choices(session: Session, path: str) -> list[_Choice]:
+    nodes = ast.walk(session.index.syntax(path))
+    choices = (node for node in nodes if isinstance(node, _Choice))
+    return [choice for choice in choices if tells_ranks_apart(session, choice.test)]
+
+
+def _name(node: ast.AST) -> str | None:
+    return (
+        node.id
+        if isinstance(node, ast.Name)
+        else getattr(node, "attr", getattr(node, "name", None))
+    )
+
+
+def _is_decided_by(choice: _Choice, place: ast.AST) -> bool:
+    """Whether an arm holds the place or sets its name, or the place is the function around."""
+    if isinstance(place, (ast.FunctionDef, ast.AsyncFunctionDef)):
+        return choice in ast.walk(place)
+    binders = (n for n in ast.walk(choice) if not isinstance(getattr(n, "ctx", None), ast.Load))
+    return any(node is place or (_name(place) and _name(node) == _name(place)) for node in binders)
+
+
+def behind(session: Session, places: list[Site]) -> Site | None:
+    """`places` are those that the missing value came through, from its cause to its use."""
+    for is_wanted in (_is_decided_by, lambda choice, place: choice.lineno <= place.lineno):
+        for path, place in places:
+            fitting = [c for c in session.once(_choices, path) if is_wanted(c, place)]
+            if fitting:
+                row = getattr(place, "lineno", 0)
+                return Site(path, min(fitting, key=lambda c: abs(c.lineno - row)).test)
+    return None

@@ -1,0 +1,146 @@
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator
+
+from shardlint.analysis.contexts import Site, Way
+from shardlint.analysis.events import Accessed, Called
+from shardlint.analysis.refs import Ref, Session, Step
+from shardlint.analysis.values import MISSING, REST, Instance, Made, Value, possible
+from shardlint.libraries import accelerate, trainers
+from shardlint.libraries.torch import modules
+from shardlint.rule import Report, Rule
+
+from . import unwrapping
+
+_IN_FORWARD = "to train, call it from `forward`, since only the wrapper synchronises gradients"
+
+
+class WrapperAttribute(Rule):
+    """A model's own attribute is read on its DDP or DataParallel wrapper.
+
+    ## What it finds
+    An attribute that the wrapper does not have, read on a value that may be one, such as a model
+    from Accelerate's `prepare`. It is silent on `.module`, on unwrapped models, on the members of
+    `nn.Module`, and on attributes that the code sets on the wrapper.
+
+    It is off by default, because the source does not show whether Accelerate is launched with
+    DeepSpeed, which hands attributes on, or with one process. If you train with DDP, add it to
+    `extend-select`.
+
+    ## Why it matters
+    The model is wrapped only when there are several devices. Then the run stops with
+    "'DistributedDataParallel' object has no attribute".
+
+    ## Example
+    ```python
+    if world_size > 1:
+        model = DistributedDataParallel(model)
+    context = model.block_size
+    ```
+
+    ## Remedy
+    Read it before wrapping, or from `model.module`. Compute the training loss in `forward`, and
+    call the wrapper.
+
+    ## Fix safety
+    There is no fix for a call that may compute the training loss: through `.module` the gradients
+    are not synchronised, and the replicas would silently drift apart. That is a call with gradients
+    on, whose result gets to `backward` or leaves the function, or which calls `backward` itself.
+
+    `.module` is safe where the value is always the wrapper, the attribute is shown to be plain
+    data, and no caller catches the error. Other reads and calls are unsafe, and so is unwrapping
+    with `getattr`, since the bare model may have a `module` of its own.
+    """
+
+    code = "SHL604"
+    name = "wrapper-attribute"
+    default = False
+    origins = (Accessed,)
+    near = (*modules.MEMBERS, accelerate.ACCELERATOR, *accelerate.PREPARERS)
+    fixable = True
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        session, read = origin.session, origin.event
+        assert isinstance(read, Accessed)
+        wrapper, name, node = read.owner, read.name, read.site.node
+        if not isinstance(wrapper, Made) or wrapper.name not in modules.MEMBERS or read.stored:
+            return
+        if not isinstance(node, ast.Attribute) or not _lacks(session, wrapper, read):
+            return
+        if read.context.handles("AttributeError", "Exception"):
+            return
+        when = read.when
+        for outer in session.once(_wrappings):  # code that takes one wrapper off expects no second
+            if wrapper in possible(outer.call.value(0, "module") or MISSING):
+                when &= ~outer.when
+        use = session.at(Site(read.site.path, node.value), read.context)
+        verdicts: dict[Site, bool] = session.once(_verdicts)
+        if read.site not in verdicts:
+            verdicts[read.site] = unwrapping.may_train(origin, read)
+        trains = verdicts[read.site]
+        remedy = _IN_FORWARD if trains else "use `.module`"
+        message = f"`{use.text}` may be a wrapper, which has no `{name}`; {remedy}"
+        trail = [Step(session.at(wrapper.call.site), "wrapped here"), Step(origin, "read here")]
+        fix = None if trains else lambda: unwrapping.fix(use)
+        yield Report(origin, message, trail, fix, when=when, doubt=_doubt(session, wrapper, read))
+
+
+def _verdicts(session: Session) -> dict[Site, bool]:
+    return {}
+
+
+def _wrappings(session: Session) -> list[Called]:
+    return [event for event in session.events(Called) if event.call.name in modules.WRAPPERS]
+
+
+def _accesses(session: Session) -> dict[tuple[Value, str], list[Accessed]]:
+    found = defaultdict(list)
+    for event in session.events(Accessed):
+        found[event.owner, event.name].append(event)
+    return found
+
+
+def _lacks(session: Session, wrapper: Made, read: Accessed) -> bool:
+    """What only the other kind of wrapper has is reported if the model is shown to have it."""
+    if modules.has_member(wrapper.name, read.name) or REST in wrapper.cells:
+        return False
+    events = session.once(_accesses)[wrapper, read.name]
+    known = events if read.context.looped >= 0 else events[: events.index(read)]
+    if any(event.stored and event.site != read.site for event in known):
+        return False
+    is_of_another = any(modules.has_member(kind, read.name) for kind in modules.MEMBERS)
+    return not is_of_another or _is_the_models(session, wrapper, read.name)
+
+
+def _is_the_models(session: Session, wrapper: Made, name: str) -> bool:
+    return any(
+        name in model.cells or session.run.member(model.cls, name) is not MISSING
+        for model in unwrapping.models_in(wrapper)
+        if isinstance(model, Instance)
+    )
+
+
+def _doubt(session: Session, wrapper: Made, read: Accessed) -> str:
+    links = [link for link in read.context.links(Way.TEST, Way.CASE) if link.time > wrapper.born]
+    if any(read.context.links(Way.HANDLER)):
+        return "it is a fallback, for when another way has failed"
+    cells = (key for model in unwrapping.models_in(wrapper) for key in getattr(model, "cells", ()))
+    if wrapper.call.name in accelerate.PREPARERS and any(key and key[0] == "[]" for key in cells):
+        return "what was prepared may be a dictionary of models"
+    path = session.run.logic.true
+    for link in links:
+        path &= link.cond
+    for other in session.once(_accesses).get((wrapper, "module"), ()):
+        test = next(other.context.links(Way.TEST, Way.CALL), None)
+        if test and test.way is Way.TEST and test.cond.depth and not test.cond & path:
+            return "the other outcome of a test unwraps the model"
+    is_tested = any(link.way is Way.TEST and link.cond.depth for link in links)
+    if (
+        is_tested
+        and read.name in trainers.OF_AN_ENGINE
+        and not _is_the_models(session, wrapper, read.name)
+    ):
+        return "this branch may be for DeepSpeed's engine"
+    return ""

@@ -1,0 +1,62 @@
+"""Orbax, whose checkpoints every host has to take part in."""
+
+from __future__ import annotations
+
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import Call, Made, Value, is_none, possible
+from shardlint.libraries import collectives
+from shardlint.libraries.registry import table
+
+_OCP = "orbax.checkpoint."
+MANAGER = _OCP + "CheckpointManager"
+CHECKPOINTERS = (
+    *(f"{_OCP}{kind}Checkpointer" for kind in ("", "Async", "PyTree", "Standard")),
+    MANAGER,
+)
+FUNCTIONS = (
+    *(
+        f"{_OCP}v1.{verb}_{what}"
+        for verb in ("save", "load")
+        for what in ("pytree", "checkpointables")
+    ),
+    *(f"{_OCP}v1.save_pytree_async", "flax.training.checkpoints.save_checkpoint_multiprocess"),
+)
+_SOME_HOSTS = (_OCP + "options.MultiprocessingOptions", _OCP + "CheckpointManagerOptions")
+
+table.packages |= {"orbax"}
+table.aliases |= {
+    _OCP + "checkpoint_manager": "orbax.checkpoint",
+    _OCP + "experimental.v1": _OCP + "v1",
+    _OCP + "MultiprocessingOptions": _SOME_HOSTS[0],
+}
+table.objects(*_SOME_HOSTS)
+table.function(*FUNCTIONS)(collectives.waits)
+
+
+def _is_for_all_hosts(made: Value) -> bool:
+    """Options may name the hosts that take part."""
+    if not isinstance(made, Made):
+        return True
+    some = made.call.value(None, "active_processes", "multiprocessing_options")
+    if some and not is_none(some) and not isinstance(some, Made):
+        return False
+    return all(_is_for_all_hosts(option) for each in made.call.values for option in possible(each))
+
+
+@table.function(*CHECKPOINTERS)
+def _checkpointer(run: Run, call: Call) -> Value:
+    made = Made(run.clock, call.name, call)
+    if call.name == MANAGER and _is_for_all_hosts(made):
+        collectives.waits(run, call)
+    return made
+
+
+@table.function(*(f"{name}.__annotation__" for name in CHECKPOINTERS))
+def _any_checkpointer(run: Run, call: Call) -> Value:
+    return Made(0, call.name.rpartition(".")[0], call)
+
+
+@table.function(*(f"{name}.{verb}" for name in CHECKPOINTERS for verb in ("save", "restore")))
+def _saved(run: Run, call: Call) -> None:
+    if _is_for_all_hosts(call.receiver):
+        collectives.waits(run, call)

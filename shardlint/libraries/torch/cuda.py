@@ -1,0 +1,43 @@
+"""The GPUs of a host, and the arguments that pick one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import TRUE, Arg, Call, Map, Seq, Value, constant, possible
+from shardlint.libraries.registry import table
+from shardlint.libraries.torch.modules import DDP
+
+DEVICE = "torch.device"
+SETTERS = ("torch.cuda.set_device", "torch.accelerator.set_device_index", "torch.cuda.device")
+_POSITIONS = {**dict.fromkeys((*SETTERS, DEVICE, ".cuda", ".to"), 0), DDP: 1, "torch.load": 1}
+_KEYWORDS = ("device", "device_id", "device_ids", "device_map", "map_location")
+
+table.aliases |= {"torch.accelerator.set_device_idx": SETTERS[1]}
+table.function("torch.cuda.is_available")(lambda run, call: TRUE)
+
+
+@table.function("torch.cuda.device_count", "torch.accelerator.device_count")
+def _device_count(run: Run, call: Call) -> Value:
+    return run.sampled(lambda world: world.per_host, "torch.cuda.device_count")
+
+
+def devices_in(call: Call) -> Iterator[Arg]:
+    """What a library's call is given as a GPU: an index, or a name such as "cuda:1"."""
+    position = _POSITIONS.get(call.name)
+    if position is None and call.name.endswith((".cuda", ".to")):
+        position = 0
+    given = call.arg(position, *_KEYWORDS)
+    if call.name == DEVICE and (index := call.arg(1, "index")):
+        kinds = possible(call.args[0].value) if call.args else ()
+        given = index if any(constant(kind) in ("cuda", ...) for kind in kinds) else None
+    if given is None:
+        return
+    for value in possible(given.value):
+        if isinstance(value, Seq):
+            yield from map(Arg, value.items.placed, (at or given.site for at in value.items.sites))
+        elif isinstance(value, Map):
+            cells = ((value.cells.get(key), site) for key, site in value.sites.items())
+            yield from (Arg(cell, site) for cell, site in cells if isinstance(cell, Value))
+    yield given
