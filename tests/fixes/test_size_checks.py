@@ -147,6 +147,7 @@ def test_check_does_not_settle_a_stated_device_count(tmp_path, kind):
 
 
 def test_check_before_a_division_is_not_safe(tmp_path):
-    fixed = fix(tmp_path, "import jax\nbatch_size = 6\nbatch_size //= jax.device_count()\n")
+    program = "import jax\nsize = 6\nsize //= jax.device_count()\nload(batch_size=size)\n"
+    fixed = fix(tmp_path, program)
     assert fixed.left[0]["fix"]["applicability"] == "unsafe"
     assert not fixed.changed

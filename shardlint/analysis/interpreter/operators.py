@@ -22,6 +22,7 @@ from shardlint.analysis.values import (
     Bound,
     Call,
     Const,
+    Count,
     Either,
     Holder,
     Instance,
@@ -119,7 +120,9 @@ def operate(run: Run, symbol: str, left: Value, right: Value, site: Site) -> Val
         return _comparison(run, symbol, left, right, site)
     if symbol not in "%|":  # a format takes None, and so does a union of types
         left, right = truth.usable(run, left, site), truth.usable(run, right, site)
-    if type(left) in (Either, Truth) or type(right) in (Either, Truth):
+    if _is_open_anyway(left, right) or _is_open_anyway(right, left):
+        result: Value = _open(run, Number, symbol, (left, right), site)
+    elif type(left) in (Either, Truth) or type(right) in (Either, Truth):
         pairs = _combinations(run, (left, right))
         found = [(cond, _arithmetic(run, symbol, pair[0], pair[1], site)) for cond, pair in pairs]
         result = run.either(found) if found else run.unknown(site, left, right)
@@ -128,6 +131,18 @@ def operate(run: Run, symbol: str, left: Value, right: Value, site: Site) -> Val
     if symbol in ("/", "//", "%") and _is_sampled(right):
         run.record(Divided(site, symbol, left, right, result))
     return result
+
+
+def _is_open_anyway(number: Value, several: Value) -> bool:
+    """Whether each option would give an unknown number. One then keeps both of its operands."""
+    if type(number) is not Number or type(several) is not Either:
+        return False
+    return all(
+        option.free and not option.differs
+        if isinstance(option, Number)
+        else type(option) in (Const, Count) and is_number(option)
+        for _, option in several.options
+    )
 
 
 def _is_sampled(value: Value) -> bool:
@@ -266,7 +281,8 @@ def _of_containers(run: Run, symbol: str, left: Value, right: Value, site: Site)
                 and type(times) is int
                 and max(len(items.placed), 1) * times <= limits.ITEMS
             ):
-                return run.seq(left.kind, items.placed * max(times, 0), site)
+                length = right if len(items.placed) == 1 and times > 0 else None
+                return run.seq(left.kind, Items(items.placed * max(times, 0), None, length), site)
             count = len(items.placed)
             length = right if count == 1 else run.operate("*", Const(count), right, site)
             whole = Items((), run.element(items), length if is_closed else None)

@@ -10,6 +10,7 @@ from shardlint.analysis.values import (
     Array,
     Call,
     Const,
+    Either,
     Items,
     Member,
     Number,
@@ -44,6 +45,8 @@ def _is_same(one: Value, other: Value) -> bool:
         return one.cells is other.cells
     if isinstance(one, Sampled) and isinstance(other, Sampled):
         return one.samples == other.samples
+    if isinstance(one, Either) and isinstance(other, Either):
+        return any(_is_same(a, b) for a in possible(one) for b in possible(other))
     return isinstance(one, Const) and one.value == constant(other)
 
 
@@ -98,7 +101,7 @@ def _runs_to_the_end(start: Value, size: Value, data: Value) -> bool:
     _, stop, step = start.sources
     whole = possible(data.dims[0]) if isinstance(data, Array) and data.dims else []
     is_total = all(_is_length(s) or any(_is_same(s, n) for n in whole) for s in possible(stop))
-    return is_total and any(_is_same(size, each) for each in possible(step))
+    return is_total and any(_is_same(a, b) for a in possible(size) for b in possible(step))
 
 
 def _sliced(run: Run, call: Call, data: Value, bounds: Items) -> Value | None:

@@ -1,11 +1,12 @@
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import partial
 
-from shardlint.backward import remainders, sizes, splits
-from shardlint.backward.fixes import size_check
-from shardlint.backward.refs import Ref
-from shardlint.backward.rule import Report, Rule
+from shardlint.analysis.refs import Ref
+from shardlint.rule import Report, Rule
+
+from . import remainders, size_check, sizes, splits
 
 
 class UncheckedBatchSize(Rule):
@@ -38,20 +39,25 @@ class UncheckedBatchSize(Rule):
     name = "unchecked-batch-size"
     severity = "warning"
     origins = splits.ORIGINS
+    near = splits.NEAR
+    topologies = "all"
     fixable = True
 
-    def worth_parsing(self, code: str, words: Sequence[str]) -> bool:
-        return splits.worth_parsing(code, words)
-
     def check(self, origin: Ref) -> Iterator[Report]:
-        for found in () if origin.session.options.device_counts else sizes.fixed_sizes(origin):
-            is_usual = all(found.size % n == 0 for n in sizes.USUAL_COUNTS)
-            if is_usual and found.split.strict:
-                if not any(remainders.tests(found.fact, found.split, found.sites)):
+        run = origin.session.run
+        for found in () if run.settings.device_counts else sizes.fixed_sizes(origin):
+            split = found.split
+            if origin.context and split.strict and not (split.axis or found.uneven & run.usual):
+                one_host = run.worlds.where(lambda world: world.hosts == 1)
+                unchecked = remainders.unchecked(found) & one_host
+                if when := sizes.failing(found, origin.context.when, unchecked):
                     message = (
-                        f"batch size {found.size} is split across all devices unchecked and"
-                        " fails on"
-                        f" {sizes.listed(found.fails_on[:3])}; check it against the device count"
+                        f"batch size {found.size} is split across all devices unchecked and fails"
+                        f" on {sizes.listed(found, when, 3)}; check it against the device count"
                     )
-                    fix = size_check.checked(found.split)
-                    yield Report(found.sites[0], message, found.trail, fix)
+                    yield Report(
+                        *(found.literal, message, found.trail, partial(size_check.checked, split)),
+                        when=when,
+                        needs=split.needs,
+                        doubt=sizes.doubt(split),
+                    )

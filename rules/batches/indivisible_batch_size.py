@@ -1,0 +1,132 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from shardlint.analysis.events import Divided
+from shardlint.analysis.refs import Ref, Step
+from shardlint.findings import Fix
+from shardlint.libraries.torch.data import DATA_LOADER
+from shardlint.rule import Report, Rule
+
+from . import remainders, rounding, size_check, sizes, splits, uses
+from .sizes import FixedSize
+
+
+class IndivisibleBatchSize(Rule):
+    """A size fixed in the source is split over the devices and does not divide.
+
+    ## What it finds
+    A literal, a constant, a default or an entry of an ml_collections config file that reaches a
+    split over however many devices or ranks there are: a sharding, `shard_map`, a reshape, flax's
+    `shard`, or `//`. It is an error if it fails on 1, 2, 4 or 8 devices and nothing checks it, or
+    if it fails on one of `device-counts` even behind a check. It is silent on a size that is
+    rounded up, padded or multiplied by the count, on a remainder that is handled, on replicated
+    specs and one-device meshes, and on the counts that the file rules out, as by `nprocs=2` or
+    `CUDA_VISIBLE_DEVICES`.
+
+    ## Why it matters
+    Every size divides by one device. On more, JAX raises "should evenly divide the shape" or
+    "cannot reshape array of size", and `//` silently drops examples or gives a batch size of 0.
+
+    ## Example
+    ```python
+    BATCH_SIZE = 30
+    batch = jax.device_put(load(BATCH_SIZE), NamedSharding(mesh, P("data")))
+    ```
+
+    ## Remedy
+    Make the size a multiple of the device count, or check it where it is set.
+
+    ## Fix safety
+    The safe fix is a check at a split that raises anyway. It names the size and the number of
+    devices, and the program still stops, on the same runs and with the same type of exception. It
+    stands before a reshape of an array made on the spot. Elsewhere only the split can tell what it
+    accepts, so the check adds its message to the split's exception. There is no check against
+    `device-counts`, and one before `//` is unsafe, because that run used to carry on.
+
+    With `--unsafe-fixes` the size is rounded up instead: to a plain number if `device-counts` is
+    set, else to a multiple of the device count. That is never safe, because file names, step counts
+    and other users of the size change with it, and the devices may be asked for earlier. A size
+    that a test sets is not rounded, nor a size of 1 beside a loop that reads `batch[0]`.
+    """
+
+    code = "SHL401"
+    name = "indivisible-batch-size"
+    origins = (*splits.ORIGINS, Divided)
+    near = (*splits.NEAR, "jax.process_count", DATA_LOADER)
+    fixable = True
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        is_remainder = isinstance(origin.event, Divided) and origin.event.operator == "%"
+        for found in sizes.fixed_sizes(origin):
+            if found.uneven & (wanted := sizes.wanted(origin)):
+                yield from _refused(found, wanted) if is_remainder else _uneven(found, wanted)
+
+
+def _uneven(found: FixedSize, wanted: int) -> Iterator[Report]:
+    split, context = found.split, found.split.site.context
+    assert context
+    if isinstance(split.site.event, Divided) and not uses.is_batch(found):
+        return
+    reached = context.when
+    if split.site.session.options.device_counts:
+        # On a count that the code must run on, a check that stops it is a failure too.
+        for test in remainders.tests(found):
+            if stopped := remainders.stops(found, test):
+                reached |= stopped[1] & context.unchecked
+            else:
+                wanted &= ~test.seen
+    else:
+        wanted &= remainders.unchecked(found)
+    if when := sizes.failing(found, reached, wanted):
+        what = (
+            f"size {found.size} of axis {split.axis}" if split.axis else f"batch size {found.size}"
+        )
+        outcome = "fails" if split.strict else "leaves a remainder"
+        if len(set(found.multiples)) == 1:
+            parts = split.parts[0]
+            message = f"{what} is split into {parts} parts and fails; make it a multiple of {parts}"
+        elif any(
+            m > w.devices
+            for m, w in zip(found.multiples, split.site.session.run.worlds.each, strict=True)
+        ):
+            message = (
+                f"{what} is split into more parts than there are devices and {outcome} on"
+                f" {sizes.listed(found, when)}; make it a multiple of their number"
+            )
+        else:
+            message = (
+                f"{what} is split across all devices and {outcome} on"
+                f" {sizes.listed(found, when)}; make it a multiple of the device count"
+            )
+        fix, doubt = partial(_fix, found), sizes.doubt(split)
+        yield Report(
+            found.literal, message, found.trail, fix, when=when, needs=split.needs, doubt=doubt
+        )
+
+
+def _refused(found: FixedSize, wanted: int) -> Iterator[Report]:
+    """The project's own check is evidence enough, wherever the size would have gone."""
+    site = found.split.site
+    assert site.site and site.context
+    test = remainders.Test(site.site, site.context, found.uneven)
+    stopped = site.session.options.device_counts and remainders.stops(found, test)
+    if stopped and (when := sizes.failing(found, stopped[1], wanted)):
+        message = (
+            f"size {found.size} does not pass the project's own check on"
+            f" {sizes.listed(found, when)}; make it a multiple of the device count"
+        )
+        trail = [*found.steps, Step(site, "the check stops the job")]
+        fix = partial(rounding.rounded, found)
+        yield Report(found.literal, message, trail, fix, when=when, needs=found.split.needs)
+
+
+def _fix(found: FixedSize) -> Fix | None:
+    """A check settles nothing on a count that the code has to run on."""
+    rounded, is_stated = rounding.rounded(found), found.split.site.session.options.device_counts
+    check = None if is_stated else size_check.checked(found.split)
+    if check and check.applicability == "safe":
+        return replace(check, instead=rounded)
+    return rounded or check

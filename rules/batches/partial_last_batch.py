@@ -1,0 +1,119 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import libcst as cst
+
+from shardlint.analysis import calls
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.contexts import Way
+from shardlint.analysis.events import Called
+from shardlint.analysis.refs import Ref, Session, Step
+from shardlint.analysis.values import Const, Sampled, Unknown
+from shardlint.findings import Fix
+from shardlint.fixes import edits
+from shardlint.libraries import batches
+from shardlint.libraries.batches import Leftover
+from shardlint.rule import Report, Rule
+
+from . import remainders, sizes, splits
+from .splits import Split
+
+
+class PartialLastBatch(Rule):
+    """A loader that keeps its last, short batch feeds a split over the devices.
+
+    ## What it finds
+    Batches from a torch `DataLoader` without `drop_last`, a `tf.data` pipeline without
+    `drop_remainder`, or slices up to the end of an array, that reach a sharding, flax's `shard` or
+    a reshape by the device count. It is silent where batches are padded or their length is tested.
+
+    It is off by default, because the source seldom shows how long the data is. Add it to
+    `extend-select` to use it.
+
+    ## Why it matters
+    The last batch has whatever is left of the data. The run stops at the end of its first epoch or
+    evaluation with "cannot reshape array of size" or "should evenly divide the shape".
+
+    ## Example
+    ```python
+    for batch in DataLoader(data, batch_size=4 * jax.local_device_count()):
+        p_eval(shard(batch))
+    ```
+
+    ## Remedy
+    Drop the remainder for training. For evaluation pad it, as flax's `pad_shard_unpad` does.
+
+    ## Fix safety
+    Unsafe: `drop_last=True` or `drop_remainder=True` leaves examples out, also on one device,
+    where the run worked.
+    """
+
+    code = "SHL402"
+    name = "partial-last-batch"
+    default = False
+    origins = splits.ORIGINS
+    near = splits.NEAR
+    fixable = True
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        session = origin.session
+        for split in splits.at(origin):
+            last = split.rows
+            if isinstance(last, Leftover) and last.at and origin.context and not _is_tested(last):
+                loader = session.at(last.at)
+                uneven = session.run.logic.within(_uneven(last, split) & sizes.wanted(origin))
+                yield Report(
+                    loader,
+                    "the last batch may be short and is split over the devices; drop or pad it",
+                    [*split.trail, Step(origin, "split over the devices")],
+                    partial(_drop, loader, last),
+                    when=origin.context.when & uneven,
+                    needs=split.needs,
+                    doubt=sizes.doubt(split) or _may_be_endless(session, last),
+                )
+
+
+def _is_tested(length: Unknown, room: int = 3) -> bool:
+    """Whether a test has asked about a length, or about something computed from it."""
+    return any(
+        isinstance(cell, Cond)
+        or (room and isinstance(cell, Unknown) and _is_tested(cell, room - 1))
+        for key, cell in length.cells.items()
+        if key is not None and isinstance(cell, (Cond, Unknown))
+    )
+
+
+def _uneven(last: Leftover, split: Split) -> int:
+    """The worlds in which what is left of the data may not divide."""
+    session = split.site.session
+    if isinstance(last.total, Const) and isinstance(last.size, (Const, Sampled)):
+        total, pairs = (
+            last.total.value,
+            zip(remainders.samples(session, last.size), split.parts, strict=True),
+        )
+        if type(total) is int:
+            return sizes.mask(type(size) is int and size and total % size % n for size, n in pairs)
+    return sizes.mask(n > 1 for n in split.parts)
+
+
+def _may_be_endless(session: Session, last: Leftover) -> str:
+    """One call that batches both repeated data and plain data has a flag that nobody sets."""
+    kinds: dict[object, set[bool]] = {}
+    for event in session.events(Called):
+        if event.site == last.at:
+            call = next(event.context.links(Way.CALL, Way.START))
+            kinds.setdefault(call, set()).add(batches.is_endless(event.call.receiver))
+    is_open = kinds and {False} not in kinds.values()
+    return "the data is repeated unless an option says otherwise" if is_open else ""
+
+
+def _drop(loader: Ref, last: Leftover) -> Fix | None:
+    if not last.keyword or not isinstance(loader.node, cst.Call):
+        return None
+    given, true = last.drop and loader.holding(last.drop), cst.Name("True")
+    if given and not calls.is_written_in(given, loader):
+        return None
+    change = edits.replace(given, true) if given else edits.set_keyword(loader, last.keyword, true)
+    return edits.fix("Drop the last, short batch", change, safe=False)
