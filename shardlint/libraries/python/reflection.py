@@ -42,8 +42,9 @@ def _parameters(run: Run, callee: Value | None) -> dict[str, int] | None:
     match callee:
         case Function(node=node):
             given = node.args
-            groups = given.posonlyargs, given.args, [given.vararg], given.kwonlyargs, [given.kwarg]
-            return {p.arg: kind for kind, group in enumerate(groups) for p in group if p}
+            more, more_keywords = ([p] if p else [] for p in (given.vararg, given.kwarg))
+            groups = given.posonlyargs, given.args, more, given.kwonlyargs, more_keywords
+            return {p.arg: kind for kind, group in enumerate(groups) for p in group}
         case Bound() | Class():
             inner = callee.function if isinstance(callee, Bound) else run.member(callee, "__init__")
             if isinstance(callee, Class) and not isinstance(inner, Function):

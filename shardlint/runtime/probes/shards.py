@@ -14,17 +14,10 @@ from dataclasses import dataclass
 from types import CodeType, MemberDescriptorType
 
 from shardlint.libraries import names as launchers
+from shardlint.libraries.names import is_shard_name, is_shard_total
 from shardlint.runtime.probes.values import shape_of, type_name
 from shardlint.runtime.records import ranks
 
-_INDEX = (
-    r"(?:(?:global|local|world|node|dp|ddp|dist|data_parallel|shard|process)_)?rank"
-    r"|(?:shard|process|host|replica)_(?:index|idx|id)"
-)
-_COUNT = (
-    r"(?:(?:global|local|dp|data_parallel)_)?world_size"
-    r"|(?:num|n)_(?:shards|replicas|hosts|processes|ranks)|(?:shard|process|host)_count"
-)
 _ASKS_RANK = re.compile(r"get_\w*rank\w*|process_index")
 _RANK_VARIABLES = frozenset((*launchers.RANK_VARIABLES, *launchers.LOCAL_RANK_VARIABLES))
 _AMOUNT = re.compile(r"(?:^|_)(?:size|length|len|total|num|n)(?:_|$)")
@@ -65,10 +58,6 @@ class ShardState:
 
     def rank_for(self, attribute: str) -> int | None:
         return self.local_rank if "local" in attribute else self.rank
-
-
-def is_shard_name(name: str) -> bool:
-    return bool(re.fullmatch(f"{_INDEX}|{_COUNT}", name.strip("_").lower()))
 
 
 def applied_twice(before: ShardState, after: ShardState) -> str | None:
@@ -118,7 +107,7 @@ def rejects_shard(error: BaseException, names: Collection[str] = ()) -> bool:
 
 
 def _indices(state: ShardState) -> list[str]:
-    return [name for name in state.numbers if not re.fullmatch(_COUNT, name.strip("_").lower())]
+    return [name for name in state.numbers if not is_shard_total(name)]
 
 
 def _attributes(obj: object) -> Iterator[tuple[str, object]]:

@@ -1,12 +1,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
-from shardlint.backward import classes, copies, pickling
-from shardlint.backward.fixes import shard_state
-from shardlint.backward.refs import Ref, Step
-from shardlint.backward.rule import Report, Rule
+from shardlint.analysis.refs import Ref, Step
 from shardlint.findings import Payload
+from shardlint.libraries.python import pickle
+from shardlint.rule import Report, Rule
+
+from . import harms, leaving_out
 
 _HARMS = {
     "rejected": ("rejects it", "the copy refuses it here"),
@@ -59,24 +61,34 @@ class PickledShardState(Rule):
 
     code = "SHL101"
     name = "pickled-shard-state"
-    origins = tuple(f"def {hook}" for hook in pickling.HOOKS)
+    origins = (*(f"def {hook}" for hook in (*pickle.HOOKS, "__setstate__")), pickle.LocalHook)
+    topologies = "all"
     fixable = True
 
     def check(self, origin: Ref) -> Iterator[Report]:
-        for trip in pickling.round_trips(origin):
-            if harm := copies.harm(trip):
-                outcome, note = _HARMS[harm.kind]
-                hook, attribute = trip.frames[0].scope.name, harm.entry.attribute
-                message = (
-                    f"`{hook}` carries `{attribute}` into a copy of"
-                    f" `{classes.name_of(trip.cls)}` that"
-                    f" {outcome}; leave it out, and have the copy work it out again"
-                )
-                trail = [
-                    Step(harm.entry.written or trip.hook, f"`{attribute}` is pickled"),
-                    Step(harm.at, note),
-                ]
-                is_own = classes.owner(trip.frames[0]) == trip.cls
-                at = trip.hook if is_own or harm.kind == "moved" else harm.at
-                fix = shard_state.left_out(trip, harm)
-                yield Report(at, message, trail, fix, Payload(attribute))
+        at = origin.session.at
+        for verdict in harms.verdicts(origin):
+            if not (harm := verdict.harm):
+                continue
+            trip, (outcome, note) = harm.trip, _HARMS[harm.kind]
+            if not harm.entry:
+                outcome = "cuts it to one shard a second time"
+            message = (
+                f"`{trip.hook.name}` carries `{harm.attribute}` into a copy of"
+                f" `{trip.cls.node.name}` that {outcome}; leave it out, and have the copy work it"
+                " out again"
+            )
+            written = harm.entry and harm.entry.written
+            trail = [
+                Step(at(written or trip.hook.site), f"`{harm.attribute}` is pickled"),
+                Step(at(harm.at), note),
+            ]
+            yield Report(
+                at(trip.hook.site if trip.is_own or harm.kind == "moved" else harm.at),
+                message,
+                trail,
+                partial(leaving_out.fix, origin.session, trip, verdict),
+                Payload(harm.attribute),
+                when=origin.session.run.logic.true,
+                doubt="the hook calls code that the run did not enter" * trip.is_cut_short,
+            )

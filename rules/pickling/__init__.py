@@ -1,0 +1,1 @@
+"""SHL1xx: shard state that a pickle carries into a copy."""
