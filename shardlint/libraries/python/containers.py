@@ -121,17 +121,19 @@ def _default_dictionary(run: Run, call: Call) -> Value:
 
 
 @table.function("dict.copy")
-def _copy(run: Run, call: Call) -> Value:
-    assert isinstance(call.receiver, Map)
+def _copy(run: Run, call: Call) -> Value | None:
+    if not isinstance(call.receiver, Map):  # an instance of an heir
+        return None
     made = run.map(run.entries(call.receiver), call.site)
     made.sites = dict(call.receiver.sites)
     return made
 
 
 @table.function("dict.update")
-def _update(run: Run, call: Call) -> Value:
+def _update(run: Run, call: Call) -> Value | None:
     held = call.receiver
-    assert isinstance(held, Map)
+    if not isinstance(held, Map):
+        return None
     for key, value in _given(run, call).items():
         if key is REST:
             run.set_item(held, run.unknown(call.site), run.present(value), call.site)
@@ -142,8 +144,9 @@ def _update(run: Run, call: Call) -> Value:
 
 
 @table.function("dict.keys", "dict.values", "dict.items")
-def _view(run: Run, call: Call) -> Value:
-    assert isinstance(call.receiver, Map)
+def _view(run: Run, call: Call) -> Value | None:
+    if not isinstance(call.receiver, Map):
+        return None
 
     def part(key: Value, value: Value) -> Value:
         chosen = {"dict.keys": key, "dict.values": run.present(value)}.get(call.name)
