@@ -42,8 +42,9 @@ class Rule(ABC):
     or attribute whose name matches that regular expression.
 
     Where no program reaches them, the functions that name an origin or one of `near` are run, and
-    so are their callers, up to `hops` calls away. With `beside`, only those of them that name
-    one of these too, or call something that does.
+    so are their callers, up to `hops` calls away. With `by_result`, a caller counts only if it
+    gets a value back. With `beside`, a root must also name one of these, or get a value from
+    something that does. "?rank" is that name where it stands in a test.
 
     `topologies` are those on which it counts: the
     ones that the project shows, those and their like on several "hosts", or "all".
@@ -54,6 +55,7 @@ class Rule(ABC):
     origins: ClassVar[Sequence[origins.Origin]]
     near: ClassVar[Sequence[str]] = ()
     hops: ClassVar[int] = 1
+    by_result: ClassVar[bool] = False
     beside: ClassVar[Sequence[str]] = ()
     topologies: ClassVar[Literal["shown", "hosts", "all"]] = "shown"
     severity: ClassVar[Severity] = "error"

@@ -10,7 +10,8 @@ RULE_STEPS = 400_000  # for what one rule works out of one run
 # Calls
 PROGRAM_DEPTH = 30
 ROOT_DEPTH = 3  # not counting small functions
-ROOT_QUOTA = 100  # statements of the callees that are near no event, for one root
+ROOT_QUOTA = 200  # statements of all the callees of one root
+FAR_PRICE = 4  # for each statement of a callee that is near no event
 SMALL_FUNCTION = 3  # statements
 DEEPEST = 40
 RECURSIONS = 2

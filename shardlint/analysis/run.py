@@ -86,7 +86,7 @@ class Run(State, ABC):
         self.spent = 0
         self.skips = 0
         self.stack: list[ast.AST] = []
-        self.quota: float = math.inf  # of statements in callees that lead to no event
+        self.quota: float = math.inf  # statements of callees that a root may still enter
         self.room = 0  # for deeper calls
         self.costs: dict[
             ast.AST, tuple[int, int]
@@ -155,7 +155,10 @@ class Run(State, ABC):
         """Raises an exception, given by its name and those of its bases."""
 
     def here(self, node: ast.AST) -> Site:
-        return Site(self.frame.path, node)
+        site: Site | None = node.__dict__.get("_site")
+        if site is None:
+            site = node.__dict__["_site"] = Site(self.frame.path, node)
+        return site
 
     def apply(self, callee: Value, site: Site, *values: Value) -> Value:
         return self.call(callee, Call(site, tuple([Arg(value, site) for value in values])))
@@ -172,6 +175,8 @@ class Run(State, ABC):
         self, receiver: Value, method: str, call: Call, attribute: bool = False
     ) -> Value | None:
         """What the tables say of a method, or of an attribute."""
+        if method not in self.table.members:
+            return None
         rows = self.table.attributes if attribute else self.table.functions
         for kind in self.table.kinds(receiver):
             name = f"{kind}.{method}"

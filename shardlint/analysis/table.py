@@ -55,6 +55,7 @@ class Table:
         self.conventions: dict[str, Convention] = {}
         self.aliases: dict[str, str] = {}
         self.bases: dict[str, tuple[str, ...]] = {}
+        self.members: set[str] = set()  # the last part of each row's name
         self.packages: set[str] = set()
         self.array_modules: dict[str, str] = {}  # whose functions give arrays, and of what library
 

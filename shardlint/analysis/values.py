@@ -13,6 +13,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from shardlint.analysis import limits
@@ -369,10 +371,16 @@ def _extended(trail: Trail | None, site: Site, move: Move, name: str) -> Trail:
 
 def changed(value: Unknown, **fields: Any) -> Unknown:
     """A copy that tests cannot tell from the original, unless it is given `cells` of its own."""
-    copy = object.__new__(kind := type(value))
-    for name in kind.__dataclass_fields__:
-        setattr(copy, name, fields[name] if name in fields else getattr(value, name))
+    kind = type(value)
+    copy = kind(*_positional(kind)(value), cells=value.cells)
+    for name, new in fields.items():
+        setattr(copy, name, new)
     return copy
+
+
+@cache
+def _positional(kind: type[Unknown]) -> Callable[[Unknown], tuple[Any, ...]]:
+    return attrgetter(*kind.__match_args__)
 
 
 def possible(value: Value) -> list[Value]:

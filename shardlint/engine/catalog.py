@@ -35,6 +35,7 @@ class RuleInfo:
     words: str = ""
     hops: int = 0
     beside: str = ""
+    by_result: bool = False
 
     @property
     def summary(self) -> str:
@@ -130,6 +131,7 @@ def rules(cache_dir: Path | None = None) -> list[RuleInfo]:
                 words,
                 -1 if hasattr(rule, "is_backward") else rule.hops,
                 " ".join(sorted(rule.words_beside())),
+                rule.by_result,
             )
         )
     store.store("rules", [astuple(info) for info in found])

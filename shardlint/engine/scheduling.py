@@ -160,12 +160,10 @@ def _starts(index: Index, rules: Sequence[RuleInfo]) -> set[UnitId]:
     Every rule has a say, so that selecting some changes the findings of none.
     """
     starts: set[UnitId] = set()
-    for words, hops, beside in {
-        (rule.words, rule.hops, rule.beside) for rule in rules if rule.hops >= 0
-    }:
-        near = roots.near(index, words.split(), hops)
+    for rule in (rule for rule in rules if rule.hops >= 0):
+        near = roots.near(index, rule.words.split(), rule.hops, rule.by_result)
         index.near |= {(path, index.outlines[path].units[key].row) for path, key in near}
-        starts |= near & roots.near(index, beside.split(), 1) if beside else near
+        starts |= near & roots.near(index, rule.beside.split(), 1, True) if rule.beside else near
     return starts
 
 

@@ -11,12 +11,15 @@ from collections.abc import Collection, Iterable, Iterator
 
 from shardlint.jobs.programs import Job, with_configs
 from shardlint.project.index import Index, UnitId
-from shardlint.project.mentions import FEEDS, MEMBER
+from shardlint.project.mentions import FEEDS, MEMBER, RETURNS, TESTED
 from shardlint.project.outline import MODULE, Unit
 
 
-def near(index: Index, words: Iterable[str], hops: int) -> set[UnitId]:
-    """The units that mention a word, and those within some calls of them."""
+def near(index: Index, words: Iterable[str], hops: int, by_result: bool = False) -> set[UnitId]:
+    """The units that mention a word, and those within some calls of them.
+
+    With `by_result`, a call counts only if the function gives a value.
+    """
     names = [
         name
         for word in words
@@ -24,30 +27,37 @@ def near(index: Index, words: Iterable[str], hops: int) -> set[UnitId]:
             filter(re.compile(word[1:]).fullmatch, index.namers) if word[0] == "~" else [word]
         )
     ]
-    latest = {(unit, name.lstrip(MEMBER)) for name in names for unit in index.namers.get(name, ())}
+    latest = {
+        (unit, name.lstrip(MEMBER + TESTED))
+        for name in names
+        for unit in index.namers.get(name, ())
+    }
     found = set(latest)
     for _ in range(hops):
-        latest = {user for unit, name in latest for user in _users(index, unit, name)} - found
+        latest = {
+            user for unit, name in latest for user in _users(index, unit, name, by_result)
+        } - found
         found |= latest
     return {unit for unit, _ in found}
 
 
-def _users(index: Index, used: UnitId, word: str) -> Iterator[tuple[UnitId, str]]:
+def _users(index: Index, used: UnitId, word: str, by_result: bool) -> Iterator[tuple[UnitId, str]]:
     """The units that call one or read where it keeps what a word gave, each with that name."""
     units = index.outlines[used.path].units
     unit = units[used.key]
     names = [pair.partition(FEEDS)[0] for pair in unit.feeds.split() if pair.endswith(FEEDS + word)]
+    is_called = not by_result or f" {RETURNS} " in unit.names
     cls = unit if unit.kind == "class" else units.get(unit.parent)
     if unit.kind == "module" or (unit.kind == "function" and unit.parent == MODULE):
-        for name in names if unit.kind == "module" else [unit.name]:
+        for name in names if unit.kind == "module" else [unit.name] * is_called:
             yield from ((user, name) for user in _naming(index, used.path, name))
     elif cls:
         # A root can follow a method only where it knows the class.
         with_class = _naming(index, used.path, cls.name)
         paths = {used.path, *(user.path for user in with_class)}
-        if unit.name.startswith("__"):
+        if unit.name.startswith("__") and (is_called or names):
             yield from ((user, cls.name) for user in with_class)
-        elif unit.kind == "function":
+        elif unit.kind == "function" and is_called:
             names.append(unit.name)
         for name in names:
             readers = index.namers.get(MEMBER + name, ())

@@ -19,4 +19,5 @@ def load() -> Table:
     # Where a name has several models, their order must not depend on who imported what first.
     for models in (*table.functions.values(), *table.attributes.values()):
         models.sort(key=lambda model: (model not in table.observers, model.__module__))
+    table.members = {name.rpartition(".")[2] for name in (*table.functions, *table.attributes)}
     return table

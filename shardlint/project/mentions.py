@@ -12,12 +12,15 @@ MEMBER = "."  # before an attribute, or a name that is imported from a module
 FEEDS = (
     "<"  # "step<pmap" says that what is assigned to the attribute or global `step` mentions `pmap`
 )
+TESTED = "?"  # before a name that stands in a test or a comparison
+RETURNS = "return"  # among the names of a function that gives a value
 OPENS = "'"  # before the first word of a string that is more than a name
 
 _FIRST_WORD = re.compile(r"[^\W_]\w*")
 _DEFINITIONS = frozenset({ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef})
 _NO_CHILDREN = frozenset({"ctx", "op", "ops", "attr", "name", "arg", "type_comment", "names"})
 _NUMBERS = frozenset({"conversion", "is_async", "level", "module", "simple", "rest", "kwd_attrs"})
+_TESTS = frozenset({ast.If, ast.IfExp, ast.While, ast.Compare})
 _LONGEST = 80
 
 
@@ -31,7 +34,7 @@ class _Fields(dict[type, tuple[str, ...]]):
 _FIELDS = _Fields()
 
 
-def names_in(top: ast.AST, *, nested: bool) -> set[str]:
+def names_in(top: ast.AST, *, nested: bool, is_test: bool = False) -> set[str]:
     """Variables, attributes, parameters, keywords, and strings that are a name, as in "cuda:0".
 
     Without `nested`, the definitions inside are left out.
@@ -58,6 +61,11 @@ def names_in(top: ast.AST, *, nested: bool) -> set[str]:
         elif nested or kind not in _DEFINITIONS or node is top:
             if kind is ast.FunctionDef or kind is ast.AsyncFunctionDef:
                 add(DEFINES + node.name)
+            elif kind is ast.Return or kind is ast.Yield:
+                found.update([RETURNS] if node.value else ())
+            elif kind in _TESTS and not is_test:
+                tested = names_in(getattr(node, "test", node), nested=True, is_test=True)
+                found.update(TESTED + name for name in tested if name.isidentifier())
             if (kind is ast.keyword or kind is ast.arg) and node.arg:
                 add(node.arg)
             for field in _FIELDS[kind]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import math
-from dataclasses import replace
 
 from shardlint.analysis import limits
 from shardlint.analysis.conditions import Chance
@@ -54,7 +53,7 @@ def invoke(run: Run, callee: Value, call: Call) -> Value:
             given = call.with_args(Arg(callee.receiver, call.site), *call.args)
             return invoke(run, callee.function, given)
         case Lib():
-            return _library(run, callee, replace(call, name=callee.name))
+            return _library(run, callee, call.of(callee.name))
         case Unknown(name=name, sources=(owner,)) if name:
             return _method(run, owner, name, call, callee)
         case Class():
@@ -101,7 +100,7 @@ def _method(run: Run, owner: Value, name: str, call: Call, callee: Value) -> Val
         if not isinstance(owner, Made):
             _may_fill(run, call)
     kind = owner.name if isinstance(owner, Made) else ""
-    run.record(Called(call.site, replace(call, name=f"{kind}.{name}", receiver=owner), result))
+    run.record(Called(call.site, call.of(f"{kind}.{name}", owner), result))
     return result
 
 
@@ -117,7 +116,7 @@ def _may_fill(run: Run, call: Call) -> None:
 def _construct_base(run: Run, instance: Instance, call: Call) -> Value:
     for base in instance.cls.library_bases:
         if base in run.table.functions:
-            made = _library(run, run.lib(base), replace(call, name=base))
+            made = _library(run, run.lib(base), call.of(base))
             if isinstance(made, Made):
                 made.cells[("heir",)] = instance
                 run.store(instance, ("base",), made)
@@ -154,13 +153,9 @@ def _function(run: Run, function: Function, call: Call) -> Value:
         or len(run.stack) > limits.DEEPEST
         or run.stack.count(node) >= limits.RECURSIONS
         or (calls > 1 and steps > limits.REPEAT_STEPS and steps > calls * limits.COSTLY_CALL)
+        or not _is_afforded(run, function, body.size)
     ):
         return _skip(run, function, call)
-    if depth and run.stack and run.quota < math.inf:
-        if not run.index.is_near(function.frame.path, node.lineno):
-            if body.size > run.quota:
-                return _skip(run, function, call)
-            run.quota -= body.size
     caller, base, before, skips = run.frame, run.context, run.logic.steps, run.skips
     exits, atoms = len(run.exits), run.logic.mark()
     outer = function.frame
@@ -190,6 +185,18 @@ def _function(run: Run, function: Function, call: Call) -> Value:
     if WRAPPED in function.cells and any(isinstance(v, Array) for v in possible(result)):
         return run.unknown(call.site, result)  # the decorator may be a transformation
     return result
+
+
+def _is_afforded(run: Run, function: Function, size: int) -> bool:
+    """A root pays for its callees by their statements, and more for those that are near no event."""
+    if run.quota == math.inf or (not run.stack and function.frame.path == run.site.path):
+        return True
+    is_near = run.index.is_near(function.frame.path, function.node.lineno)
+    price = size if is_near or size <= limits.SMALL_FUNCTION else size * limits.FAR_PRICE
+    if price > run.quota and size > 1:
+        return False
+    run.quota -= price
+    return True
 
 
 def give(run: Run, value: Value, site: Site) -> None:

@@ -98,12 +98,15 @@ def _unknown(run: Run, node: ast.expr) -> Value:
 
 
 def _constant(run: Run, node: ast.Constant) -> Value:
+    if known := node.__dict__.get("_value"):
+        return known  # type: ignore[no-any-return]
     value = node.value
     if isinstance(value, (str, bytes)) and len(value) > limits.STRING_LENGTH:
         return Text(run.clock, run.here(node))
     if isinstance(value, int) and value.bit_length() > limits.INTEGER_BITS:
         return _unknown(run, node)
-    return Const(value, (run.here(node),))
+    found = node.__dict__["_value"] = Const(value, (run.here(node),))
+    return found
 
 
 def _name(run: Run, node: ast.Name) -> Value:
