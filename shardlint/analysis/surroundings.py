@@ -50,8 +50,13 @@ def frame_of(context: Context) -> Frame | None:
 def attribute_reads(session: Session, unit: UnitId, name: str) -> list[ast.Attribute]:
     """Where a unit has `.name`, whether or not the run came there."""
     index = session.index
-    found = session.once(_attributes, unit.path, name)
+    found = attributes(session, unit.path, name)
     return [node for node in found if index.unit_at(unit.path, node.lineno) == unit]
+
+
+def attributes(session: Session, path: str, name: str) -> list[ast.Attribute]:
+    """The same, for a whole file."""
+    return session.once(_attributes, path, name)
 
 
 def _attributes(session: Session, path: str, name: str) -> list[ast.Attribute]:

@@ -278,6 +278,7 @@ NEAR_MISSES = {
         class ScaleEval:
             def __init__(self, data):
                 self.loader = DataLoader(data, sampler=DistributedSampler(data))
+            @torch.no_grad()
             def __call__(self, net):
                 for x in self.loader:
                     net(x)
@@ -289,7 +290,8 @@ NEAR_MISSES = {
         val_loader = DataLoader(data, sampler=DistributedSampler(data))
         for epoch in range(3):
             for batch in val_loader:
-                score(batch)
+                with torch.no_grad():
+                    score(batch)
     """,
     "SHL701 one iterator is stepped through all rounds": """
         loader = DataLoader(data, sampler=DistributedSampler(data))

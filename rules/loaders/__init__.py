@@ -1,0 +1,1 @@
+"""SHL7xx: loaders, their samplers and their data sets."""

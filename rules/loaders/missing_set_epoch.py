@@ -1,0 +1,89 @@
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from functools import partial
+
+from shardlint.analysis.contexts import Site
+from shardlint.analysis.events import Called
+from shardlint.analysis.refs import Ref, Step
+from shardlint.jobs.liveness import is_test
+from shardlint.libraries.torch.data import SAMPLER
+from shardlint.rule import Report, Rule
+
+from . import passes, reseeding, samplers
+
+
+class MissingSetEpoch(Rule):
+    """A shuffling `DistributedSampler` is reused across epochs without `set_epoch`.
+
+    ## What it finds
+    A sampler whose loader is gone through again, in a loop or by `iter` when it runs out, where
+    nothing calls its `set_epoch`. It is silent on `shuffle=False`, on a single pass, in tests, and
+    on a loader that is handed to Lightning, Accelerate or other code outside the project. It is
+    silent on evaluation too: a pass with no backward step that is under `no_grad` or after
+    `eval()`, or whose loop trains on another loader or reseeds one.
+
+    It is off by default, because the source does not show whether a script still runs.
+    If you train with DDP, add it to `extend-select`.
+
+    ## Why it matters
+    Nothing fails. Every epoch has the same order, and each rank sees the same share of the data in
+    the same batches, so training is worse than on one device.
+
+    ## Example
+    ```python
+    loader = DataLoader(data, sampler=DistributedSampler(data))
+    for epoch in range(epochs):
+        for batch in loader:
+            step(batch)
+    ```
+
+    ## Remedy
+    Call `sampler.set_epoch(epoch)` at the start of each epoch.
+
+    ## Fix safety
+    Unsafe, because it changes the order of the data, and so the results, of runs that finished.
+    """
+
+    code = "SHL701"
+    name = "missing-set-epoch"
+    default = False
+    origins = (SAMPLER,)
+    hops = 2
+    fixable = True
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        session, run, event = origin.session, origin.session.run, origin.event
+        assert isinstance(event, Called)
+        sampler, shuffles = samplers.made_by(event), samplers.shuffles(run, event.call)
+        if not (sampler and sampler.call and shuffles and samplers.follows_its_epoch(run, sampler)):
+            return
+        if is_test(run.site.path) or any(samplers.reseedings(session, sampler)):
+            return
+        every = (each for each in passes.repeated(session, sampler) if each.when & shuffles)
+        found = next((each for each in every if passes.is_training(session, each, sampler)), None)
+        if not found or samplers.is_handed_over(session, sampler):
+            return
+        made = session.at(sampler.call.site)
+        trail = [
+            Step(made, "the sampler is made here"),
+            Step(session.at(_header(found.epochs.site)), "each round is an epoch"),
+            Step(session.at(found.walk.site), "in the same order each time"),
+        ]
+        is_unsure = samplers.may_be_reseeded_unseen(session, sampler)
+        yield Report(
+            made,
+            "this sampler shuffles alike in every epoch; call `set_epoch` before each",
+            trail,
+            partial(reseeding.fix, session, found),
+            when=event.when & found.when & shuffles,
+            doubt="the run did not come to a `set_epoch` that may be for it" * is_unsure,
+        )
+
+
+def _header(loop: Site) -> Site:
+    match loop.node:
+        case ast.For(iter=part) | ast.While(test=part) | ast.ExceptHandler(type=ast.expr() as part):
+            return Site(loop.path, part)
+    return loop

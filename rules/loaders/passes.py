@@ -1,0 +1,148 @@
+"""The passes over a sampler that a loop repeats, and whether they are for training.
+
+A pass trains if gradients are taken of its batches. It evaluates if gradients are off or a model
+was put in `eval()` for it. One that shows neither is taken to train, unless its loop has another
+loader that is plainly the one to train on.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shardlint.analysis import surroundings
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.contexts import Context, Way
+from shardlint.analysis.events import Called, Iterated
+from shardlint.analysis.refs import Session
+from shardlint.analysis.values import Instance, Lib, Made, Number, Seq, Value, ancestry, possible
+from shardlint.libraries.python.multiprocessing import PROCESS, THREAD
+from shardlint.libraries.torch.data import SAMPLER
+from shardlint.libraries.torch.modules import NO_GRADIENTS
+
+from . import samplers
+from .samplers import Sampler
+
+
+class Pass(NamedTuple):
+    """`epochs` is the loop that repeats it, or the handler that starts it again."""
+
+    walk: Iterated
+    epochs: Context
+    when: Cond
+
+
+def repeated(session: Session, sampler: Sampler) -> Iterator[Pass]:
+    for walk in session.events(Iterated):
+        if isinstance(walk.value, (Made, Instance)):
+            holds = samplers.held(session.run, walk.value, sampler)
+            if holds and (epochs := _repeating(walk.context, sampler)):
+                yield Pass(walk, epochs, walk.when & holds)
+
+
+def _repeating(context: Context, sampler: Sampler) -> Context | None:
+    """The nearest loop that does not make the sampler anew, and does not just start workers."""
+    for link in context.links(Way.LOOP, Way.HANDLER, Way.WITH):
+        if link.time <= sampler.born:
+            break
+        if link.way is Way.WITH:
+            if isinstance(link.detail, Lib) and link.detail.name in (PROCESS, THREAD):
+                break
+        elif link.way is Way.HANDLER:
+            if "StopIteration" in link.detail:
+                return link
+        elif link.detail is None or (isinstance(link.detail, Value) and _counts(link.detail)):
+            return link
+    return None
+
+
+def _counts(rounds: Value) -> bool:
+    return any(
+        isinstance(option, Seq) and isinstance(option.items.rest, Number)
+        for option in possible(rounds)
+    )
+
+
+def is_training(session: Session, found: Pass, sampler: Sampler) -> bool:
+    steps = [step for step in session.once(_gradient_steps) if _is_inside(step[0], found.epochs)]
+    own = (sources for _, sources in session.once(_gradient_steps))
+    if any(_is_among(session, sampler, sources) for sources in own):
+        return True
+    if steps or _is_without_gradients(session, found, sampler) or _is_frozen(session, found):
+        return False
+    reseeded = list(_reseeded_in(session, found.epochs))
+    return not reseeded or any(_is_paired(session, found, other) for other in reseeded)
+
+
+def _is_inside(context: Context, outer: Context) -> bool:
+    return outer in context.links(outer.way)
+
+
+def _is_among(session: Session, sampler: Sampler, sources: list[Value]) -> bool:
+    return any(samplers.held(session.run, source, sampler) for source in sources)
+
+
+def _objects_behind(value: Value) -> list[Value]:
+    return [source for source in ancestry(value) if isinstance(source, (Made, Instance))]
+
+
+def _looped_over(context: Context) -> list[Value]:
+    iterables = (link.detail for link in context.links(Way.LOOP) if isinstance(link.detail, Value))
+    return [source for iterable in iterables for source in _objects_behind(iterable)]
+
+
+def _gradient_steps(session: Session) -> list[tuple[Context, list[Value]]]:
+    """Each backward pass, with the objects that its loss or its loops come from."""
+    return [
+        (event.context, [*_looped_over(event.context), *losses])
+        for event in session.events(Called)
+        if event.call.name.endswith((".backward", "autograd.grad"))
+        for losses in [_objects_behind(event.call.value(0) or event.call.receiver)]
+    ]
+
+
+def _has_no_gradients(context: Context) -> bool:
+    managers = (link.detail for link in context.links(Way.WITH) if isinstance(link.detail, Value))
+    options = (option for manager in managers for option in possible(manager))
+    return any(isinstance(option, Made) and option.name in NO_GRADIENTS for option in options)
+
+
+def _is_without_gradients(session: Session, found: Pass, sampler: Sampler) -> bool:
+    """Whether they are off around the pass, or in its body."""
+    return _has_no_gradients(found.walk.context) or any(
+        _is_among(session, sampler, _looped_over(context))
+        for context in session.once(_gradients_off)
+    )
+
+
+def _gradients_off(session: Session) -> list[Context]:
+    contexts = dict.fromkeys(context for _, _, context, _ in session.run.seen)
+    inner = (context for context in contexts if context.way in (Way.WITH, Way.CALL))
+    return [context for context in inner if _has_no_gradients(context)]
+
+
+def _is_frozen(session: Session, found: Pass) -> bool:
+    """Whether the last switch of a model's mode in this epoch, before the pass, is to `eval`."""
+    events = session.run.events
+    for event in reversed(events[: events.index(found.walk)]):
+        if isinstance(event, Called) and event.call.name.endswith((".eval", ".train")):
+            return event.call.name.endswith(".eval") and _is_inside(event.context, found.epochs)
+    return False
+
+
+def _reseeded_in(session: Session, epochs: Context) -> Iterator[Sampler]:
+    made = (samplers.made_by(e) for e in session.events(Called) if e.call.name == SAMPLER)
+    for other in filter(None, made):
+        if any(_is_inside(seen.context, epochs) for seen in samplers.reseedings(session, other)):
+            yield other
+
+
+def _is_paired(session: Session, found: Pass, other: Sampler) -> bool:
+    """Whether one call, such as `zip`, goes through both."""
+    call = surroundings.parent(session, found.walk.site)
+    return isinstance(call, ast.Call) and any(
+        samplers.held(session.run, value, other)
+        for argument in call.args
+        for value in surroundings.values_at(session, argument)
+    )
