@@ -7,8 +7,11 @@ from shardlint.analysis.events import Called, Iterated
 from shardlint.analysis.refs import Ref, Session, Step
 from shardlint.analysis.values import Arg, Array, Const, Count, Value, constant, possible
 from shardlint.libraries.jax import devices, random, replicas
+from shardlint.libraries.jax.arguments import Argument
 from shardlint.libraries.jax.transformations import PMAP, Transformed
 from shardlint.rule import Report, Rule
+
+from . import scalars
 
 _SPLITS = (
     random.SPLIT,
@@ -65,6 +68,7 @@ def _beside_device_sized(origin: Ref, use: Transformed) -> Iterator[Report]:
     arrays = [
         (origin.holding(argument.arg), leaf.when, leaf.value)
         for argument in use.arguments
+        if not _was_never_replicated(argument)
         for leaf in argument.leaves
         if constant(leaf.spec) == 0 and isinstance(leaf.value, Array) and leaf.value.dims
     ]
@@ -85,6 +89,11 @@ def _beside_device_sized(origin: Ref, use: Transformed) -> Iterator[Report]:
                 trail.append(Step(origin, "the call fails"))
                 needs = when & cond & beside & differs
                 yield Report(session.at(size.sites[0]), message, trail, needs=needs)
+
+
+def _was_never_replicated(argument: Argument) -> bool:
+    """A scalar among its leaves shows that their first axis was not meant for the devices."""
+    return any(leaf.keys and scalars.is_scalar(leaf.value) for leaf in argument.leaves)
 
 
 def _joins_a_cluster(session: Session) -> bool:

@@ -29,7 +29,7 @@ def fix(found: MappedScalar) -> Fix | None:
     value = found.leaf.value
     if found.use.made.name == SHARD_MAP:
         return _unsharded(found)
-    if not calls.is_written_in(found.arg, found.call):
+    if found.arg.site == found.call.site or not _is_an_argument(found.arg):
         return None
     if isinstance(value, Array) and value.kind == optax.COUNT and value.origin:
         if _is_the_whole_state(found, value.origin):
@@ -43,6 +43,12 @@ def fix(found: MappedScalar) -> Fix | None:
         summary = "Pass it to every device with `in_axes=None`"
         return edits.fix(summary, axes, safe=safety.is_unhandled(found))
     return _broadcast(found, is_seed=role == "seed")
+
+
+def _is_an_argument(arg: Ref) -> bool:
+    """Of this call or of one on the way, such as `partial`, and not an item that `*` spreads."""
+    holder = arg.parent.node if arg.site and isinstance(arg.site.node, ast.expr) else None
+    return isinstance(holder, cst.Arg) and not holder.star
 
 
 def _unsharded(found: MappedScalar) -> Fix | None:
@@ -163,7 +169,8 @@ def _rows(found: MappedScalar, name: Namer) -> tuple[cst.BaseExpression, bool]:
         if constant(leaf.spec) == 0 and not scalars.is_scalar(leaf.value)
     ]
     is_device_sized = any(replicas.is_device_sized(run, leaf.value) for _, leaf in others)
-    for arg, leaf in () if is_device_sized or not edits.is_builtin(found.arg, "len") else others:
+    can_measure = calls.is_written_in(found.arg, call) and edits.is_builtin(found.arg, "len")
+    for arg, leaf in others if can_measure and not is_device_sized else ():
         if not calls.is_written_in(arg, call) or not edits.is_pure(arg):
             continue
         if arg.site == found.arg.site or any(map(scalars.is_scalar, arg.values)):

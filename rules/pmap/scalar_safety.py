@@ -120,7 +120,7 @@ def _is_pmap(callee: Value) -> bool:
 def always_maps(found: MappedScalar) -> bool:
     """Whether the argument goes straight into a `pmap`, and never into a `jit` or plain code."""
     session, node = found.call.session, found.use.site.node
-    if not isinstance(node, ast.Call):
+    if not (isinstance(node, ast.Call) and calls.is_written_in(found.arg, found.call)):
         return False
     callee = session.at(found.use.site._replace(node=node.func))
     anyones = callee.for_any_caller.values

@@ -305,6 +305,8 @@ class State:
         elif other is None:
             kind = Number if is_number(default) else Unknown
             other = kind(self.clock, site, free=True, family=family)
+            if isinstance(other, Number) and isinstance(default, Const):
+                other.type_name = type(default.value).__name__
         if isinstance(other, Unknown):
             other.family, other.cells[None] = (
                 family,

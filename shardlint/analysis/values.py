@@ -132,9 +132,10 @@ class Unknown(Holder):
 
 @dataclass(slots=True, eq=False)
 class Number(Unknown):
-    """A Python number. `cause` says what it is, in a message."""
+    """A Python number. `cause` says what it is, in a message, and `type_name` its type, if known."""
 
     cause: str = "a number"
+    type_name: str = ""
 
 
 @dataclass(slots=True, eq=False)

@@ -44,7 +44,7 @@ def setting(
     if name == "rank" and constant(default) not in (None, -1, 0):
         other = None  # of an adapter
     if other is None and isinstance(kind, Lib) and kind.name in ("int", "float"):
-        other = Number(0, site, free=True)
+        other = Number(0, site, free=True, type_name=kind.name)
     if default is None:
         return noted(other or Unknown(0, site, free=True), site, name, Move.OPTION)
     if (

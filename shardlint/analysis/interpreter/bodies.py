@@ -47,7 +47,7 @@ def _read(node: ast.AST) -> Body:
     stored = (
         target.attr
         for each in inner
-        for target in _targets(each)
+        for target in targets(each)
         if isinstance(target, ast.Attribute) and names
         if getattr(target.value, "id", "") == names[0].arg
     )
@@ -64,7 +64,7 @@ def _is_idle(node: ast.AST) -> bool:
     return type(node) is ast.Pass or (type(node) is ast.Expr and type(node.value) is ast.Constant)
 
 
-def _targets(node: ast.AST) -> list[ast.expr]:
+def targets(node: ast.AST) -> list[ast.expr]:
     if isinstance(node, ast.Assign):
         return [leaf for target in node.targets for leaf in getattr(target, "elts", [target])]
     return [node.target] if isinstance(node, (ast.AugAssign, ast.AnnAssign)) else []

@@ -21,9 +21,11 @@ from shardlint.analysis.values import (
     Function,
     Instance,
     Lib,
+    Number,
     Unknown,
     Value,
     is_none,
+    is_number,
     possible,
 )
 
@@ -125,4 +127,23 @@ def _assigned_later(run: Run, instance: Instance, name: str, first: object, sett
             (cond, Unknown(0, site, free=True) if option is MISSING or is_none(option) else option)
             for cond, option in run.options(value)
         )
+    if isinstance(value, Const) and is_number(value) and _is_only_counted(instance.cls, name):
+        return Number(0, site, free=True, trail=value.trail)
     return run.choice(run.logic.atom(Chance.OPAQUE), value, Unknown(0, site, (value,), free=True))
+
+
+def _is_only_counted(cls: Class, name: str) -> bool:
+    """Whether each method that assigns an attribute gives it a number, or adds one to it."""
+    bases = (base for base in cls.mro if isinstance(base, Class))
+    methods = (
+        node for base in bases for node in base.node.body if isinstance(node, ast.FunctionDef)
+    )
+    writes = (
+        each
+        for method in methods
+        if name in bodies.of(method).stored
+        for each in bodies.statements(method.body)
+        if any(getattr(target, "attr", "") == name for target in bodies.targets(each))
+    )
+    written = (getattr(each, "value", None) for each in writes)
+    return all(isinstance(n, ast.Constant) and isinstance(n.value, (int, float)) for n in written)

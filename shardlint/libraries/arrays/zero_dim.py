@@ -175,6 +175,8 @@ def _asked(run: Run, call: Call) -> Value | None:
             return run.apply(run.lib("isinstance"), call.site, value, run.lib("torch.Tensor"))
         if isinstance(value, Seq) or is_number(value):
             return Const(isinstance(value, Seq) == (call.name == "numpy.iterable"))
+        if call.name == "jax.numpy.isscalar" and isinstance(value, Array):
+            return Const(not value.dims) if value.dims or value.closed else None
         return FALSE if is_zero_dim(value) and call.name == "numpy.iterable" else None
 
     return run.each(call.args[0].value, call.site, of) if call.args else None

@@ -344,7 +344,7 @@ def _exit(run: Run, call: Call) -> Value:
 
 @table.function("int.__annotation__", "float.__annotation__")
 def _any_number(run: Run, call: Call) -> Value:
-    return Number(0, call.site, free=True)
+    return Number(0, call.site, free=True, type_name=call.name.partition(".")[0])
 
 
 @table.function("str.__annotation__")

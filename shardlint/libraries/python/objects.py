@@ -153,6 +153,8 @@ def _is_a(run: Run, value: Value, kind: Value, site: Site) -> Cond:
     ):
         return true if name in ("numbers.Number", "numbers.Real") else false
     elif isinstance(value, Number) and name in ("float", "int"):
+        if value.type_name:
+            return true if value.type_name == name else false
         is_whole = run.facet(value, ("isinstance", "int"))
         return is_whole if name == "int" else ~is_whole
     elif getattr(value, "library", "") and ("." not in name or isinstance(kind, Class)):
