@@ -36,8 +36,8 @@ BUGS = {
             return out
     """,
     "SHL201 genfromtxt in a comprehension": """
-        def shards(path):
-            return [f"part-{i}" for i in np.genfromtxt(path, dtype=int)]
+        def shards(root, rank):
+            return [f"part-{i}" for i in np.genfromtxt(f"{root}/{rank}", dtype=int)]
     """,
     "SHL201 array of a set comprehension": """
         def hosts(devices):

@@ -1,0 +1,1 @@
+"""Values that may be 0-d, and are iterated."""
