@@ -44,7 +44,8 @@ class Rule(ABC):
     Where no program reaches them, the functions that name an origin or one of `near` are run, and
     so are their callers, up to `hops` calls away. With `by_result`, a caller counts only if it
     gets a value back. With `beside`, a root must also name one of these, or get a value from
-    something that does. "?rank" is that name where it stands in a test.
+    something that does. "?rank" is that name where it stands in a test. `iterated` are calls too
+    common for all that: a function is run for their sake only if it may iterate their result.
 
     `topologies` are those on which it counts: the
     ones that the project shows, those and their like on several "hosts", or "all".
@@ -57,6 +58,7 @@ class Rule(ABC):
     hops: ClassVar[int] = 1
     by_result: ClassVar[bool] = False
     beside: ClassVar[Sequence[str]] = ()
+    iterated: ClassVar[Sequence[str]] = ()
     topologies: ClassVar[Literal["shown", "hosts", "all"]] = "shown"
     severity: ClassVar[Severity] = "error"
     default: ClassVar[bool] = True
@@ -67,6 +69,9 @@ class Rule(ABC):
 
     def words_beside(self) -> set[str]:
         return _words(self.beside)
+
+    def words_iterated(self) -> set[str]:
+        return _words(self.iterated)
 
     def worth_parsing(self, code: str, words: Sequence[str]) -> bool:
         """Is not asked. It stays for the rules that override it."""

@@ -17,7 +17,6 @@ LABELS = re.compile(r"  # expect: SHL\d+|\A# fails with: .*\n")
 # Right by the rule table, though the fixture is about another rule.
 ALSO = {
     ("SHL101-sliced-in-constructor", "good"): {"SHL102"},
-    ("SHL201-stage-layout-map", "good"): {"SHL202"},
     ("SHL302-in-axes-too-long", "bad"): {"SHL301"},
 }
 

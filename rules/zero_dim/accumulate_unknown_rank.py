@@ -46,8 +46,6 @@ class AccumulateUnknownRank(Rule):
     name = "accumulate-unknown-rank"
     severity = "warning"
     origins = ACCUMULATORS
-    near = ("operator.itemgetter",)
-    hops = 3
     fixable = True
 
     def check(self, origin: Ref) -> Iterator[Report]:

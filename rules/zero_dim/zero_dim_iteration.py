@@ -72,9 +72,14 @@ class ZeroDimIteration(Rule):
     code = "SHL201"
     name = "zero-dim-iteration"
     origins = (Iterated, Measured, Joined)
-    near = (
-        *("squeeze", GET_METRICS, *TEXT_READERS, text_files.SAVE_TEXT),
-        *(*arrays.CONVERSIONS, *arrays.REDUCTIONS, *NORMS, *LOSSES),
+    near = (GET_METRICS, *TEXT_READERS, text_files.SAVE_TEXT, "operator.itemgetter")
+    hops = 2
+    iterated = (
+        ".squeeze",
+        *arrays.CONVERSIONS,
+        *arrays.everywhere(*arrays.REDUCTIONS),
+        *NORMS,
+        *LOSSES,
     )
     fixable = True
 

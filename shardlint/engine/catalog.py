@@ -36,6 +36,7 @@ class RuleInfo:
     hops: int = 0
     beside: str = ""
     by_result: bool = False
+    iterated: str = ""
 
     @property
     def summary(self) -> str:
@@ -132,6 +133,7 @@ def rules(cache_dir: Path | None = None) -> list[RuleInfo]:
                 -1 if hasattr(rule, "is_backward") else rule.hops,
                 " ".join(sorted(rule.words_beside())),
                 rule.by_result,
+                " ".join(sorted(rule.words_iterated())),
             )
         )
     store.store("rules", [astuple(info) for info in found])

@@ -164,7 +164,13 @@ def _starts(index: Index, rules: Sequence[RuleInfo]) -> set[UnitId]:
         near = roots.near(index, rule.words.split(), rule.hops, rule.by_result)
         index.near |= {(path, index.outlines[path].units[key].row) for path, key in near}
         starts |= near & roots.near(index, rule.beside.split(), 1, True) if rule.beside else near
-    return starts
+    ends, ways = roots.iterating(index, _everyday(rules))
+    index.near |= {(path, index.outlines[path].units[key].row) for path, key in ways}
+    return starts | ends
+
+
+def _everyday(rules: Sequence[RuleInfo]) -> list[str]:
+    return [word for rule in rules for word in rule.iterated.split()]
 
 
 def _run_jobs(
@@ -190,7 +196,8 @@ def _run_jobs(
         return Runner(index, options, keep_queries=work.is_kept)
 
     if forward:
-        work.do(programs.programs(index, {path for path, _ in index.near}), runner, _JOBS_PER_BATCH)
+        paths = {path for path, _ in (*index.near, *roots.near(index, _everyday(rules), 0))}
+        work.do(programs.programs(index, paths), runner, _JOBS_PER_BATCH)
         reached = {place for result in work.done.values() for place in result.reached}
         work.do(roots.jobs(index, starts, reached), runner, _JOBS_PER_BATCH)
     todo = sorted(

@@ -10,9 +10,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from shardlint.jobs.programs import Job, with_configs
+from shardlint.project.flows import ITERATED, PASSED, TO
 from shardlint.project.index import Index, UnitId
-from shardlint.project.mentions import FEEDS, MEMBER, RETURNS, TESTED
+from shardlint.project.mentions import DEFINES, FEEDS, MEMBER, RETURNS, TESTED
 from shardlint.project.outline import MODULE, Unit
+
+_LONGEST_FLOW = 3  # returns and attributes, from a call to the loop over its result
 
 
 def near(index: Index, words: Iterable[str], hops: int, by_result: bool = False) -> set[UnitId]:
@@ -70,6 +73,46 @@ def _naming(index: Index, path: str, name: str) -> list[UnitId]:
     others = [unit for unit in index.namers.get(MEMBER + name, ()) if unit.path != path]
     seeing = {file for file, _ in index.exports(path, name)} if others else ()
     return own + [unit for unit in others if unit.path in seeing]
+
+
+def iterating(index: Index, words: Iterable[str]) -> tuple[set[UnitId], set[UnitId]]:
+    """The units that may iterate what some calls give, and all those that it comes through."""
+    ways: list[tuple[str, tuple[UnitId, ...]]] = [
+        (word.lstrip(MEMBER), (unit,)) for word in words for unit in index.namers.get(word, ())
+    ]
+    ends: list[tuple[UnitId, ...]] = []
+    seen = {(name, way[-1]) for name, way in ways}
+    for name, way in ways:
+        marks = index.outlines[way[-1].path].units[way[-1].key].names.split()
+        for sink in (mark.partition(TO)[2] for mark in marks if mark.startswith(name + TO)):
+            if sink == ITERATED:
+                ends.append(way)
+            elif sink.startswith(PASSED):
+                ends += [(callee, *way) for callee in _iterating_callees(index, way[-1], sink[1:])]
+            elif len(way) <= _LONGEST_FLOW:
+                fresh = [
+                    each for each in _readers(index, way[-1], sink) if (sink, each) not in seen
+                ]
+                seen.update((sink, reader) for reader in fresh)
+                ways += [(sink, (*way, reader)) for reader in fresh]
+    return {way[-1] for way in ends}, {unit for way in ends for unit in way}
+
+
+def _iterating_callees(index: Index, caller: UnitId, name: str) -> Iterator[UnitId]:
+    for callee in index.namers.get(DEFINES + name, ()):
+        is_seen = callee.path == caller.path or caller.path in index.modules.importers[callee.path]
+        marks = index.outlines[callee.path].units[callee.key].names
+        if is_seen and f" {PASSED}{TO}{ITERATED} " in marks:
+            yield callee
+
+
+def _readers(index: Index, used: UnitId, name: str) -> list[UnitId]:
+    """The units that send on a function's result or an attribute, where they can see its owner."""
+    units = index.outlines[used.path].units
+    unit = units[used.key]
+    owner = unit.name if unit.parent in (MODULE, "") else units[unit.parent].name
+    paths = {used.path, *(user.path for user in _naming(index, used.path, owner))}
+    return [reader for reader in index.namers.get(TO + name, ()) if reader.path in paths]
 
 
 def jobs(

@@ -10,9 +10,7 @@ import ast
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-TO = (
-    ">"  # "sum>total": what `sum` gives is returned by, or kept as, `total`. ">sum" says it has one
-)
+TO = ">"  # "sum>total": its result is returned by `total` or kept so. ">sum": it goes somewhere
 ITERATED = "*"  # "sum>*": it is iterated or measured
 PASSED = "("  # "sum>(log": it is passed to `log`. As a source, it stands for any parameter
 

@@ -34,10 +34,12 @@ class _Fields(dict[type, tuple[str, ...]]):
 _FIELDS = _Fields()
 
 
-def names_in(top: ast.AST, *, nested: bool, is_test: bool = False) -> set[str]:
+def names_in(
+    top: ast.AST, *, nested: bool, is_test: bool = False, nodes: list[ast.AST] | None = None
+) -> set[str]:
     """Variables, attributes, parameters, keywords, and strings that are a name, as in "cuda:0".
 
-    Without `nested`, the definitions inside are left out.
+    Without `nested`, the definitions inside are left out. `nodes` is filled with those it met.
     """
     found: set[str] = set()
     add, stack = found.add, [top]
@@ -74,6 +76,8 @@ def names_in(top: ast.AST, *, nested: bool, is_test: bool = False) -> set[str]:
                     stack += child
                 elif child is not None:
                     stack.append(child)
+    if nodes is not None:
+        nodes += stack
     return found
 
 

@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from shardlint.errors import OUT_OF_MEMORY
+from shardlint.project.flows import flows
 from shardlint.project.mentions import FEEDS, MEMBER, feeds, names_in
 
 MODULE = "<module>"
@@ -399,7 +400,10 @@ class _Outliner:
         spaced = code.encode(errors="replace").translate(_SEPARATORS).decode()
         words = " ".join(sorted(stored.union(spaced.split())))
         content = digest(_join(parts, self.lines))
-        named = names_in(whole, nested=kind == "function")
+        nodes: list[ast.AST] = []
+        named = names_in(whole, nested=kind == "function", nodes=nodes)
+        if isinstance(whole, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            named |= flows(whole, nodes)
         fed = feeds(own, receiver if kind == "function" else None)
         if not _PLAIN_DECORATORS.issuperset(map(_last_name, getattr(whole, "decorator_list", ()))):
             named.add(DECORATED)

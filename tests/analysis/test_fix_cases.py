@@ -23,7 +23,7 @@ SAFE = {
         "\n  numpy.atleast_1d(numpy.loadtxt(path)),  # one for each file\n  initial=0,\n",
     ),
     "SHL201 starred in a lambda": (
-        "show = lambda shard: print(*np.loadtxt(shard))",
+        "show = lambda shard: print(*np.loadtxt(shard))\nshow(str(dist.get_rank()))",
         "print(*np.atleast_1d(np.loadtxt(shard)))",
     ),
     "SHL201 a generator as the only argument": (
