@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from shardlint.analysis.conditions import Cond
 from shardlint.analysis.events import Divided
 from shardlint.analysis.refs import Ref, Step
 from shardlint.findings import Fix
@@ -19,11 +20,15 @@ class IndivisibleBatchSize(Rule):
 
     ## What it finds
     A literal, a constant, a default or an entry of an ml_collections config file that reaches a
-    split over however many devices or ranks there are: a sharding, `shard_map`, a reshape, flax's
-    `shard`, or `//`. It is an error if it fails on 1, 2, 4 or 8 devices and nothing checks it, or
-    if it fails on one of `device-counts` even behind a check. It is silent on a size that is
-    rounded up, padded or multiplied by the count, on a remainder that is handled, on replicated
-    specs and one-device meshes, and on the counts that the file rules out, as by `nprocs=2` or
+    split over the devices or ranks: any axis of a sharding on a given or the current mesh,
+    `shard_map`, a reshape, flax's `shard`, or `//`. A quotient counts if it goes on to be a batch
+    size: a loader's, the rows of an array or a slice, a library's `batch_size`, or the number of
+    micro-batches. A share that is split once more counts too.
+
+    It is an error if the size fails on 1, 2, 4 or 8 devices and nothing checks it, or if it fails
+    on one of `device-counts`, even if only in the project's own check. It is silent on a size that
+    is rounded up, padded or multiplied by the count, on a remainder that is handled, on replicated
+    specs and one-device meshes, and on the counts that the program rules out, as by `nprocs=2` or
     `CUDA_VISIBLE_DEVICES`.
 
     ## Why it matters
@@ -75,32 +80,13 @@ def _uneven(found: FixedSize, wanted: int) -> Iterator[Report]:
         # On a count that the code must run on, a check that stops it is a failure too.
         for test in remainders.tests(found):
             if stopped := remainders.stops(found, test):
-                reached |= stopped[1] & context.unchecked
+                reached |= stopped & context.unchecked
             else:
                 wanted &= ~test.seen
     else:
         wanted &= remainders.unchecked(found)
     if when := sizes.failing(found, reached, wanted):
-        what = (
-            f"size {found.size} of axis {split.axis}" if split.axis else f"batch size {found.size}"
-        )
-        outcome = "fails" if split.strict else "leaves a remainder"
-        if len(set(found.multiples)) == 1:
-            parts = split.parts[0]
-            message = f"{what} is split into {parts} parts and fails; make it a multiple of {parts}"
-        elif any(
-            m > w.devices
-            for m, w in zip(found.multiples, split.site.session.run.worlds.each, strict=True)
-        ):
-            message = (
-                f"{what} is split into more parts than there are devices and {outcome} on"
-                f" {sizes.listed(found, when)}; make it a multiple of their number"
-            )
-        else:
-            message = (
-                f"{what} is split across all devices and {outcome} on"
-                f" {sizes.listed(found, when)}; make it a multiple of the device count"
-            )
+        message = _message(found, when, "fails" if split.strict else "leaves a remainder")
         fix, doubt = partial(_fix, found), sizes.doubt(split)
         yield Report(
             found.literal, message, found.trail, fix, when=when, needs=split.needs, doubt=doubt
@@ -112,15 +98,35 @@ def _refused(found: FixedSize, wanted: int) -> Iterator[Report]:
     site = found.split.site
     assert site.site and site.context
     test = remainders.Test(site.site, site.context, found.uneven)
-    stopped = site.session.options.device_counts and remainders.stops(found, test)
-    if stopped and (when := sizes.failing(found, stopped[1], wanted)):
+    stopped = remainders.stops(found, test) if site.session.options.device_counts else None
+    if stopped and (when := sizes.failing(found, stopped, wanted)):
         message = (
-            f"size {found.size} does not pass the project's own check on"
+            _message(found, when, "leaves a remainder")
+            if uses.is_batch(found)
+            else f"size {found.size} does not pass the project's own check on"
             f" {sizes.listed(found, when)}; make it a multiple of the device count"
         )
-        trail = [*found.steps, Step(site, "the check stops the job")]
+        trail = [*found.steps, Step(site, "this check stops the job")]
         fix = partial(rounding.rounded, found)
         yield Report(found.literal, message, trail, fix, when=when, needs=found.split.needs)
+
+
+def _message(found: FixedSize, when: Cond, outcome: str) -> str:
+    split, counts = found.split, sizes.listed(found, when)
+    what = f"size {found.size} of axis {split.axis}" if split.axis else f"batch size {found.size}"
+    if len(set(found.multiples)) == 1:
+        parts = split.parts[0]
+        return f"{what} is split into {parts} parts and {outcome}; make it a multiple of {parts}"
+    pairs = zip(found.multiples, split.site.session.run.worlds.each, strict=True)
+    if any(multiple > world.devices for multiple, world in pairs):
+        return (
+            f"{what} is split into more parts than there are devices and {outcome} on {counts};"
+            " make it a multiple of their number"
+        )
+    return (
+        f"{what} is split across all devices and {outcome} on {counts}; make it a multiple of the"
+        " device count"
+    )
 
 
 def _fix(found: FixedSize) -> Fix | None:

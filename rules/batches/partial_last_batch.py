@@ -25,9 +25,10 @@ class PartialLastBatch(Rule):
     """A loader that keeps its last, short batch feeds a split over the devices.
 
     ## What it finds
-    Batches from a torch `DataLoader` without `drop_last`, a `tf.data` pipeline without
+    Batches from a torch `DataLoader` without `drop_last`, a `tf.data` or Grain pipeline without
     `drop_remainder`, or slices up to the end of an array, that reach a sharding, flax's `shard` or
-    a reshape by the device count. It is silent where batches are padded or their length is tested.
+    a reshape by the device count. It is silent where batches are padded, where their length is
+    tested, and on data that repeats for ever.
 
     It is off by default, because the source seldom shows how long the data is. Add it to
     `extend-select` to use it.

@@ -52,11 +52,13 @@ def _tests(session: Session) -> dict[Site, list[Test]]:
     for called in session.events(Called):
         if called.call.name == _DIVISIBILITY and len(called.call.values) == 2:
             add(called.site, called.context, *called.call.values)
+    latest: dict[ast.AST, Value] = {}
     for node, value, context, frame in session.run.seen:
-        if type(node) is ast.BinOp and type(node.op) is ast.Mod:
-            for option in possible(value):  # by a number that may be the device count
-                if isinstance(option, Unknown) and len(option.sources) == 2:
-                    add(Site(frame.path, node), context, *option.sources)
+        latest[node] = value
+        if type(node) is ast.BinOp and type(node.op) is ast.Mod and node.right in latest:
+            # An unknown divisor may be the device count.
+            if all(isinstance(divisor, Unknown) for divisor in possible(latest[node.right])):
+                add(Site(frame.path, node), context, latest[node.left], latest[node.right])
     return found
 
 
@@ -136,8 +138,8 @@ def _next_raise(session: Session) -> dict[Context, list[Raised]]:
     return found
 
 
-def stops(found: FixedSize, test: Test) -> tuple[Raised, Cond] | None:
-    """The `raise` that a test leads to just where there is a remainder, and when it is reached."""
+def stops(found: FixedSize, test: Test) -> Cond | None:
+    """When a test leads to a `raise`, if it does so just where there is a remainder."""
     session, needs = found.split.site.session, found.split.needs
     within, noticed = session.run.logic.within, test.seen & found.uneven
     call = next(test.context.links(Way.CALL, Way.START))
@@ -147,7 +149,7 @@ def stops(found: FixedSize, test: Test) -> tuple[Raised, Cond] | None:
             before = link.parent.when & test.context.when & needs
             is_sure = not before & within(noticed) & ~link.cond
             if is_sure and before & ~link.cond and (when := before & within(noticed) & event.when):
-                return event, when
+                return when
     return None
 
 

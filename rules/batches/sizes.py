@@ -17,7 +17,13 @@ from . import splits
 from .splits import Split
 
 _ONE_DEVICE = "the program trains on one device"
-_PARALLEL = (transformations.PMAP, transformations.SHARD_MAP, shardings.MESH, "jax.make_mesh")
+_PARALLEL = (
+    transformations.PMAP,
+    transformations.SHARD_MAP,
+    shardings.MESH,
+    shardings.POSITIONAL,
+    "jax.make_mesh",
+)
 
 
 class FixedSize(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 
+from shardlint.analysis.conditions import Chance
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
     Array,
@@ -12,7 +13,6 @@ from shardlint.analysis.values import (
     Const,
     Either,
     Items,
-    Member,
     Number,
     Sampled,
     Seq,
@@ -58,20 +58,18 @@ def _operands(value: Value, symbol: type[ast.operator]) -> list[tuple[Value, Val
     return []
 
 
+def _is_from_the_front(bound: Value) -> bool:
+    each = bound.samples if isinstance(bound, Sampled) else (constant(bound),)
+    return all(type(index) is int and index >= 0 for index in each)
+
+
 def _width(run: Run, call: Call, start: Value, stop: Value) -> Value | None:
     """The `n` of `[:n]`, `[i : i + n]` and `[i * n : (i + 1) * n]`."""
     if isinstance(stop, (Const, Sampled)):
-        last = stop.value if isinstance(stop, Const) else stop.samples[0]
-        first = constant(start) if isinstance(start, Const) else 0
-        if type(last) is not int or last <= 0 or not isinstance(first, int | None):
+        if not (_is_from_the_front(stop) and (is_none(start) or _is_from_the_front(start))):
             return None
-        if (first or 0) < 0 or (not is_number(start) and not is_none(start)):
-            return None
-        return (
-            stop
-            if constant(start) in (None, 0)
-            else run.compute(operator.sub, call.site, stop, start)
-        )
+        is_whole = constant(start) in (None, 0)
+        return stop if is_whole else run.compute(operator.sub, call.site, stop, start)
     for begin, size in _operands(stop, ast.Add):
         if _is_same(begin, start):
             return size
@@ -121,19 +119,19 @@ def _sliced(run: Run, call: Call, data: Value, bounds: Items) -> Value | None:
     if not any(size for _, size in sizes):
         return None
     rows = run.either((cond, size or Number(run.clock, call.site)) for cond, size in sizes)
-    if whole and not is_short and not any(isinstance(v, Unknown) for v in possible(start)):
-        if not all(
-            run.truth(run.compute(operator.le, call.site, s, whole) or s) is run.logic.true
-            for s in possible(stop)
-        ):
-            rows = run.compute(_clipped, call.site, start, stop, whole) or rows
+    if is_short:
+        last = batches.Leftover(run.clock, call.site, (rows,), True, size=rows, total=whole)
+        batch = _with_rows(run, call, data, batches.rows(run, last, is_short))
+        return noted(batch, call.site, "batches are made here")
+    exact = whole and run.compute(_clipped, call.site, start, stop, whole)
+    if exact is None or any(isinstance(option, Unknown) for option in possible(exact)):
+        fewer = Number(run.clock, call.site, (data,), True, cause="a size")  # the data may run out
+        rows = run.choice(run.logic.atom(Chance.FREE), fewer, rows)
+    elif not _is_same(exact, rows):
+        rows = exact
     if isinstance(data, Array) and data.kind == "devices":
         return arrays.derived(run, data, call.site, dims=(rows, *data.dims[1:]))
-    if not is_short:
-        return _with_rows(run, call, data, rows)
-    last = batches.Leftover(run.clock, call.site, (rows,), True, size=rows, total=whole)
-    batch = _with_rows(run, call, data, batches.rows(run, last, is_short))
-    return noted(batch, call.site, "batches are made here")
+    return _with_rows(run, call, data, rows)
 
 
 def _clipped(start: int | None, stop: int, rows: int) -> int:
@@ -210,7 +208,7 @@ def _scaled_or_shifted(run: Run, call: Call) -> Value | None:
     if isinstance(other, Array):
         is_narrower = other.closed and len(other.dims) < len(widest.dims) + (not widest.closed)
     else:
-        is_narrower = widest.kind == "batch" and isinstance(other, (Unknown, Member))
+        is_narrower = widest.kind == "batch" and isinstance(other, Unknown)
     if not is_narrower or constant(widest.dims[0]) == 1 or widest.kind == "devices":
         return None
     return arrays.derived(run, widest, call.site, other)

@@ -27,6 +27,7 @@ MESH = "jax.sharding.Mesh"
 SHARDING = "jax.sharding.NamedSharding"
 SPEC = "jax.sharding.PartitionSpec"
 SET_MESH = "jax.set_mesh"
+POSITIONAL = "jax.sharding.PositionalSharding"
 _GRID = "jax.experimental.mesh_utils.create_device_mesh"
 
 table.aliases |= {
@@ -36,10 +37,11 @@ table.aliases |= {
         ("jax.experimental.pjit.PartitionSpec", "jax.interpreters.pxla.PartitionSpec"), SPEC
     ),
     "jax.NamedSharding": SHARDING,
+    "flax.nnx.shard_map": "jax.shard_map",
     **dict.fromkeys(("jax.sharding.set_mesh", "jax.sharding.use_mesh"), SET_MESH),
     "jax.sharding.make_mesh": "jax.make_mesh",
 }
-table.objects(MESH, SHARDING, SPEC)
+table.objects(MESH, SHARDING, SPEC, POSITIONAL)
 
 
 def made_as(run: Run, value: Value | None, name: str) -> Iterator[tuple[Cond, Made]]:
@@ -113,7 +115,19 @@ def cuts(run: Run, spec: Made, mesh: Value | None) -> Iterator[tuple[Cond, int, 
     """The same for a sharding, or for a bare spec on the mesh that is current."""
     if spec.name == SHARDING:
         return parts(run, spec.call.value(0, "mesh"), spec.call.value(1, "spec"))
+    if spec.name == POSITIONAL and isinstance(grid := spec.call.value(0, "devices"), Array):
+        sizes = _grid_shape(run, grid, len(grid.dims), spec.call.site)
+        return ((run.logic.true, dimension, size) for dimension, size in enumerate(sizes))
     return parts(run, mesh, spec)
+
+
+@table.function(f"{POSITIONAL}.reshape")
+def _reshaped(run: Run, call: Call) -> Value | None:
+    grid = call.receiver.call.value(0, "devices") if isinstance(call.receiver, Made) else None
+    if grid is None:
+        return None
+    reshaped = run.call(run.attribute(grid, "reshape", call.site), call.with_args(*call.args))
+    return Made(run.clock, POSITIONAL, Call(call.site, (Arg(reshaped, call.site),)))
 
 
 def ambient(run: Run, context: Context) -> Value | None:

@@ -354,9 +354,113 @@ BUGS = {
         BATCH_SIZE = 6
         DataLoader(data, batch_size=BATCH_SIZE // torch.cuda.device_count())
     """,
+    "SHL401 a mesh of a written shape": """
+        mesh = jax.make_mesh((4, 2), ("data", "model"))
+        jax.device_put(np.ones((30, 8)), NamedSharding(mesh, P("data")))
+    """,
+    "SHL401 a vocabulary on the model axis": """
+        mesh = Mesh(np.array(jax.devices()).reshape(1, -1), ("data", "model"))
+        jax.device_put(np.ones((4, 50257)), NamedSharding(mesh, P(None, "model")))
+    """,
+    "SHL401 a bare spec on the mesh that was set": """
+        jax.set_mesh(jax.make_mesh((jax.device_count(),), ("data",)))
+        jax.shard_map(step, in_specs=P("data"), out_specs=P())(jnp.ones((30, 8)))
+    """,
+    "SHL401 a bare spec inside a mesh": """
+        with Mesh(jax.devices(), ("data",)):
+            jax.jit(step, in_shardings=P("data"))(np.ones((30, 8)))
+    """,
+    "SHL401 the result of jit is sharded": """
+        rows = NamedSharding(Mesh(jax.devices(), ("d",)), P("d"))
+        jax.jit(lambda x: x * 2, out_shardings=rows)(np.ones((30, 8)))
+    """,
+    "SHL401 a positional sharding": """
+        sharding = jax.sharding.PositionalSharding(jax.devices()).reshape(-1, 1)
+        jax.device_put(np.ones((30, 8)), sharding)
+    """,
+    "SHL401 a device's share is split again": """
+        from flax.training.common_utils import shard
+        shard(np.ones((32 // jax.device_count(), 3)))
+    """,
+    "SHL401 the micro-batches do not add up": """
+        TOTAL, MICRO = 96, 8
+        rounds = TOTAL // MICRO // dist.get_world_size()
+        loader = DataLoader(data, batch_size=MICRO)
+    """,
+    "SHL401 a share is given to unseen code": """
+        from vendor import make_loader
+        make_loader(data, batch_size=int(100 / dist.get_world_size()))
+    """,
+    "SHL401 a sampler fills its batches up to a share": """
+        def batches(indices, total=100):
+            share, batch = total // dist.get_world_size(), []
+            for index in indices:
+                batch.append(index)
+                if len(batch) == share:
+                    yield batch
+                    batch = []
+    """,
+    "SHL401 each rank slices its rows": """
+        def mine(batch, size=50):
+            rank, share = dist.get_rank(), size // dist.get_world_size()
+            return batch[rank * share : (rank + 1) * share]
+    """,
+    "SHL401 einops splits the rows": """
+        import einops
+        einops.rearrange(np.ones((6, 3)), "(d b) c -> d b c", d=jax.local_device_count())
+    """,
+    "SHL401 numbered slices of an option's size": """
+        from flax.training.common_utils import shard
+        def train(data, steps, size=20):
+            for step in range(steps):
+                shard(data[step * size : (step + 1) * size])
+    """,
+    "SHL402 slices are clipped to the data": """
+        from flax.training.common_utils import shard
+        def predict(data):
+            size = 4 * jax.local_device_count()
+            for start in range(0, len(data), size):
+                shard(data[start : min(start + size, len(data))])
+    """,
 }
 
 NEAR_MISSES = {
+    "SHL401 the written mesh suits the size": """
+        mesh = jax.make_mesh((4, 2), ("data", "model"))
+        jax.device_put(np.ones((12, 6)), NamedSharding(mesh, P("data", "model")))
+    """,
+    "SHL401 a quotient is only called a batch size": """
+        batch_size = 30 // dist.get_world_size()
+        DataLoader(data, batch_size=8, num_workers=batch_size)
+    """,
+    "SHL401 the steps of an epoch": """
+        ROWS, SIZE = 1000, 10
+        loader = DataLoader(np.zeros((ROWS, 3)), batch_size=SIZE)
+        steps = ROWS // (SIZE * dist.get_world_size())
+    """,
+    "SHL401 checked against a count that the user gives": """
+        def load(data, replicas, size=100):
+            assert size % replicas == 0
+            return DataLoader(data, batch_size=size // dist.get_world_size())
+    """,
+    "SHL401 the total is set to what the loaders take": """
+        def load(data, size=100):
+            share = size // dist.get_world_size()
+            size = share * dist.get_world_size()
+            return DataLoader(data, batch_size=share), size
+    """,
+    "SHL402 the length of a batch of pairs is tested": """
+        from flax.training.common_utils import shard
+        for x, y in DataLoader(data, batch_size=8 * jax.device_count()):
+            if y.shape[0] % jax.device_count() == 0:
+                step(shard(x.numpy()))
+    """,
+    "SHL402 the data repeats before it is mapped": """
+        import tensorflow as tf
+        from flax.training.common_utils import shard
+        for batch in load().repeat().map(decode).batch(8 * jax.device_count()):
+            step(shard(batch))
+    """,
     "SHL401 checked in post_init": """
         @dataclass
         class Settings:
