@@ -1,7 +1,7 @@
 """Seeded random programs on integers, whose course depends on a few unknown inputs.
 
 They keep to what the interpreter assumes: an unknown loop has an item, only a `raise` fails, its
-handler is at most two calls away, and no handler ends with a `raise`.
+handler is at most two calls away, no handler ends with a `raise`, and no `finally` hides one.
 """
 
 from random import Random
@@ -150,5 +150,13 @@ class _Writer:
             ["finally:"],
         )
         for head in self._pick(clauses):
-            lines += [head, *self._inner(depth, exits), "    pass"]
+            inner = self._cleanup() if head == "finally:" else self._inner(depth, exits)
+            lines += [head, *inner, "    pass"]
         return lines
+
+    def _cleanup(self):
+        """It calls nothing that may raise."""
+        functions, self._callable = self._callable, []
+        lines = self._block(0, ())
+        self._callable = functions
+        return _indented(lines)

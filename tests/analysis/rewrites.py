@@ -7,18 +7,24 @@ import re
 import symtable
 import tokenize
 
-from shardlint.backward import evidence, pickling
+from shardlint.libraries import conventions, names, registry
 
-# Names that the rules take as evidence of what a value is.
-_EVIDENCE = re.compile(
-    "|".join(
-        [
-            f"^_?(?:{'|'.join([*pickling.INDEXES, *pickling.TOTALS])})$",
-            f"^(?:{evidence.RANK_NAMES}|{evidence.SIZE_NAMES})$",
-            r"(?i:batch|loader|(?<![a-z])(?:val|valid\w*|eval\w*|test)(?![a-z]))",
-        ]
-    )
-)
+# The only names that say anything, and only on a parameter, an attribute or a function.
+_CONVENTIONAL = {
+    *registry.load().conventions,
+    *(
+        word
+        for module in (conventions, names)
+        for listed in vars(module).values()
+        if isinstance(listed, (tuple, frozenset, set, dict))
+        for word in listed
+    ),
+}
+# What a check that guessed from words would take for evidence, for a bug or against one.
+_LOADED = """
+    Frank rank local_rank world_size is_main batch_size per_device_batch num_shards sampler loader
+    set_epoch drop_last unlink barrier replicated atleast_1d ndim eval_data validation dummy module
+"""
 # Names by which Python or a library reaches into the program.
 _PROTOCOL = re.compile(r"__\w+__|forward|setup")
 # Members of library objects that the fixtures also define for themselves.
@@ -108,7 +114,7 @@ def renamed(sources, random):
     stems = {}
     new = {}
     for name in sorted(defined - kept):
-        if not _EVIDENCE.search(name) and not _PROTOCOL.fullmatch(name):
+        if name.strip("_").lower() not in _CONVENTIONAL and not _PROTOCOL.fullmatch(name):
             bare = name.lstrip("_")  # reflection pairs `_size` with `size`
             stem = stems.setdefault(bare, _fresh_name(random))
             if bare == name or bare not in kept:
@@ -221,6 +227,140 @@ def _wrapped(text, random):
         line, note = lines[row - 1], random.choice(["", "  # why"])
         lines[row - 1] = f"{line[:column]}{note}\n        {line[column:]}"
     return "\n".join(lines)
+
+
+def spaced(sources, random):
+    """Blanks go between tokens, and the indentation changes its width."""
+    return {path: _spaced(text, random) for path, text in _printed(_parsed(sources)).items()}
+
+
+def _spaced(text, random):
+    lines = text.split("\n")
+    for token in reversed(list(tokenize.generate_tokens(io.StringIO(text).readline))):
+        row, column = token.start
+        if token.type == tokenize.OP and not re.search(r"\bf[\"']", token.line):
+            line, gap = lines[row - 1], " " * random.randrange(3)
+            if line[:column].strip():
+                lines[row - 1] = line[:column] + gap + token.string + gap + line[token.end[1] :]
+    return re.sub(r"(?m)^(?:    )+", lambda indent: indent[0][::2], "\n".join(lines))
+
+
+def _remark(random):
+    return " ".join(random.sample(_LOADED.split(), 4))
+
+
+def _with_statements(sources, random, make):
+    """A new statement before some of the old. Docstrings stay first, and so do future imports."""
+    trees = _parsed(sources)
+    for node in [node for tree in trees.values() for node in ast.walk(tree)]:
+        for field in ("body", "orelse", "finalbody"):
+            block = getattr(node, field, None)
+            for index in reversed(range(len(block))) if isinstance(block, list) else ():
+                is_pinned = (
+                    is_remark(block[index]) or getattr(block[index], "module", "") == "__future__"
+                )
+                if not is_pinned and random.random() < 0.6:
+                    block[index:index] = ast.parse(make()).body
+    return _printed(trees)
+
+
+def is_remark(statement):
+    """A statement that only says something, or nothing."""
+    match statement:
+        case ast.Pass() | ast.Expr(ast.Constant()):
+            return True
+        case ast.Expr(ast.Call(ast.Name("print") | ast.Attribute(ast.Name("_logging")))):
+            return True
+    return isinstance(statement, ast.Import) and statement.names[0].asname == "_logging"
+
+
+def commented(sources, random):
+    """Comments go above statements, and strings between them, all full of the field's words."""
+    with_strings = _with_statements(sources, random, lambda: repr(_remark(random)))
+    return {path: _commented(text, random) for path, text in with_strings.items()}
+
+
+def _commented(text, random):
+    lines = text.split("\n")
+    for row in {node.lineno for node in ast.walk(ast.parse(text)) if isinstance(node, ast.stmt)}:
+        lines[row - 1] = f"# {_remark(random)}\n{lines[row - 1]}"
+    return "\n".join(lines)
+
+
+def logged(sources, random):
+    forms = ("print({!r})", "import logging as _logging; _logging.info({!r})")
+    return _with_statements(sources, random, lambda: random.choice(forms).format(_remark(random)))
+
+
+def _functions(trees):
+    """The outermost ones."""
+    pending = list(trees.values())
+    for node in pending:
+        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            yield node
+        else:
+            pending += ast.iter_child_nodes(node)
+
+
+def _variables(function):
+    """The names that it assigns, and that nothing in it binds or shares in another way."""
+    nodes = list(ast.walk(function))
+    stored = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    for node in nodes:
+        if isinstance(node, (ast.Global, ast.Nonlocal)):
+            stored -= set(node.names)
+        elif isinstance(node, ast.alias):
+            stored.discard(_bound_name(node))
+        elif isinstance(node, ast.ClassDef):
+            stored -= _defined(ast.walk(node))
+        elif isinstance(node, (*_DEFINITIONS, ast.arg, ast.ExceptHandler, ast.MatchAs)):
+            stored.discard(_name(node) or getattr(node, "name", None))
+    return stored
+
+
+def relabelled(sources, random):
+    """Each local variable gets a misleading name, or when those run out a meaningless one."""
+    trees = _parsed(sources)
+    for function in _functions(trees):
+        taken = set(map(_name, ast.walk(function)))
+        free = [word for word in _LOADED.split() if word not in taken]
+        random.shuffle(free)
+        new = {
+            old: free.pop() if free else _fresh_name(random) for old in sorted(_variables(function))
+        }
+        for node in (node for statement in function.body for node in ast.walk(statement)):
+            if isinstance(node, ast.Name):
+                node.id = new.get(node.id, node.id)
+    return _printed(trees)
+
+
+def extracted(sources, random):
+    """Some values that are assigned or returned, and some tests, are worked out by new helpers."""
+    trees = _parsed(sources)
+    for path, tree in trees.items():
+        helpers = []
+        for function in _functions({path: tree}):
+            local = _defined(n for n in ast.walk(function) if not isinstance(n, ast.Attribute))
+            local |= {_bound_name(n) for n in ast.walk(function) if isinstance(n, ast.alias)}
+            for node in list(ast.walk(function)):
+                field = {ast.Assign: "value", ast.Return: "value", ast.If: "test"}.get(type(node))
+                value = getattr(node, field or "", None)
+                if _can_move(value) and random.random() < 0.4:
+                    read = {n.id for n in ast.walk(value) if isinstance(n, ast.Name)}
+                    call = f"{_fresh_name(random)}({', '.join(sorted(read & local))})"
+                    helpers += ast.parse(f"def {call}: return {ast.unparse(value)}").body
+                    setattr(node, field, ast.parse(call, mode="eval").body)
+        start = next((i for i, n in enumerate(tree.body) if not (is_remark(n) or _is_import(n))), 0)
+        tree.body[start:start] = helpers
+    return _printed(trees)
+
+
+def _can_move(value):
+    tied = (ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr, ast.Lambda, ast.comprehension)
+    return isinstance(value, (ast.Call, ast.BinOp, ast.Compare)) and not any(
+        isinstance(node, tied) or _name(node) in ("super", "locals", "__class__")
+        for node in ast.walk(value)
+    )
 
 
 def _is_import(statement):

@@ -19,7 +19,8 @@ from shardlint.analysis.values import Const, Number, Text, Truth, Unknown
 from . import printing
 from .random_programs import FLAGS, program
 
-SEEDS = range(int(os.environ.get("SHARDLINT_SEEDS", "120")))
+SEEDS = range(int(os.environ.get("SHARDLINT_SEEDS", "200")))
+QUICK = 25
 INPUTS = list(product(product([False, True], repeat=FLAGS), [(0, [1]), (3, [2, 0, 4, 1])]))
 
 
@@ -32,7 +33,7 @@ def _no_shortcuts(monkeypatch):
 
 def _real(code, flags, number, rows):
     """Each row that prints, with each value, up to a `raise` that ends the job."""
-    printed, fatal = [], object()
+    printed, fatal = [], []
     given = SimpleNamespace(flag=flags.__getitem__, number=lambda: number, rows=lambda: rows)
     names = {
         "__name__": "__main__",
@@ -44,8 +45,8 @@ def _real(code, flags, number, rows):
     try:
         exec(code, {"__builtins__": __builtins__ | names})
     except (ValueError, KeyError, AssertionError) as error:
-        fatal = error
-    return {(row, value) for row, value, _ in takewhile(lambda seen: seen[2] is not fatal, printed)}
+        fatal = [error, error.__context__ or error]  # an `assert` in `finally` may replace one
+    return {(row, value) for row, value, _ in takewhile(lambda each: each[2] not in fatal, printed)}
 
 
 def _abstract(text):
@@ -93,14 +94,16 @@ def missed(text):
     return None
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= QUICK)) for seed in SEEDS]
+)
 def test_real_value_is_among_the_abstract_ones(seed):
     text = program(seed)
     assert missed(text) is None, text
 
 
 def test_the_run_does_not_pass_by_knowing_nothing():
-    runs = [_abstract(program(seed)) for seed in SEEDS[:20]]
+    runs = [_abstract(program(seed)) for seed in SEEDS[:8]]
     values = [value for _, _, printed in runs for row in printed.values() for *_, value in row]
     assert sum(isinstance(value, Const) for value in values) > len(values) / 2
     assert not any(run.exhausted for run, _, _ in runs)

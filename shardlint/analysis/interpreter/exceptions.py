@@ -96,9 +96,15 @@ def _handled(run: Run, handler: ast.ExceptHandler) -> frozenset[str]:
     return frozenset(names | {"Exception"} if not names or "BaseException" in names else names)
 
 
+def _starts_with_import(node: ast.Try) -> bool:
+    """Past any log line."""
+    first = next((each for each in node.body if not isinstance(each, ast.Expr)), None)
+    return isinstance(first, (ast.Import, ast.ImportFrom))
+
+
 def try_(run: Run, node: ast.Try) -> None:
     base, mark = run.context, len(run.exits)
-    if not node.handlers or isinstance(node.body[0], (ast.Import, ast.ImportFrom)):
+    if not node.handlers or _starts_with_import(node):
         with run.branch(run.logic.true, run.here(node), Way.CASE):  # an import is taken to work
             run.block([*node.body, *node.orelse])
     else:

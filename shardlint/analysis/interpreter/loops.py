@@ -14,7 +14,7 @@ from functools import partial
 from shardlint.analysis import limits
 from shardlint.analysis.conditions import Chance, Cond
 from shardlint.analysis.contexts import Site, Way
-from shardlint.analysis.interpreter import bodies
+from shardlint.analysis.interpreter import bodies, truth
 from shardlint.analysis.run import Run
 from shardlint.analysis.state import Lazy, Leaving
 from shardlint.analysis.values import (
@@ -192,18 +192,36 @@ def _widen(run: Run, writes: list[tuple[Holder, object, object]], site: Site) ->
     is_changed = False
     for (holder, key), cell in before.items():
         if key is REST and isinstance(holder, Seq):
-            is_changed |= isinstance(cell, Items) and cell.rest is None and bool(cell.placed)
+            is_changed |= isinstance(cell, Items) and _widen_items(run, holder, cell, site)
         elif cell is MISSING:  # the next pass may find it, in place of a default or the class's
             is_changed |= isinstance(holder, (Map, Instance))
         elif not (isinstance(cell, Lazy) and cell.value is None):
-            old, new = possible(run.content(holder, cell)), run.load(holder, key)
-            shapes = set(map(_shape, old))
-            if not shapes.issuperset(map(_shape, possible(new))):
-                wide = _covering(run, [*old, *possible(new)], new, site)
-                is_changed |= not (wide and _shape(wide) in shapes)
-                if wide:
-                    run.store(holder, key, wide)
+            wide, is_new = _widened(run, run.content(holder, cell), run.load(holder, key), site)
+            is_changed |= is_new
+            if wide:
+                run.store(holder, key, wide)
     return is_changed
+
+
+def _widen_items(run: Run, held: Seq, old: Items, site: Site) -> bool:
+    new = held.items
+    placed, is_changed = list(new.placed), old.rest is None and bool(old.placed)
+    for index, (before, now) in enumerate(zip(old.placed, new.placed, strict=False)):
+        if before is not now:
+            wide, is_new = _widened(run, before, now, site)
+            placed[index], is_changed = wide or now, is_changed or is_new
+    run.overwrite(held, REST, new._replace(placed=tuple(placed)))
+    return is_changed
+
+
+def _widened(run: Run, before: Value, new: Value, site: Site) -> tuple[Value | None, bool]:
+    """What should replace a value that a pass has written, and whether the next could tell."""
+    shapes = set(map(_shape, possible(before)))
+    if shapes.issuperset(map(_shape, possible(new))):
+        return None, False
+    if not (wide := _covering(run, [*possible(before), *possible(new)], new, site)):
+        return None, True
+    return run.choice(truth.is_present(run, new), wide, MISSING), _shape(wide) not in shapes
 
 
 def _covering(run: Run, values: list[Value], new: Value, site: Site) -> Value | None:
