@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from shardlint.analysis import limits
@@ -203,11 +204,11 @@ def _pairs(
 def repeated(trip: Trip) -> Iterator[tuple[str, Cut]]:
     """Each attribute that the copy makes by cutting the original's share of it."""
     run, original = trip.run, trip.original
-    making, again = Lineage(original.making), Lineage(trip.trace)
+    making, again = Lineage(original.making), cache(lambda: Lineage(trip.trace))
     for name, new in trip.attributes.items():
         old = original.instance.cells.get(name)
         for was, now, when in _pairs(run, old, new, run.logic.true) if old else ():
-            for cut in again.cuts(now) if making.cuts(was) else ():
-                is_same_data = _key(was) in map(_key, again.behind(cut.data))
+            for cut in again().cuts(now) if isinstance(was, Holder) and making.cuts(was) else ():
+                is_same_data = _key(was) in map(_key, again().behind(cut.data))
                 if is_same_data and trip.trace.surely(cut.context, when):
                     yield name, cut

@@ -17,7 +17,7 @@ from shardlint.analysis.interpreter import bodies
 from shardlint.analysis.run import Run, Seen
 from shardlint.analysis.values import Class, Frame
 
-_DEPTH = 6  # a rebuild function, a factory, the constructors of a few bases, and their helpers
+_DEPTH = 4  # a rebuild function, a factory, the constructors of a few bases, and their helpers
 Assignment = ast.Assign | ast.AnnAssign | ast.AugAssign
 
 
@@ -98,7 +98,7 @@ def experiment(run: Run, cls: Class, after: Context | None = None) -> Iterator[T
     with run.undone():
         run.context, run.alive = after or run.origin, True
         trace = Trace(run.enter(Way.START, site), run.logic.mark())
-        with run.allowance(limits.IMPORT_STEPS, _DEPTH, site):
+        with run.allowance(limits.ROOT_STEPS, _DEPTH, site):
             run.frame = cls
             run.apply(run.lib("torch.distributed.init_process_group"), site)
             yield trace

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 from itertools import islice
 
+from shardlint.analysis.interpreter import bodies
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import Class, possible
 from shardlint.libraries import names
@@ -13,8 +14,8 @@ from shardlint.project.index import Index, UnitId
 
 from .experiments import experiment
 
-_MOST_WITH_SHARDS, _MOST_OTHERS = 24, 8
-_SIGNS = (*names.SHARD_INDEXES, *names.SHARD_TOTALS, *names.RANK_VARIABLES, "get_rank")
+_MOST_WITH_SHARDS, _MOST_OTHERS = 12, 4
+_SIGNS = (*names.RANK_VARIABLES, *names.LOCAL_RANK_VARIABLES, "get_rank")
 
 
 def namers(index: Index, path: str, name: str) -> Iterator[tuple[UnitId, str]]:
@@ -35,20 +36,36 @@ def _declared(index: Index, cls: Class) -> list[UnitId]:
 
 
 def of(run: Run, cls: Class, *, has_shard: bool) -> Iterator[Class]:
-    """A hierarchy may be huge, so the heirs whose files speak of shards go first."""
-    words = [
-        *(prefix + word for word in _SIGNS for prefix in ("", "_")),
-        *run.settings.shard_attributes,
-    ]
+    """Those that may treat the shard in a way of their own, since a hierarchy may be huge.
+
+    Such an heir speaks of shards, or has a constructor that does not hand its keywords on.
+    """
     declared = _declared(run.index, cls)
-    likely = [unit for unit in declared if any(run.index.has_name(unit.path, w) for w in words)]
-    others = islice((u for u in declared if u not in likely), _MOST_OTHERS if has_shard else 0)
+    likely = [unit for unit in declared if _speaks_of_shards(run, unit)][:_MOST_WITH_SHARDS]
+    others = (u for u in declared if has_shard and u not in likely and _is_strict(run.index, u))
     local = [value for value in run.definitions.values() if isinstance(value, Class)]
-    loaded = (_load(run, cls, unit) for unit in (*likely[:_MOST_WITH_SHARDS], *others))
+    loaded = (_load(run, cls, unit) for unit in (*likely, *islice(others, _MOST_OTHERS)))
     inner = (each for each in local if each.parent and each.parent.function)
     for heir in dict.fromkeys((*loaded, *inner)):
         if heir and any(getattr(base, "node", None) is cls.node for base in heir.mro[1:]):
             yield heir
+
+
+def _speaks_of_shards(run: Run, cls: UnitId) -> bool:
+    keys = (cls.key, *(key for _, key in run.index.members(*cls)))
+    words = {word for key in keys for word in run.index.unit(UnitId(cls.path, key)).names.split()}
+    signs = (*_SIGNS, *run.settings.shard_attributes)
+    return not words.isdisjoint(signs) or any(map(names.is_shard_name, words))
+
+
+def _is_strict(index: Index, cls: UnitId) -> bool:
+    row = index.unit(cls).row
+    tops = bodies.statements(index.syntax(cls.path).body)
+    members = (
+        m for top in tops if isinstance(top, ast.ClassDef) and top.lineno == row for m in top.body
+    )
+    start = next((m for m in members if getattr(m, "name", "") == "__init__"), None)
+    return not (isinstance(start, ast.FunctionDef) and start.args.kwarg)
 
 
 def _load(run: Run, base: Class, unit: UnitId) -> Class | None:

@@ -43,6 +43,7 @@ from .experiments import Trace, assignments, experiment, paired
 _GIVEN = "a caller"
 _MARK = "the attribute "
 _MOST_SETTERS = 3
+_MOST_OPTIONS = 8  # of one call, beyond which only its flags go both ways
 _PLACES, _SIZES = ("rank", "local_rank", "host"), ("devices", "per_host", "hosts")
 
 
@@ -164,6 +165,7 @@ def _declared(run: Run, method: Function) -> Iterator[_Parameter]:
 def _call(run: Run, parameters: list[_Parameter], site: Site) -> Call:
     """What has no default and is no shard state is left to its annotation."""
     call = Call(site)
+    is_few = sum(p.default is not None for p in parameters) <= _MOST_OPTIONS
     for name, attribute, default, owner in parameters:
         if isinstance(default, ast.expr) and isinstance(owner, Function):
             caller, run.frame = run.frame, owner.frame
@@ -171,7 +173,7 @@ def _call(run: Run, parameters: list[_Parameter], site: Site) -> Call:
             run.frame = caller
         if attribute:
             call.keywords[name] = Arg(_sample(run, attribute), site)
-        elif isinstance(default, Const):
+        elif isinstance(default, Const) and (is_few or isinstance(default.value, bool)):
             call.keywords[name] = Arg(run.option(default, site), site)
     return call
 
