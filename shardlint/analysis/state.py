@@ -230,7 +230,7 @@ class State:
                 elif type(value) is Const:
                     key = (repr(value.value), value.sites[:1])
                 elif isinstance(value, (Number, Text)) and not value.differs:
-                    key = type(value)
+                    key = (type(value), getattr(value, "cause", ""))
                 if key in found:
                     cond, value = found[key][0] | cond, self._alike(found[key][1], value)
                 found[key] = (cond, value)

@@ -15,8 +15,9 @@ ITERATED = "*"  # "sum>*": it is iterated or measured
 PASSED = "("  # "sum>(log": it is passed to `log`. As a source, it stands for any parameter
 
 _ITERATORS = frozenset(
-    """accumulate all any cat chain concatenate enumerate extend get_metrics iter len list map max
-    min next reversed set sorted sum tqdm tuple zip""".split()
+    {"accumulate", "all", "any", "cat", "chain", "concatenate", "enumerate", "extend", "iter"}
+    | {"len", "list", "map", "max", "min", "next", "reversed", "set", "sorted", "sum", "tqdm"}
+    | {"tuple", "zip"}
 )
 _DISPLAYS = (ast.List, ast.ListComp, ast.Tuple)
 _WANTED = frozenset(

@@ -64,7 +64,7 @@ class Joined(Event):
 
 def array_behind(value: Value) -> Array | None:
     """A 0-d array itself, or the one that `tolist()` made a bare number of."""
-    if isinstance(value, Number) and value.cause == _LISTED:
+    while isinstance(value, Number) and value.cause == _LISTED:  # several may have been merged
         value = value.sources[0]
     return value if isinstance(value, Array) and is_zero_dim(value) else None
 
