@@ -35,6 +35,12 @@ def pairs(run: Run, worlds: int) -> Iterator[tuple[int, int]]:
             yield from ((first, other) for other, _ in others)
 
 
+def is_by_rank(cond: Cond) -> bool:
+    """Whether the rank settles it for some, as opposed to choosing between two open tests."""
+    worlds = cond.logic.worlds
+    return worlds.splits(cond.worlds) or worlds.splits(cond.always)
+
+
 def unmatched(session: Session) -> dict[Collective, Unmatched]:
     run = session.run
     found: dict[Collective, Unmatched] = {}
@@ -136,6 +142,8 @@ def doubt(session: Session, event: Collective, found: Unmatched) -> str:
     later = [link for link in event.context.links() if link.time > parting.time]
     if not _is_sure(session, event, found) or any(map(_needs_unseen_none, later)):
         return "a test that the run could not follow may skip the call"
+    if not is_by_rank(parting.cond) and parting.cond.for_some(Chance.OPAQUE) is not parting.cond:
+        return "the ranks test different values, which may be equal"
     if parting.way is Way.LEFT and not (~parting.cond).for_some(Chance.FAULT):
         return "it needs an error that only some ranks meet"
     if parting.way is Way.LEFT and any(_is_the_others_exit(link, found) for link in later):

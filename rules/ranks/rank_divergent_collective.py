@@ -16,7 +16,7 @@ from shardlint.libraries.torch import checkpoints, distributed
 from shardlint.libraries.torch.modules import DDP, FSDP
 from shardlint.rule import Report, Rule
 
-from . import divergence
+from . import divergence, file_checks
 
 
 class RankDivergentCollective(Rule):
@@ -26,9 +26,10 @@ class RankDivergentCollective(Rule):
     A collective of torch.distributed, Accelerate, Fabric or `multihost_utils`, a DDP backward pass,
     a forward pass that broadcasts buffers, a sharded or distributed checkpoint or an Orbax save,
     directly or through calls, that is behind a test of the rank, of the clock or of whether this
-    rank's loss is finite, or that some ranks skip by `break`, `continue` or `return`. It is silent
-    where the other ranks make the same collective, on "main goes first" barriers, on flags that
-    were broadcast, on sub-groups, and on helpers that run after `destroy_process_group`.
+    rank's loss is finite, that some ranks skip by `break`, `continue` or `return`, or that is
+    behind a check for a file which a faster rank makes. It is silent where the other ranks make the
+    same collective, on "main goes first" barriers, on flags that were broadcast, on sub-groups, and
+    on helpers that run after `destroy_process_group`.
 
     It is off by default, because the source does not show whether a branch is ever taken in a
     job of several ranks. If you train with DDP, add it to `extend-select`.
@@ -62,6 +63,7 @@ class RankDivergentCollective(Rule):
         session, event = origin.session, origin.event
         assert isinstance(event, Collective)
         if not (found := session.once(divergence.unmatched).get(event)):
+            yield from _behind_a_changing_file(origin, event)
             return
         if is_test(origin.path) and event.context.handles("RuntimeError", "Exception"):
             return  # the test is of that failure
@@ -88,6 +90,23 @@ class RankDivergentCollective(Rule):
             )
         doubt = divergence.doubt(session, event, found)
         yield Report(at, message, trail, when=found.when, doubt=doubt)
+
+
+def _behind_a_changing_file(origin: Ref, event: Collective) -> Iterator[Report]:
+    session = origin.session
+    if found := session.once(file_checks.races).get(event):
+        calls = [link for link in event.context.links(Way.CALL) if link.time > found.test.time]
+        trail = [
+            Step(session.at(found.test.site), "each rank looks for the file in its own time"),
+            Step(session.of(found.write), "a faster rank makes it"),
+            Step(origin, f"`{event.name}` waits for every rank"),
+        ]
+        message = (
+            f"a rank that finds the file made skips `{event.name}`, which waits for all ranks; call"
+            " it outside the test"
+        )
+        when = found.write.when & event.when & session.run.where(lambda world: world.devices > 1)
+        yield Report(session.at(calls[-1].site) if calls else origin, message, trail, when=when)
 
 
 def _trains_on_one_device(session: Session) -> bool:

@@ -7,7 +7,7 @@ from shardlint.analysis.conditions import Chance, Cond
 from shardlint.analysis.contexts import Context, Site, Way
 from shardlint.analysis.events import Absent, Event
 from shardlint.analysis.refs import Ref, Session, Step
-from shardlint.analysis.values import Const, possible
+from shardlint.analysis.values import Const, is_none, possible
 from shardlint.libraries import conventions, names
 from shardlint.libraries.collectives import Collective
 from shardlint.rule import Report, Rule
@@ -46,13 +46,15 @@ class RankOnlyName(Rule):
     name = "rank-only-name"
     default = False
     origins = (Absent,)
-    near = (*conventions.RANK_NAMES, *names.RANK_VARIABLES, *names.LOCAL_RANK_VARIABLES)
+    near = (
+        *("get_rank", "process_index", *names.RANK_VARIABLES, *names.LOCAL_RANK_VARIABLES),
+        *(f"?{name}" for name in conventions.RANK_NAMES),
+    )
 
     def check(self, origin: Ref) -> Iterator[Report]:
         session, event = origin.session, origin.event
         assert isinstance(event, Absent)
         use, value = _use(origin, event), event.value
-        is_none = isinstance(value, Const)
         # A rank that has failed at one use does not come to the next.
         cause = value.sites[:1] if isinstance(value, Const) else _variable(event)
         reported: set[object] = session.once(_reported)
@@ -69,7 +71,10 @@ class RankOnlyName(Rule):
             reported.add(cause)
         at = session.at(use, event.context)
         reason = f"`{session.at(test).text}`" if test else "the rank"
-        state, who = "None" if is_none else "unbound", "rank 0" if is_first else "the other ranks"
+        state, who = (
+            "None" if is_none(value) else "unbound",
+            "rank 0" if is_first else "the other ranks",
+        )
         message = f"`{at.text}` depends on {reason} and is {state} on {who}; guard this use too"
         steps = [Step(session.at(test), "this differs between ranks")] if test else []
         steps += [*session.steps(trail), Step(at, "used here")]
@@ -100,18 +105,19 @@ def _use(origin: Ref, event: Absent) -> Site:
 
 def _on_some_ranks(session: Session, event: Absent) -> tuple[Cond, bool] | None:
     """When a rank that gets to the use lacks what another has, and whether that rank is 0."""
-    run, where = session.run, event.where
+    run, where, there = session.run, event.where, event.context.worlds
     needs, is_first = run.logic.false, True
-    if not event.context.allows(where) or not where.sampled:
+    if not event.context.allows(where) or not divergence.is_by_rank(where):
         return None
-    lacks = {world: where.on(world) for pair in divergence.pairs(run, -1) for world in pair}
-    for first, other in divergence.pairs(run, event.context.worlds):
-        for lacking, having in ((first, other), (other, first)):
-            if event.context.worlds >> lacking & 1:
-                only = lacks[lacking] & ~lacks[having] & run.logic.within(1 << lacking)
-                if only and event.when & only:
-                    needs |= only
-                    is_first &= lacking == first
+    for first, other in divergence.pairs(run, there):
+        # What rank 0 lacks in code of its own, one process lacks too.
+        for lacking, having in ((first, other), (other, first)) if there >> other & 1 else ():
+            reached = event.when & run.logic.within(1 << lacking) & ~where.on(having)
+            # With the user's options fixed, the rank must have no way to get the value.
+            only = reached & where & ~(reached & ~where).before(0)
+            if only:
+                needs |= where.on(lacking) & ~where.on(having) & run.logic.within(1 << lacking)
+                is_first &= lacking == first
     return (needs, is_first) if needs else None
 
 

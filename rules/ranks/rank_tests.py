@@ -8,13 +8,15 @@ from shardlint.analysis.contexts import Site
 from shardlint.analysis.refs import Session
 from shardlint.analysis.values import Rank, Truth, possible
 
+from .divergence import is_by_rank
+
 _Choice = ast.If | ast.IfExp
 
 
 def tells_ranks_apart(session: Session, test: ast.expr) -> bool:
     evaluations = (seen for node in ast.walk(test) for seen in session.seen.get(node, ()))
     return any(
-        isinstance(value, Rank) or (isinstance(value, Truth) and value.cond.splits)
+        isinstance(value, Rank) or (isinstance(value, Truth) and is_by_rank(value.cond))
         for seen in evaluations
         for value in possible(seen.value)
     )

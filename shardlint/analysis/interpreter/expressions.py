@@ -29,6 +29,7 @@ from shardlint.analysis.values import (
     Sampled,
     Text,
     Value,
+    is_none,
     is_number,
 )
 
@@ -288,6 +289,9 @@ def _boolean(run: Run, node: ast.BoolOp) -> Value:
         if value is None:
             break
         ends = run.truth(value) if type(node.op) is ast.Or else ~run.truth(value)
+        if type(node.op) is ast.Or and type(value) is Either and operand is not node.values[-1]:
+            # However large the condition, `x or y` is not the None of `x`.
+            value = run.either(each for each in value.options if not is_none(each[1]))
         options.append((going if operand is node.values[-1] else going & ends, value))
         going &= ~ends
     return run.narrow(run.either(options))

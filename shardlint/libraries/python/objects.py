@@ -239,8 +239,14 @@ def _setattr(run: Run, call: Call) -> Value | None:
     for owner in possible(call.args[0].value):
         if isinstance(name, str):
             run.set_attribute(owner, name, value, call.site)
-        elif isinstance(owner, (Instance, Made)) and run.alive:
-            names = [key for key in run.entries(owner) if key is not REST]
+        elif isinstance(owner, (Class, Instance, Made)) and run.alive:
+            held = run.entries(owner).items()
+            is_code = isinstance(owner, Class)  # whose methods are no settings
+            names = [
+                key
+                for key, old in held
+                if key is not REST and (not is_code or isinstance(possible(old)[-1], Const))
+            ]
             view = run.map({key: run.load(owner, key) for key in names})
             run.set_item(view, call.args[1].value, value, call.site)
             for key in view.cells:

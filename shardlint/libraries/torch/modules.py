@@ -75,7 +75,10 @@ _GIVE_THE_MODULE = (
         "train",
     ),
 )
-_ONLY_OF_MODULES = ("named_parameters", "parameters", "train")
+_ONLY_OF_MODULES = (
+    *("named_parameters", "parameters", "train", "get_input_embeddings"),
+    *("enable_gradient_checkpointing", "gradient_checkpointing_enable", "resize_token_embeddings"),
+)
 _WITH_BUFFERS = ("BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm")
 _BUFFERS, _FROZEN = ("buffers",), ("frozen",)
 

@@ -300,9 +300,187 @@ BUGS = {
         if dist.get_rank() == 0:
             evaluate(model)
     """,
+    "SHL601 the reason to stop shows only in a later round": """
+        best = 0.0
+        for epoch in range(9):
+            dist.barrier()
+            if dist.get_rank() == 0:
+                if [0.5, 0.7][epoch] < best:
+                    break
+                best = 0.7
+    """,
+    "SHL601 a flag of rank 0 is not broadcast": """
+        def train(loader):
+            for x in loader:
+                dist.barrier()
+                stop = torch.tensor(1 if dist.get_rank() == 0 and has_stalled() else 0)
+                if stop.item():
+                    break
+    """,
+    "SHL601 a rank skips its own bad loss": """
+        import math
+        def train(net, loader):
+            model = DDP(net)
+            for x in loader:
+                loss = model(x).mean()
+                if not math.isfinite(loss.item()):
+                    continue
+                loss.backward()
+    """,
+    "SHL601 rank 0 evaluates a wrapper with buffers": """
+        class Net(torch.nn.Module):
+            def __init__(self):
+                self.layers = torch.nn.Sequential(torch.nn.BatchNorm2d(3))
+            def forward(self, x):
+                return self.layers(x)
+        model = DDP(Net())
+        if dist.get_rank() == 0:
+            model(x)
+    """,
+    "SHL601 a group of all the ranks": """
+        group = dist.new_group(backend="gloo")
+        if dist.get_rank() == 0:
+            dist.barrier(group)
+    """,
+    "SHL601 a distributed checkpoint": """
+        import torch.distributed.checkpoint as dcp
+        if dist.get_rank() == 0:
+            dcp.save(state, checkpoint_id="out")
+    """,
+    "SHL601 an Orbax restore": """
+        import orbax.checkpoint as ocp
+        def restore(manager: ocp.CheckpointManager):
+            if jax.process_index() == 0:
+                return manager.restore(0)
+    """,
+    "SHL601 Lightning's decorator keeps a hook on rank 0": """
+        from pytorch_lightning.utilities import rank_zero_only
+        @rank_zero_only
+        def report(loss):
+            dist.all_reduce(loss)
+        report(loss)
+    """,
+    "SHL601 Fabric saves": """
+        import lightning
+        def main(fabric):
+            if fabric.global_rank == 0:
+                fabric.save("out", state)
+        lightning.Fabric().launch(main)
+    """,
+    "SHL601 a check for a file that rank 0 then writes": """
+        def fetch(path):
+            if not os.path.exists(path):
+                if dist.get_rank() == 0:
+                    torch.save(build(), path)
+                dist.barrier()
+    """,
+    "SHL602 a library's class": """
+        class Trainer:
+            def __init__(self):
+                self.writer = Writer() if dist.get_rank() == 0 else None
+            def close(self):
+                self.writer.close()
+    """,
+    "SHL603 a setting of a class is changed by name": """
+        import fire
+        class Settings:
+            sharded = False
+        def main(**given):
+            for key, value in given.items():
+                setattr(Settings, key, value)
+            if Settings.sharded:
+                torch.cuda.set_device(int(os.environ["RANK"]))
+        if __name__ == "__main__":
+            fire.Fire(main)
+    """,
+    "SHL603 a checkpoint is mapped to the rank": """
+        torch.load("model.pt", map_location={"cuda:0": "cuda:%d" % dist.get_rank()})
+    """,
 }
 
 NEAR_MISSES = {
+    "SHL601 a helper broadcasts the flag of rank 0": """
+        def share(flag):
+            dist.broadcast(flag, 0)
+        def train(loader):
+            for x in loader:
+                stop = torch.tensor(1 if dist.get_rank() == 0 and has_stalled() else 0)
+                share(stop)
+                if stop.item():
+                    break
+    """,
+    "SHL601 the loss is reduced before it is tested": """
+        def train(net, loader):
+            model = DDP(net)
+            for x in loader:
+                loss = model(x).mean()
+                total = loss.detach()
+                dist.all_reduce(total)
+                if torch.isnan(total):
+                    continue
+                loss.backward()
+    """,
+    "SHL601 rank 0 evaluates a wrapper without buffers": """
+        model = DDP(torch.nn.Linear(2, 2))
+        if dist.get_rank() == 0:
+            model(x)
+    """,
+    "SHL601 a checkpoint of one process": """
+        import torch.distributed.checkpoint as dcp
+        if dist.get_rank() == 0:
+            dcp.save(state, checkpoint_id="out", no_dist=True)
+    """,
+    "SHL601 Orbax is told which hosts take part": """
+        import orbax.checkpoint as ocp
+        some = ocp.options.MultiprocessingOptions(active_processes={0})
+        options = ocp.CheckpointManagerOptions(multiprocessing_options=some)
+        if jax.process_index() == 0:
+            ocp.CheckpointManager("out", options=options).save(0, state)
+    """,
+    "SHL601 both sides of a test of the clock wait": """
+        import time
+        if time.time() > deadline:
+            dist.barrier()
+        else:
+            dist.barrier()
+    """,
+    "SHL601 all ranks have looked for the file before rank 0 writes it": """
+        def fetch(path):
+            if not os.path.exists(path):
+                dist.barrier()
+                if dist.get_rank() == 0:
+                    torch.save(build(), path)
+                dist.barrier()
+    """,
+    "SHL602 the other ranks get the value in a way of their own": """
+        def step(signal):
+            if dist.get_rank() == 0:
+                loss = lead()
+            else:
+                while True:
+                    if signal.item() == 0:
+                        break
+                    loss = follow()
+            return loss
+    """,
+    "SHL602 rank 0 clears the value in code of its own": """
+        def validate(embeds, is_plain):
+            if dist.get_rank() == 0 and is_plain:
+                embeds = None
+            if dist.get_rank() == 0:
+                embeds.to("cpu")
+    """,
+    "SHL603 the processes number themselves": """
+        def work(index):
+            dist.init_process_group("nccl", rank=index, world_size=4)
+            torch.cuda.set_device(dist.get_rank())
+        torch.multiprocessing.spawn(work, nprocs=4)
+    """,
+    "SHL604 Accelerate unwraps": """
+        def main(accelerator, model):
+            model = accelerator.prepare(model)
+            accelerator.unwrap_model(model).save_pretrained("out")
+    """,
     "SHL601 both sides broadcast": """
         def share(tensor):
             if dist.get_rank() == 0:
