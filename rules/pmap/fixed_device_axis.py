@@ -49,7 +49,7 @@ class FixedDeviceAxis(Rule):
     code = "SHL303"
     name = "fixed-device-axis"
     origins = (Transformed, Iterated)
-    near = (PMAP, *devices.COUNTERS)
+    near = (PMAP, *devices.COUNTERS, *devices.DEVICE_LISTS)
 
     def check(self, origin: Ref) -> Iterator[Report]:
         match origin.event:
