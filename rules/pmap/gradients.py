@@ -19,10 +19,11 @@ from shardlint.analysis.values import (
     Seq,
     Unknown,
     Value,
+    constant,
     possible,
 )
-from shardlint.libraries.jax import collectives, optax, replicas, trees
-from shardlint.libraries.jax.transformations import Differentiated, Transformed
+from shardlint.libraries.jax import arguments, collectives, flax, optax, replicas, trees
+from shardlint.libraries.jax.transformations import SHARD_MAP, Differentiated, Transformed
 
 from . import uses
 
@@ -38,9 +39,12 @@ def applied_alone(session: Session, made: Made, context: Context) -> Iterator[tu
     calls = uses.of(session, made)
     first_at = {use.site: use for use in reversed(calls)}
     steps = [_Step(use, _inside(session, use)) for use in reversed(first_at.values())]
-    if steps and _is_an_ensemble(session, steps[0]):
+    steps = [step for step in steps if step.differentiations or step.is_partly_seen]
+    if (calls and not steps) or (steps and _is_an_ensemble(session, steps[0])):
         return
-    if all(step.is_partly_seen for step in steps):
+    if made.name == SHARD_MAP:
+        steps = list(filter(_leaves_the_sum_to_the_user, steps))
+    elif all(step.is_partly_seen for step in steps):
         events = uses.tried(session, context, made, Call(made.call.site, outside=True)).events
         steps += [_Step(use, events) for use in events[:1] if isinstance(use, Transformed)]
     for step in steps:
@@ -126,9 +130,11 @@ class _Step:
                 is_applied = any(_descends(value, source) for value in _made_by(event))
             else:
                 continue
-            if is_applied and _among(_sources([event.result], _is_no_container), returned):
+            is_in_place = event.call.name.rpartition(".")[0] in flax.NNX_OPTIMISERS
+            results = _sources([event.result], _is_no_container)
+            if is_applied and (is_in_place or _among(results, returned)):
                 yield event, event.result
-        for value in _sources([self.use.result or source.gradient], _is_no_container):
+        for value in _sources(returned[:1], _is_no_container):
             if _descends(value, source):
                 yield source, value
 
@@ -218,12 +224,30 @@ def _descends(value: Value, source: Differentiated) -> bool:
     return _among(sources, [source.gradient]) and _among(sources, _parameters(source))
 
 
+def _learnt_leaves(step: _Step) -> list[trees.Leaf]:
+    """Those of the arguments that the differentiated parameters come from."""
+    learnt = _sources(value for each in step.differentiations for value in each.parameters)
+    leaves = (leaf for argument in step.use.arguments for leaf in argument.leaves)
+    return [leaf for leaf in leaves if _among([leaf.value], learnt)]
+
+
+def _leaves_the_sum_to_the_user(step: _Step) -> bool:
+    """Whether an unchecked `shard_map` has whole parameters, beside data that it divides."""
+    is_checked = step.use.made.call.value(None, "check_vma", "check_rep")
+    specs = [leaf.spec for leaf in _learnt_leaves(step)]
+    every = (leaf.spec for argument in step.use.arguments for leaf in argument.leaves)
+    return (
+        constant(is_checked) is False
+        and bool(specs)
+        and all(isinstance(spec, Made) and not spec.call.args for spec in specs)
+        and any(map(arguments.is_split, every))
+    )
+
+
 def _is_an_ensemble(session: Session, step: _Step) -> bool:
     """Whether the parameters are made separately for each device."""
     run, use = session.run, step.use
-    leaves = [leaf.value for argument in use.arguments for leaf in argument.leaves]
-    learnt = _sources(value for each in step.differentiations for value in each.parameters)
-    given = [leaf for leaf in leaves if _among([leaf], learnt)] or use.call.values[:1]
+    given = [leaf.value for leaf in _learnt_leaves(step)] or use.call.values[:1]
     sources = _sources(given, _is_replicated)
     made = set(map(_identity, sources))
     if any(

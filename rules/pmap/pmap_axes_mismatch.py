@@ -2,12 +2,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from shardlint.analysis.events import Called
 from shardlint.analysis.interpreter.calls import WRAPPED
 from shardlint.analysis.refs import Ref, Step
 from shardlint.analysis.values import Bound, Function, Made, Seq, Value
 from shardlint.libraries.jax import arguments
-from shardlint.libraries.jax.transformations import COMPILERS, PMAP, Transformed
+from shardlint.libraries.jax.transformations import COMPILERS, PMAP, Transformed, Wrapped
 from shardlint.libraries.python.functions import PARTIAL
 from shardlint.rule import Report, Rule
 
@@ -37,12 +36,13 @@ class PmapAxesMismatch(Rule):
 
     code = "SHL302"
     name = "pmap-axes-mismatch"
-    origins = (PMAP, Transformed)
+    origins = (Wrapped, Transformed)
+    near = (PMAP,)
 
     def check(self, origin: Ref) -> Iterator[Report]:
         event = origin.event
-        made = event.made if isinstance(event, Transformed) else getattr(event, "result", None)
-        if not (isinstance(made, Made) and made.name == PMAP):
+        assert isinstance(event, (Wrapped, Transformed))
+        if (made := event.made).name != PMAP:
             return
         spec, static = arguments.specification(made), arguments.static_positions(made)
         if spec is None or static is None:
@@ -61,7 +61,7 @@ def _problems(
     session, event, function = origin.session, origin.event, arguments.function_of(made)
     room = _room(function.value) if function else None
     if room and count > room[0]:
-        if isinstance(event, Called):
+        if isinstance(event, Wrapped):
             steps = [Step(session.of(use), "the call") for use in uses.of(session, made)[:1]]
             steps.insert(0, Step(session.at(room[1].site), "the function"))
             yield f"the function takes {room[0]} arguments", steps

@@ -6,7 +6,7 @@ from functools import partial
 from shardlint.analysis.refs import Ref, Step
 from shardlint.analysis.values import Const
 from shardlint.libraries.jax import random
-from shardlint.libraries.jax.transformations import PMAP, SHARD_MAP, Transformed
+from shardlint.libraries.jax.transformations import FILTER_PMAP, PMAP, SHARD_MAP, Transformed
 from shardlint.rule import Report, Rule
 
 from . import scalar_fixes, scalars
@@ -14,13 +14,14 @@ from .scalars import MappedScalar
 
 
 class PmapScalarArgument(Rule):
-    """A scalar is passed where `pmap` or `shard_map` splits an axis.
+    """A scalar is passed where `pmap`, `shard_map` or `jit` splits an axis.
 
     ## What it finds
     A value of rank 0, or a pytree with such a leaf, in a mapped position or as a keyword of a
-    pmapped call, or under a sharded `shard_map` spec. That covers numbers, numeric options, full
-    reductions, a lone typed PRNG key, and the step count of an optimiser state or a `TrainState`.
-    It is silent on `in_axes=None`, static arguments, `partial`, replicated values and None.
+    pmapped call, or under a sharded spec of `shard_map` or of `jit`'s `in_shardings`. That covers
+    numbers, numeric options, full reductions, a lone typed PRNG key, and the step count of an
+    optimiser state or a `TrainState`. It is silent on `in_axes=None`, static arguments, `partial`,
+    replicated values, None, and Python numbers under Equinox's `filter_pmap`.
 
     ## Why it matters
     There is no axis to give to the devices. JAX raises "is only valid for values of rank at least
@@ -45,13 +46,13 @@ class PmapScalarArgument(Rule):
 
     Unsafe: splitting a key, which picks the random draws; sharing a seed; replicating a state,
     which later code sees too; and an error that a caller catches. There is no fix for a flag or a
-    shape, which has to be made static.
+    shape, which has to be made static, or under `jit`.
     """
 
     code = "SHL301"
     name = "pmap-scalar-argument"
     origins = (Transformed,)
-    near = (PMAP, SHARD_MAP)
+    near = (PMAP, FILTER_PMAP, SHARD_MAP)
     hops = 2
     fixable = True
 
@@ -71,7 +72,7 @@ def _message(found: MappedScalar) -> str:
     what = random.A_KEY if random.is_key(value) else getattr(value, "cause", "") or "a number"
     if isinstance(value, Const) and repr(value.value) != text:
         what = repr(value.value)
-    if found.use.made.name == SHARD_MAP:
+    if found.use.made.name != PMAP:
         remedy = "give it the spec `P()`"
     else:
         remedy = "give it `in_axes=None`" if isinstance(found.where, int) else "pass it by position"

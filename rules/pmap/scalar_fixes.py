@@ -27,8 +27,8 @@ Change = Callable[[cst.BaseExpression], cst.BaseExpression]
 
 def fix(found: MappedScalar) -> Fix | None:
     value = found.leaf.value
-    if found.use.made.name == SHARD_MAP:
-        return _unsharded(found)
+    if found.use.made.name != PMAP:
+        return _unsharded(found) if found.use.made.name == SHARD_MAP else None
     if found.arg.site == found.call.site or not _is_an_argument(found.arg):
         return None
     if isinstance(value, Array) and value.kind == optax.COUNT and value.origin:

@@ -13,14 +13,17 @@ from shardlint.analysis.refs import Ref
 from shardlint.analysis.values import Arg, Array, Number, Value, ancestry, is_number
 from shardlint.libraries import arrays
 from shardlint.libraries.jax import arguments, random
-from shardlint.libraries.jax.transformations import MAPPERS, Transformed
+from shardlint.libraries.jax.transformations import Transformed
 from shardlint.libraries.jax.trees import Leaf
 
 from . import uses
 
 Role = Literal["static", "seed", ""]
 
-_TAKE_SIZES = ("range", "jax.lax.top_k", "jax.numpy.arange", "jax.numpy.eye")
+_SIZES_FROM = {  # the position from which on a function's arguments are sizes
+    **dict.fromkeys(("range", "jax.numpy.arange", "jax.numpy.eye"), 0),
+    **dict.fromkeys(("jax.lax.top_k", "jax.nn.one_hot", "jax.numpy.pad", "jax.numpy.tile"), 1),
+}
 
 
 class MappedScalar(NamedTuple):
@@ -34,7 +37,7 @@ class MappedScalar(NamedTuple):
 
     @property
     def maker(self) -> Ref:
-        """The call of `pmap` or `shard_map`."""
+        """The call of `pmap`, `shard_map` or `jit`."""
         return self.call.session.at(self.use.made.call.site)
 
 
@@ -44,7 +47,7 @@ def is_scalar(value: Value) -> bool:
 
 def mapped_at(call: Ref) -> Iterator[MappedScalar]:
     use = call.event
-    if isinstance(use, Transformed) and use.made.name in MAPPERS:
+    if isinstance(use, Transformed):
         for where, arg, _, leaves in use.arguments:
             for leaf in leaves:
                 if is_scalar(leaf.value) and arguments.is_split(leaf.spec):
@@ -82,7 +85,9 @@ def role(found: MappedScalar, where: int | str) -> Role:
     calls = [event for event in trial.events if isinstance(event, Called)]
     for event in calls:
         sizes = event.result.dims if isinstance(event.result, Array) else ()
-        if any(map(is_marked, event.call.values if event.call.name in _TAKE_SIZES else sizes)):
+        if event.call.name in _SIZES_FROM:
+            sizes = event.call.values[_SIZES_FROM[event.call.name] :]
+        if any(map(is_marked, sizes)):
             return "static"
     seeds = (v for event in calls if event.call.name in random.SEEDERS for v in event.call.values)
     return "seed" if any(map(is_marked, seeds)) else ""

@@ -2,10 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from shardlint.analysis.events import Called
 from shardlint.analysis.refs import Ref, Step
-from shardlint.analysis.values import Made
-from shardlint.libraries.jax.transformations import PMAP
+from shardlint.libraries.jax.transformations import FILTER_PMAP, PMAP, SHARD_MAP, Wrapped
 from shardlint.rule import Report, Rule
 
 from . import gradients
@@ -17,9 +15,12 @@ class UnsyncedGradients(Rule):
     ## What it finds
     A pmapped function in which the result of `jax.grad` or `jax.value_and_grad` is applied to the
     parameters with no collective on the way. It is silent on any collective of the gradients, the
-    loss inside the differentiated function or the new parameters; on ensembles, whose parameters
-    are shown to differ between devices; on a function that makes its own optimiser state; and on
-    `jit`.
+    loss inside the differentiated function or the new parameters; on gradients that pass through
+    code outside the project; on ensembles, whose parameters are shown to differ between devices; on
+    a function that makes its own optimiser state; and on `jit`.
+
+    An NNX optimiser's update in place counts too. So does `shard_map` with `check_vma=False` and
+    replicated parameters: otherwise it sums their gradients itself.
 
     ## Why it matters
     Nothing fails. The replicas drift apart, each trains on its own share of the data, and the
@@ -39,16 +40,17 @@ class UnsyncedGradients(Rule):
 
     code = "SHL305"
     name = "unsynced-gradients"
-    origins = (PMAP,)
+    origins = (Wrapped,)
+    near = (PMAP, FILTER_PMAP, SHARD_MAP)
 
     def check(self, origin: Ref) -> Iterator[Report]:
         session, event = origin.session, origin.event
-        if isinstance(event, Called) and isinstance(event.result, Made):
-            for gradient, update in gradients.applied_alone(session, event.result, event.context):
-                trail = [
-                    Step(origin, "each device runs the function on its own data"),
-                    Step(session.at(gradient), "the gradients of one device"),
-                    Step(session.of(update), "applied here"),
-                ]
-                message = "each device applies its own gradients; average them with jax.lax.pmean"
-                yield Report(session.of(update), message, trail, when=update.when)
+        assert isinstance(event, Wrapped)
+        for gradient, update in gradients.applied_alone(session, event.made, event.context):
+            trail = [
+                Step(origin, "each device runs the function on its own data"),
+                Step(session.at(gradient), "the gradients of one device"),
+                Step(session.of(update), "applied here"),
+            ]
+            message = "each device applies its own gradients; average them with jax.lax.pmean"
+            yield Report(session.of(update), message, trail, when=update.when)

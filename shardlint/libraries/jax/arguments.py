@@ -15,11 +15,13 @@ from shardlint.analysis.values import (
     Value,
     constant,
     is_none,
+    is_number,
     possible,
 )
 from shardlint.libraries.jax import trees
 
 PMAP, SHARD_MAP, JIT = "jax.pmap", "jax.shard_map", "jax.jit"
+FILTER_PMAP = "equinox.filter_pmap"  # a `pmap` to which all but arrays are static
 FIRST_AXIS = Const(0)
 
 
@@ -84,14 +86,20 @@ def traced(run: Run, made: Made, call: Call) -> tuple[Argument, ...]:
     ]
     if is_pmap:
         parts += [(keyword, arg, FIRST_AXIS) for keyword, arg in call.keywords.items()]
-    return tuple(
-        Argument(where, arg, spec, trees.leaves(run, arg.value, arg.site, spec))
-        for where, arg, spec in parts
-    )
+
+    def leaves(arg: Arg, spec: Value | None) -> tuple[trees.Leaf, ...]:
+        found = trees.leaves(run, arg.value, arg.site, spec)
+        is_filtered = made.call.name == FILTER_PMAP
+        return tuple(leaf for leaf in found if not (is_filtered and is_number(leaf.value)))
+
+    return tuple(Argument(where, arg, spec, leaves(arg, spec)) for where, arg, spec in parts)
 
 
 def is_split(spec: Value | None) -> bool:
-    """Whether an axis number or a PartitionSpec divides an array."""
+    """Whether an axis number or a sharding divides an array."""
+    if isinstance(spec, Made) and spec.name == "jax.sharding.NamedSharding":
+        given = spec.call.value(1, "spec")
+        return given is not None and all(map(is_split, possible(given)))
     if isinstance(spec, Made) and spec.name == "jax.sharding.PartitionSpec":
         return any(all(map(_is_axis_name, possible(arg.value))) for arg in spec.call.args)
     return type(constant(spec)) is int

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 from dataclasses import replace
 
-from shardlint.analysis.contexts import Way
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
     FALSE,
@@ -26,8 +26,10 @@ from shardlint.libraries.python import records
 from shardlint.libraries.registry import table
 
 TRAIN_STATE = "flax.training.train_state.TrainState"
+NNX_OPTIMISERS = ("flax.nnx.Optimizer", "flax.nnx.ModelAndOptimizer")  # they update in place
 _FIELDS = ("step", "apply_fn", "params", "tx", "opt_state")
 
+table.objects(*NNX_OPTIMISERS)
 table.passing("flax.core.freeze", "flax.core.unfreeze")
 table.passing("flax.core.frozen_dict.freeze", "flax.core.frozen_dict.unfreeze")
 
@@ -106,10 +108,17 @@ def _deserialised(run: Run, call: Call) -> Value | None:
 
 @table.function("flax.training.checkpoints.restore_checkpoint")
 def _restored(run: Run, call: Call) -> Value | None:
-    """With no checkpoint the target comes back. One that a test asks for may hold any shapes."""
+    """With no checkpoint the target comes back. One that is known to exist holds any shapes."""
     target = call.value(1, "target")
     if target is None or is_none(target):
         return Unknown(run.clock, call.site, free=True)
-    if next(run.context.links(Way.TEST, Way.CALL, Way.START)).way is not Way.TEST:
+    if not _is_one_of_two_starts(run, call):
         return target
     return trees.mapped(run, target, call.site, lambda *_: Unknown(run.clock, call.site, free=True))
+
+
+def _is_one_of_two_starts(run: Run, call: Call) -> bool:
+    """Whether a call is in an `if` with an `else`, where the program has another way to start."""
+    around = run.frame.function.node if run.frame.function else run.index.syntax(call.site.path)
+    choices = (node for node in ast.walk(around) if isinstance(node, ast.If) and node.orelse)
+    return any(call.site.node in ast.walk(choice) for choice in choices)

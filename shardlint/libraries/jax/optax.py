@@ -32,6 +32,7 @@ APPLY = ("optax.apply_updates", "equinox.apply_updates")
 _COUNTING = _named("""
     adabelief adafactor adam adamax adamaxw adamw adan amsgrad apply_every apply_if_finite lamb lion
     MultiSteps nadam nadamw novograd radam scale_by_adam scale_by_adamax scale_by_amsgrad
+    add_noise noisy_sgd optimistic_adam scale_by_adan scale_by_factored_rms scale_by_novograd
     scale_by_belief scale_by_lion scale_by_radam scale_by_schedule scale_by_yogi yogi
 """)
 _WITH_A_RATE = _named("adadelta adagrad fromage lars rmsprop scale_by_learning_rate sgd")

@@ -23,10 +23,17 @@ from shardlint.analysis.values import (
     noted,
 )
 from shardlint.libraries.jax import arguments, replicas, trees
-from shardlint.libraries.jax.arguments import JIT, PMAP, SHARD_MAP, Argument, function_of
+from shardlint.libraries.jax.arguments import (
+    FILTER_PMAP,
+    JIT,
+    PMAP,
+    SHARD_MAP,
+    Argument,
+    function_of,
+)
 from shardlint.libraries.registry import table
 
-__all__ = ["JIT", "PMAP", "SHARD_MAP", "Transformed", "function_of"]
+__all__ = ["FILTER_PMAP", "JIT", "PMAP", "SHARD_MAP", "Transformed", "function_of"]
 
 GRADIENT = "gradient"  # a kind of array
 COMPILERS = (JIT, "jax.checkpoint", "jax.remat", "jax.named_call")
@@ -44,7 +51,13 @@ table.aliases |= {
     "jax.experimental.shard_map.shard_map": SHARD_MAP,
     "jax.tree_util.Partial": "functools.partial",
 }
-table.objects(*ALL)
+
+
+@dataclass(slots=True, eq=False)
+class Wrapped(Event):
+    """A function is given to `pmap` or `shard_map`."""
+
+    made: Made
 
 
 @dataclass(slots=True, eq=False)
@@ -71,6 +84,14 @@ class Differentiated(Event):
     gradient: Array
 
 
+@table.function(*ALL, FILTER_PMAP)
+def _transformation(run: Run, call: Call) -> Made:
+    made = Made(run.clock, PMAP if call.name == FILTER_PMAP else call.name, call)
+    if made.name in (PMAP, SHARD_MAP) and function_of(made):
+        run.record(Wrapped(call.site, made))
+    return made
+
+
 @table.function(*(f"{name}.__get__" for name in ALL))
 def _as_method(run: Run, call: Call) -> Value:
     return Bound(call.receiver, call.args[0].value)
@@ -81,7 +102,7 @@ def _apply(run: Run, call: Call) -> Value:
     made = call.receiver
     assert isinstance(made, Made)
     if not (function := function_of(made)):  # a decorator that was given its options
-        return Made(run.clock, made.name, replace(made.call, args=call.args))
+        return _transformation(run, replace(made.call, args=call.args))
     event = Transformed(call.site, made, call, arguments.traced(run, made, call))
     run.record(event)
     first = len(run.events)

@@ -268,9 +268,154 @@ BUGS = {
             return eqx.apply_updates(model, updates), state
         train = jax.pmap(step, "devices")
     """,
+    "SHL301 a 0-d array under filter_pmap": """
+        import equinox as eqx
+        eqx.filter_pmap(scale)(batch, jnp.array(2.0))
+    """,
+    "SHL301 a number under a sharding of jit": """
+        rows = NamedSharding(jax.make_mesh((jax.device_count(),), ("d",)), P("d"))
+        jax.jit(scale, in_shardings=(rows, rows))(batch, 0.1)
+    """,
+    "SHL301 a whole option passes a test for floats": """
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--scale", type=int)
+        factor = parser.parse_args().scale
+        if isinstance(factor, float):
+            factor = jax_utils.replicate(factor)
+        jax.pmap(scale)(batch, factor)
+    """,
+    "SHL301 a method counts its calls": """
+        class Agent:
+            def __init__(self):
+                self.calls = 0
+            def learn(self, batch):
+                self.calls += 1
+                return jax.pmap(update)(batch, self.calls)
+    """,
+    "SHL301 a field that an heir of TrainState adds": """
+        from flax.training import train_state
+        class State(train_state.TrainState):
+            scale: float
+        state = State.create(apply_fn=f, params=weights, tx=tx, scale=1.0)
+        jax.pmap(update)(jax_utils.replicate(state).replace(scale=2.0))
+    """,
+    "SHL301 a loss that was brought back to the host": """
+        losses = jax.pmap(lambda x: jnp.mean(x))(batch)
+        jax.pmap(update)(batch, jax_utils.unreplicate(losses))
+    """,
+    "SHL304 a restore that a flag turns on by default": """
+        from flax.training import checkpoints
+        def start(restore=True):
+            state = jax_utils.replicate(create())
+            if restore:
+                state = jax_utils.replicate(checkpoints.restore_checkpoint(folder, state))
+            return state
+    """,
+    "SHL305 an NNX optimiser updates in place": """
+        from flax import nnx
+        @nnx.pmap(axis_name="batch")
+        def step(model, optimiser, batch):
+            optimiser.update(model, nnx.grad(loss)(model, batch))
+        step(model, nnx.Optimizer(model, optax.sgd(0.1), wrt=nnx.Param), batch)
+    """,
+    "SHL305 an unchecked shard_map": """
+        def step(w, x):
+            return w - 0.1 * jax.grad(loss)(w, x)
+        specs = dict(in_specs=(P(), P("d")), out_specs=P())
+        jax.shard_map(step, mesh=mesh, check_vma=False, **specs)(load(), batch())
+    """,
+    "SHL305 only the norm of the update is averaged": """
+        @functools.partial(jax.pmap, axis_name="i")
+        def step(params, state, x):
+            updates, state = optax.adam(0.1).update(jax.grad(loss)(params, x), state)
+            size = jax.lax.pmean(optax.global_norm(updates), "i")
+            return optax.apply_updates(params, updates), state, size
+    """,
 }
 
 NEAR_MISSES = {
+    "SHL301 a Python number under filter_pmap": """
+        import equinox as eqx
+        eqx.filter_pmap(scale)(batch, 2.0)
+    """,
+    "SHL301 a number under a whole sharding of jit": """
+        mesh = jax.make_mesh((jax.device_count(),), ("d",))
+        shardings = (NamedSharding(mesh, P("d")), NamedSharding(mesh, P()))
+        jax.jit(scale, in_shardings=shardings)(batch, 0.1)
+    """,
+    "SHL301 a float option is replicated after a test of its type": """
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--scale", type=float, default=2.0)
+        factor = parser.parse_args().scale
+        if isinstance(factor, float):
+            factor = jax_utils.replicate(factor)
+        jax.pmap(scale)(batch, factor)
+    """,
+    "SHL301 a 0-d array is broadcast after a test": """
+        rate = jnp.zeros(())
+        jax.pmap(scale)(batch, jax_utils.replicate(rate) if jnp.isscalar(rate) else rate)
+    """,
+    "SHL304 only the first round replicates": """
+        state = create()
+        for batch in batches:
+            if is_first(batch):
+                state = jax_utils.replicate(state)
+            state = jax.pmap(step)(state, batch)
+    """,
+    "SHL305 an NNX optimiser gets the mean": """
+        from flax import nnx
+        @nnx.pmap(axis_name="batch")
+        def step(model, optimiser, batch):
+            optimiser.update(model, jax.lax.pmean(nnx.grad(loss)(model, batch), "batch"))
+        step(model, nnx.Optimizer(model, optax.sgd(0.1), wrt=nnx.Param), batch)
+    """,
+    "SHL305 a checked shard_map sums by itself": """
+        def step(w, x):
+            return w - 0.1 * jax.grad(loss)(w, x)
+        jax.shard_map(step, mesh=mesh, in_specs=(P(), P("d")), out_specs=P())(load(), batch())
+    """,
+    "SHL305 the new parameters are averaged": """
+        @functools.partial(jax.pmap, axis_name="i")
+        def step(state, x):
+            state = state.apply_gradients(grads=jax.grad(loss)(state.params, x))
+            return state.replace(params=jax.lax.pmean(state.params, "i"))
+    """,
+    "SHL305 the loss is averaged before it is differentiated": """
+        @functools.partial(jax.pmap, axis_name="i")
+        def step(state, x):
+            def loss(params):
+                return jax.lax.pmean(model.apply(params, x).mean(), "i")
+            return state.apply_gradients(grads=jax.grad(loss)(state.params))
+    """,
+    "SHL305 the members of an ensemble are stacked": """
+        @jax.pmap
+        def step(params, x):
+            return jax.tree.map(lambda p, g: p - 0.1 * g, params, jax.grad(loss)(params, x))
+        step(jnp.stack([start(seed) for seed in seeds]), batch)
+    """,
+    "SHL305 each device draws its own parameters": """
+        @jax.pmap
+        def step(state, x):
+            return state.apply_gradients(grads=jax.grad(loss)(state.params, x))
+        state = jax.pmap(create)(jax.random.split(key, jax.device_count()))
+        for batch in batches:
+            state = step(state, batch)
+    """,
+    "SHL305 a library's helper has the gradients first": """
+        from parallel import average
+        @functools.partial(jax.pmap, axis_name="i")
+        def step(state, x):
+            return state.apply_gradients(grads=average(jax.grad(loss)(state.params, x)))
+    """,
+    "SHL305 a helper with many leaves averages": """
+        def average(tree):
+            return {name: jax.lax.pmean(leaf, "i") for name, leaf in tree.items()}
+        @functools.partial(jax.pmap, axis_name="i")
+        def step(state, x):
+            grads = jax.grad(loss)(state.params, x)
+            flat, structure = jax.tree.flatten(average(grads))
+            return state.apply_gradients(grads=jax.tree.unflatten(structure, flat))
+    """,
     "SHL301 a stranger called pmap": """
         from toolz.sandbox import pmap
         pmap(print)(batch, 3)
