@@ -68,7 +68,10 @@ def _is_batching(value: Value) -> bool:
 def _route(session: Session, loader: Value) -> tuple[str, ...] | None:
     """The attributes that lead from a loader to its sampler."""
     given = _given(session, loader)
-    return given and (given[0], *["sampler"] * any(map(_is_batching, given[1])))
+    own = (value for value in (given[1] if given else ()) if isinstance(value, Instance))
+    if not given or any(SAMPLER not in value.cls.library_bases for value in own):
+        return None
+    return (given[0], *["sampler"] * any(map(_is_batching, given[1])))
 
 
 def _is_certain(session: Session, loader: Value, route: tuple[str, ...]) -> bool:

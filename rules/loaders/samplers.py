@@ -14,6 +14,7 @@ from shardlint.analysis.refs import Session
 from shardlint.analysis.run import Run, Seen
 from shardlint.analysis.values import (
     Call,
+    Class,
     Frame,
     Function,
     Instance,
@@ -48,13 +49,19 @@ def follows_its_epoch(run: Run, sampler: Sampler) -> bool:
     """Whether its order changes with `set_epoch`, and with nothing else."""
     if not isinstance(sampler, Instance):
         return True
+    members = (m for base in sampler.cls.mro if isinstance(base, Class) for m in base.node.body)
+    others = (m for m in members if getattr(m, "name", "") not in ("__init__", "set_epoch"))
+    for node in (node for method in others for node in _attributes(method)):
+        if node.attr == "set_epoch" or (node.attr == "epoch" and isinstance(node.ctx, ast.Store)):
+            return False
     own = run.member(sampler.cls, "__iter__")
-    if not isinstance(own, Function):
-        return True
-    reads = [node for node in ast.walk(own.node) if isinstance(node, ast.Attribute)]
-    if any(node.attr == "epoch" and isinstance(node.ctx, ast.Store) for node in reads):
-        return False
-    return any(node.attr in ("epoch", "__iter__") for node in reads)
+    return not isinstance(own, Function) or any(
+        node.attr in ("epoch", "__iter__") for node in _attributes(own.node)
+    )
+
+
+def _attributes(code: ast.AST) -> Iterator[ast.Attribute]:
+    return (node for node in ast.walk(code) if isinstance(node, ast.Attribute))
 
 
 def shuffles(run: Run, call: Call) -> Cond:
@@ -79,7 +86,11 @@ def held(run: Run, holder: Value, sampler: Sampler, depth: int = 3) -> Cond:
 def _parts(run: Run, value: Value) -> list[Value]:
     made = library_object(run, value) if isinstance(value, (Made, Instance)) else None
     if made and made.name == DATA_LOADER:
-        return [*filter(None, (made.call.value(3, "sampler"), made.call.value(4, "batch_sampler")))]
+        given = [
+            *filter(None, (made.call.value(3, "sampler"), made.call.value(4, "batch_sampler")))
+        ]
+        own = (each for part in given for each in possible(part) if isinstance(each, Instance))
+        return [*given, *(inner for each in own if each.call for inner in each.call.values)]
     if made and made.name == BATCH_SAMPLER:
         return [*filter(None, [made.call.value(0, "sampler")])]
     return []

@@ -21,7 +21,7 @@ from shardlint.analysis.values import (
     Value,
     possible,
 )
-from shardlint.libraries.python.shared_memory import Closed, Opened, Viewed
+from shardlint.libraries.python.shared_memory import Closed, Opened, Viewed, is_handle
 
 from . import views
 
@@ -71,7 +71,7 @@ def outliving(session: Session, view: Viewed, opened: Opened) -> Seen | None:
         return None
     inside = (use for _, use in session.once(uses, view) if use.frame is frame)
     leaving = next((use for use in inside if _leaves(session, use, view)), None)
-    handles = surroundings.sightings(session, lambda value: value is opened.segment)
+    handles = surroundings.sightings(session, lambda value: is_handle(value, opened.segment))
     if leaving and not any(_keeps(session, handle, frame) for _, handle in handles):
         return leaving
     return None
@@ -83,10 +83,16 @@ def _leaves(session: Session, use: Seen, view: Viewed) -> bool:
             return True
         case ast.Assign(targets=[ast.Attribute(), *_]) | ast.AnnAssign(target=ast.Attribute()):
             return True
+        case ast.Assign(targets=[ast.Subscript(), *_]):
+            return _is_returned(session, use, view)
         case ast.Call() | ast.keyword() | ast.Tuple() | ast.List() | ast.Dict():
-            held = (part for _, result in use.frame.results for part in _parts(session, result))
-            return any(views.shares_memory(view, part) for part in held)
+            return _is_returned(session, use, view)
     return False
+
+
+def _is_returned(session: Session, use: Seen, view: Viewed) -> bool:
+    held = (part for _, result in use.frame.results for part in _parts(session, result))
+    return any(views.shares_memory(view, part) for part in held)
 
 
 def _parts(session: Session, whole: Value, depth: int = 2) -> Iterator[Value]:

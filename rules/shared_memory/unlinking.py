@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ast
 import pathlib
-from collections.abc import Iterator
 from multiprocessing.shared_memory import SharedMemory
 
 from shardlint.analysis import surroundings, trials
@@ -24,10 +23,9 @@ from shardlint.analysis.values import (
     Unknown,
     Value,
     ancestry,
-    possible,
 )
 from shardlint.libraries.python.multiprocessing import PROCESS
-from shardlint.libraries.python.shared_memory import SEGMENT, Opened
+from shardlint.libraries.python.shared_memory import SEGMENT, Opened, is_handle
 from shardlint.project.index import UnitId
 
 from .leftovers import is_path_of_a_segment
@@ -101,9 +99,9 @@ def _is_run_later(session: Session) -> bool:
 
 
 def _may_be(session: Session, value: Value, opened: Opened) -> bool:
-    if isinstance(value, Made) and value.name == SEGMENT:
-        own = (event for event in session.events(Opened) if event.segment is value)
-        return any(event.site == opened.site or event.attaches for event in own)
+    if SEGMENT in session.run.table.kinds(value):
+        own = [event for event in session.events(Opened) if is_handle(value, event.segment)]
+        return not own or any(event.site == opened.site or event.attaches for event in own)
     return isinstance(value, Unknown) and not _is_file(session, value)
 
 
@@ -155,7 +153,7 @@ def is_handed_over(session: Session, opened: Opened) -> bool:
     if not root or not root.call or not root.call.outside:
         return False
     given = [*(value for _, value in root.results), *(value for value, _ in root.yields)]
-    return any(opened.segment in _contents(value) for value in given)
+    return any(_holds(value, opened) for value in given)
 
 
 def is_lost(session: Session, opened: Opened) -> bool:
@@ -167,9 +165,9 @@ def is_lost(session: Session, opened: Opened) -> bool:
 
 
 def _passes(call: Call, opened: Opened) -> bool:
-    return any(opened.segment in _contents(value) for value in call.values)
+    return any(_holds(value, opened) for value in call.values)
 
 
-def _contents(whole: Value) -> Iterator[Value]:
-    for value in possible(whole):
-        yield from ancestry(value, lambda each: isinstance(each, Unknown))
+def _holds(whole: Value, opened: Opened) -> bool:
+    parts = ancestry(whole, lambda each: isinstance(each, Unknown))
+    return any(is_handle(part, opened.segment) for part in parts)

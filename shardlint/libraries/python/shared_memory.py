@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from shardlint.analysis.conditions import Cond
 from shardlint.analysis.events import Event
+from shardlint.analysis.interpreter.attributes import library_object
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
     NONE,
@@ -62,6 +63,11 @@ def segment_of(buffer: Value) -> Made | None:
     return owner if isinstance(owner, Made) else None
 
 
+def is_handle(value: Value, segment: Made) -> bool:
+    """Whether a value is the segment, or the instance of an heir that stands for it."""
+    return value is segment or value is segment.cells.get(("heir",))
+
+
 def measured(value: Value) -> Value | None:
     """The segment whose size a value is."""
     return value.sources[0] if isinstance(value, Number) and value.cause == _SIZE else None
@@ -104,10 +110,10 @@ def _size(run: Run, call: Call) -> Value:
 
 @table.function(f"{SEGMENT}.close")
 def _close(run: Run, call: Call) -> Value:
-    assert isinstance(call.receiver, Made)
-    event = Closed(call.site, call.receiver, len(run.seen))
-    run.record(event)
-    run.overwrite(call.receiver, (event,), NONE)
+    if segment := library_object(run, call.receiver):
+        event = Closed(call.site, segment, len(run.seen))
+        run.record(event)
+        run.overwrite(segment, (event,), NONE)
     return NONE
 
 

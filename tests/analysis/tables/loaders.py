@@ -162,6 +162,117 @@ BUGS = {
             for x, y in zip(source, target):
                 loss(x, y).backward()
     """,
+    "SHL701 a loader with the name of a validation one trains": """
+        val_loader = DataLoader(data, sampler=DistributedSampler(data))
+        for epoch in range(3):
+            model.eval()
+            for batch in val_loader:
+                model(batch).backward()
+    """,
+    "SHL701 the epoch is set only on resuming": """
+        sampler = DistributedSampler(data)
+        sampler.set_epoch(start)
+        loader = DataLoader(data, sampler=sampler)
+        for epoch in range(start, 9):
+            for batch in loader:
+                scaler.scale(model(batch)).backward()
+    """,
+    "SHL701 a trainer fetches batches and starts again": """
+        class Trainer:
+            def __init__(self, data):
+                self.loader = DataLoader(data, sampler=DistributedSampler(data))
+                self.batches = iter(self.loader)
+            def fetch(self):
+                try:
+                    return next(self.batches)
+                except StopIteration:
+                    self.batches = iter(self.loader)
+                    return next(self.batches)
+    """,
+    "SHL701 only the sampler for validation is reseeded": """
+        def main(a, b, model):
+            first, second = DistributedSampler(a), DistributedSampler(b)
+            train, held_out = DataLoader(a, sampler=first), DataLoader(b, sampler=second)
+            for epoch in range(9):
+                second.set_epoch(epoch)
+                for x in train:
+                    model(x).backward()
+                for x in held_out:
+                    model(x)
+    """,
+    "SHL701 a batch sampler of the project's own": """
+        class Grouped(torch.utils.data.Sampler):
+            def __init__(self, indices, size):
+                self.indices, self.size = indices, size
+            def __iter__(self):
+                for index in self.indices:
+                    yield [index] * self.size
+        loader = DataLoader(data, batch_sampler=Grouped(DistributedSampler(data), 4))
+        for epoch in range(3):
+            for batch in loader:
+                model(batch).backward()
+    """,
+    "SHL701 a helper is given the loader and logs its length": """
+        import logging
+        def one_epoch(model, loader, meters):
+            logging.info("%s", loader)
+            for x, y in meters.log_every(loader):
+                model(x, y).backward()
+        class Meters:
+            def log_every(self, iterable):
+                for item in iterable:
+                    yield item
+        loader = DataLoader(data, sampler=DistributedSampler(data))
+        for epoch in range(3):
+            one_epoch(model, loader, Meters())
+    """,
+    "SHL702 shuffling is chosen by the split": """
+        def make(data, split):
+            sampler = DistributedSampler(data) if dist.is_initialized() else None
+            return DataLoader(data, shuffle=split == "train", sampler=sampler)
+        dist.init_process_group()
+        make(rows, "train")
+    """,
+    "SHL702 a flag of the command line turns the sampler on": """
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--multi", action="store_true")
+        args = parser.parse_args()
+        options = dict(batch_size=8, shuffle=True)
+        sampler = DistributedSampler(data) if args.multi else None
+        DataLoader(data, sampler=sampler, **options)
+    """,
+    "SHL703 records of a file are parsed by a helper": """
+        import json
+        class Records(torch.utils.data.IterableDataset):
+            def __init__(self, path):
+                self.path = path
+            def rows(self):
+                with open(self.path) as file:
+                    for line in file:
+                        yield json.loads(line)
+            def __iter__(self):
+                return self.rows()
+        DataLoader(Records("a.jsonl"), num_workers=8)
+    """,
+    "SHL703 sorted shards of a folder": """
+        import glob
+        class Shards(torch.utils.data.IterableDataset):
+            def __init__(self, folder):
+                self.files = sorted(glob.glob(folder + "/*.npy"))
+            def __iter__(self):
+                for file in self.files:
+                    for row in np.load(file):
+                        yield row
+        DataLoader(Shards(root), num_workers=2)
+    """,
+    "SHL703 the worker is asked for in the constructor": """
+        class Rows(torch.utils.data.IterableDataset):
+            def __init__(self):
+                self.info = torch.utils.data.get_worker_info()
+            def __iter__(self):
+                yield from range(100)
+        DataLoader(Rows(), num_workers=2)
+    """,
 }
 
 NEAR_MISSES = {
@@ -381,5 +492,76 @@ NEAR_MISSES = {
                 num_workers = 0
             return DataLoader(ds, num_workers=num_workers)
         l = make(D(["a"]))
+    """,
+    "SHL701 the step function sets the epoch from a counter": """
+        class Trainer:
+            def __init__(self, data):
+                self.epoch = 0
+                self.loader = DataLoader(data, sampler=DistributedSampler(data))
+            def fit(self, model):
+                while self.epoch < 9:
+                    getattr(self.loader.sampler, "set_epoch", print)(self.epoch)
+                    for batch in self.loader:
+                        model(batch).backward()
+                    self.epoch += 1
+    """,
+    "SHL701 a batch sampler of the project's own counts the epochs": """
+        class Grouped(torch.utils.data.Sampler):
+            def __init__(self, indices):
+                self.indices, self.passes = indices, 0
+            def __iter__(self):
+                self.indices.set_epoch(self.passes)
+                self.passes += 1
+                yield list(self.indices)
+        loader = DataLoader(data, batch_sampler=Grouped(DistributedSampler(data)))
+        for epoch in range(3):
+            for batch in loader:
+                model(batch).backward()
+    """,
+    "SHL701 an heir counts the epochs in a method of its own": """
+        class Advancing(torch.utils.data.DistributedSampler):
+            def __iter__(self):
+                self.advance()
+                return super().__iter__()
+            def advance(self):
+                self.epoch += 1
+        loader = DataLoader(data, sampler=Advancing(data))
+        for epoch in range(3):
+            for batch in loader:
+                model(batch).backward()
+    """,
+    "SHL701 another loader trains through an engine": """
+        held_out = DataLoader(data, sampler=DistributedSampler(data))
+        for epoch in range(3):
+            for batch in DataLoader(rows, shuffle=True):
+                engine.backward(engine(batch))
+            for batch in held_out:
+                engine(batch)
+    """,
+    "SHL702 the flag is turned off by another test of the same thing": """
+        def make(data, config):
+            sampler = DistributedSampler(data) if dist.is_initialized() else None
+            shuffle = False if config.many else True
+            return DataLoader(data, shuffle=shuffle, sampler=sampler)
+    """,
+    "SHL703 a stream from a library splits itself": """
+        import datasets
+        class Tokens(torch.utils.data.IterableDataset):
+            def __init__(self):
+                self.source = datasets.load_dataset("c4", streaming=True)
+            def __iter__(self):
+                for row in self.source:
+                    yield row["text"]
+        DataLoader(Tokens(), num_workers=4)
+    """,
+    "SHL703 workers take turns at a queue": """
+        import multiprocessing
+        class Jobs(torch.utils.data.IterableDataset):
+            def __init__(self):
+                self.pending = multiprocessing.Queue()
+            def __iter__(self):
+                for index in range(9):
+                    yield index, self.pending.get()
+        DataLoader(Jobs(), num_workers=4)
     """,
 }

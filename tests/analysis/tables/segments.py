@@ -229,6 +229,70 @@ BUGS = {
                 self.rows = np.ndarray((4,), np.float32, buffer=self.segment.buf)
         multiprocessing.set_start_method("spawn")
     """,
+    "SHL501 a helper says that the segment is there": """
+        def is_there(name):
+            try:
+                SharedMemory(name).close()
+                return True
+            except FileNotFoundError:
+                return False
+        def table(name, rows):
+            shm = SharedMemory(name) if is_there(name) else SharedMemory(name, True, rows * 8)
+            return shm, np.ndarray((rows,), buffer=shm.buf)
+    """,
+    "SHL501 an heir of the segment's class": """
+        from multiprocessing import shared_memory
+        class Quiet(shared_memory.SharedMemory):
+            def __del__(self):
+                pass
+        def table(name, rows):
+            try:
+                shm = Quiet(name, create=True, size=rows * 8)
+            except FileExistsError:
+                shm = Quiet(name)
+            return shm, np.ndarray((rows,), buffer=shm.buf)
+    """,
+    "SHL502 a helper unlinks what is declared as a path": """
+        from pathlib import Path
+        def discard(it: Path):
+            it.unlink()
+        shm = SharedMemory(create=True, size=64)
+    """,
+    "SHL502 only the child has the handle that the parent would unlink": """
+        import multiprocessing
+        class Staging:
+            memory = None
+            def write(self):
+                self.memory = SharedMemory("stage", create=True, size=8)
+            def discard(self):
+                if self.memory is not None:
+                    self.memory.unlink()
+        staging = Staging()
+        multiprocessing.Process(target=staging.write).start()
+        staging.discard()
+    """,
+    "SHL503 a helper closes the handle before the view is read": """
+        def release(handle):
+            handle.close()
+        def total(name):
+            shm = SharedMemory(name)
+            values = np.ndarray((4,), buffer=shm.buf)
+            release(shm)
+            return float(values.sum())
+    """,
+    "SHL503 a tensor outlives its handle": """
+        def table(name):
+            shm = SharedMemory(name)
+            return torch.frombuffer(shm.buf, dtype=torch.float32)
+    """,
+    "SHL503 views are gathered in a dictionary and their handles dropped": """
+        def attach(names):
+            arrays = {}
+            for name in names:
+                shm = SharedMemory(name)
+                arrays[name] = np.ndarray((4,), buffer=shm.buf)
+            return arrays
+    """,
 }
 
 NEAR_MISSES = {
@@ -497,5 +561,53 @@ NEAR_MISSES = {
             values = np.ndarray((4,), buffer=shm.buf).copy()
             shm.close()
             return values
+    """,
+    "SHL502 an heir of the segment's class is unlinked": """
+        from multiprocessing import shared_memory
+        class Quiet(shared_memory.SharedMemory):
+            pass
+        shm = Quiet(create=True, size=64)
+        shm.unlink()
+    """,
+    "SHL502 its file is removed": """
+        shm = SharedMemory("board", create=True, size=64)
+        def clean(name):
+            os.remove(f"/dev/shm/{name}")
+    """,
+    "SHL503 the handle is closed at exit": """
+        import atexit
+        def total(name):
+            shm = SharedMemory(name)
+            values = np.ndarray((4,), buffer=shm.buf)
+            atexit.register(shm.close)
+            return values
+        print(total("board").sum())
+    """,
+    "SHL503 a context manager lends the view": """
+        import contextlib
+        @contextlib.contextmanager
+        def table(name):
+            shm = SharedMemory(name)
+            try:
+                yield np.ndarray((4,), buffer=shm.buf)
+            finally:
+                shm.close()
+        with table("board") as values:
+            print(values.sum())
+    """,
+    "SHL503 an heir of the segment's class is kept with the view": """
+        from multiprocessing import shared_memory
+        class Quiet(shared_memory.SharedMemory):
+            pass
+        def table(name):
+            shm = Quiet(name)
+            return shm, np.ndarray((4,), buffer=shm.buf)
+    """,
+    "SHL503 a wrapper that holds the handle makes the view": """
+        class Block:
+            def __init__(self, name):
+                self.shm = SharedMemory(name)
+                self.values = np.ndarray((4,), buffer=self.shm.buf)
+        print(Block("board").values.shape)
     """,
 }
