@@ -1,16 +1,16 @@
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from functools import partial
 
 import libcst as cst
 
 from shardlint.analysis import calls
-from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Way
 from shardlint.analysis.events import Called
 from shardlint.analysis.refs import Ref, Session, Step
-from shardlint.analysis.values import Const, Sampled, Unknown
+from shardlint.analysis.values import Const, Either, Number, Sampled, Value, ancestry
 from shardlint.findings import Fix
 from shardlint.fixes import edits
 from shardlint.libraries import batches
@@ -62,7 +62,12 @@ class PartialLastBatch(Rule):
         session = origin.session
         for split in splits.at(origin):
             last = split.rows
-            if isinstance(last, Leftover) and last.at and origin.context and not _is_tested(last):
+            if (
+                isinstance(last, Leftover)
+                and last.at
+                and origin.context
+                and last not in session.once(_tested)
+            ):
                 loader = session.at(last.at)
                 uneven = session.run.logic.within(_uneven(last, split) & sizes.wanted(origin))
                 yield Report(
@@ -76,14 +81,28 @@ class PartialLastBatch(Rule):
                 )
 
 
-def _is_tested(length: Unknown, room: int = 3) -> bool:
-    """Whether a test has asked about a length, or about something computed from it."""
-    return any(
-        isinstance(cell, Cond)
-        or (room and isinstance(cell, Unknown) and _is_tested(cell, room - 1))
-        for key, cell in length.cells.items()
-        if key is not None and isinstance(cell, (Cond, Unknown))
-    )
+def _tested(session: Session) -> set[Value]:
+    """The lengths that are compared, subtracted, or asked for a remainder."""
+    found: set[Value] = set()
+    for node in session.seen:
+        match node:
+            case ast.Compare(left=left, comparators=[right, *_]):
+                pass
+            case ast.BinOp(left=left, op=ast.Mod() | ast.Sub(), right=right):
+                if isinstance(left, ast.Constant) and isinstance(left.value, str):
+                    continue
+            case _:
+                continue
+        for seen in (*session.seen.get(left, ()), *session.seen.get(right, ())):
+            found.update(ancestry(seen.value, _is_no_length))
+    return found
+
+
+def _is_no_length(value: Value) -> bool:
+    """A running total is none."""
+    if isinstance(value, Number):
+        return isinstance(getattr(value.at and value.at.node, "op", None), ast.Add)
+    return not isinstance(value, Either)
 
 
 def _uneven(last: Leftover, split: Split) -> int:
@@ -107,7 +126,9 @@ def _may_be_endless(session: Session, last: Leftover) -> str:
             call = next(event.context.links(Way.CALL, Way.START))
             kinds.setdefault(call, set()).add(batches.is_endless(event.call.receiver))
     is_open = kinds and {False} not in kinds.values()
-    return "the data is repeated unless an option says otherwise" if is_open else ""
+    return (
+        "the data is repeated unless an option says otherwise" if is_open and not last.drop else ""
+    )
 
 
 def _drop(loader: Ref, last: Leftover) -> Fix | None:

@@ -163,11 +163,11 @@ def _indexed(run: Run, call: Call) -> Value | None:
 
 @table.function("array.__len__")
 def _length(run: Run, call: Call) -> Value | None:
-    """That of a batch that may be a tuple is not known, but a test of it is one of its rows."""
+    """That of a batch that may be a tuple is not known, but it may be its rows."""
     batch = call.receiver
     for rows in possible(batch.dims[0]) if isinstance(batch, Array) and batch.dims else ():
         if isinstance(rows, batches.Leftover) and isinstance(batch, Array) and batch.tree:
-            return Number(run.clock, call.site, (batch,), True, cause="a length", cells=rows.cells)
+            return Number(run.clock, call.site, (batch, rows), True, cause="a length")
     return None
 
 

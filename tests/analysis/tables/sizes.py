@@ -415,6 +415,15 @@ BUGS = {
             for step in range(steps):
                 shard(data[step * size : (step + 1) * size])
     """,
+    "SHL402 one flag repeats and drops": """
+        import tensorflow as tf
+        from flax.training.common_utils import shard
+        def batches(data, size, split):
+            is_training = split == "train"
+            if is_training:
+                data = data.repeat()
+            return map(shard, data.batch(size, drop_remainder=is_training))
+    """,
     "SHL402 slices are clipped to the data": """
         from flax.training.common_utils import shard
         def predict(data):
@@ -454,6 +463,16 @@ NEAR_MISSES = {
         for x, y in DataLoader(data, batch_size=8 * jax.device_count()):
             if y.shape[0] % jax.device_count() == 0:
                 step(shard(x.numpy()))
+    """,
+    "SHL402 a batch of an option's size is padded when it is short": """
+        import tensorflow as tf
+        from flax.training.common_utils import shard
+        def predict(data, each=8):
+            for batch in data.batch(each * jax.local_device_count()):
+                missing = -batch["x"].shape[0] % jax.local_device_count()
+                if missing:
+                    batch = pad(batch, missing)
+                shard(batch)
     """,
     "SHL402 the data repeats before it is mapped": """
         import tensorflow as tf
