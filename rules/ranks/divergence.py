@@ -142,8 +142,6 @@ def doubt(session: Session, event: Collective, found: Unmatched) -> str:
     later = [link for link in event.context.links() if link.time > parting.time]
     if not _is_sure(session, event, found) or any(map(_needs_unseen_none, later)):
         return "a test that the run could not follow may skip the call"
-    if not is_by_rank(parting.cond) and parting.cond.for_some(Chance.OPAQUE) is not parting.cond:
-        return "the ranks test different values, which may be equal"
     if parting.way is Way.LEFT and not (~parting.cond).for_some(Chance.FAULT):
         return "it needs an error that only some ranks meet"
     if parting.way is Way.LEFT and any(_is_the_others_exit(link, found) for link in later):

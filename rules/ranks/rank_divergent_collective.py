@@ -80,12 +80,12 @@ class RankDivergentCollective(Rule):
         if parting.way is Way.LEFT and not _is_all_there_is(parting, event):
             at, word = session.at(parting.site), type(parting.site.node).__name__.lower()
             message = (
-                f"{_who(origin, parting, leaving=True)} takes this `{word}` and the rest wait in"
+                f"{_who(origin, found, leaving=True)} takes this `{word}` and the rest wait in"
                 f" `{event.name}`; broadcast the decision"
             )
         else:
             message = (
-                f"{_who(origin, parting)} reaches `{event.name}`, which waits for all ranks; call"
+                f"{_who(origin, found)} reaches `{event.name}`, which waits for all ranks; call"
                 " it on every rank"
             )
         doubt = divergence.doubt(session, event, found)
@@ -129,12 +129,15 @@ def _row_beside(parting: Context, event: Collective) -> int:
     return getattr((calls[-1].site if calls else event.site).node, "lineno", 0)
 
 
-def _who(origin: Ref, parting: Context, leaving: bool = False) -> str:
+def _who(origin: Ref, found: divergence.Unmatched, leaving: bool = False) -> str:
     """The ranks that go on, or that leave, as the subject of a sentence in the singular."""
-    worlds = origin.session.run.worlds
+    worlds, parting = origin.session.run.worlds, found.parting
     mask = (~parting.cond if leaving else parting.cond).worlds
-    if not worlds.splits(mask):
+    if parting.cond.for_some(Chance.DIFFERS) is not parting.cond and not worlds.splits(mask):
         return "a rank that decides otherwise"
+    if not worlds.splits(mask):  # the rank may be an option, whose default is the same for all
+        is_first = worlds.each[found.absent if leaving else found.present].rank == 0
+        return "only rank 0" if is_first else "only part of the job"
     jobs = [ranks for ranks in worlds.masks.values() if 0 != mask & ranks != ranks]
     there = worlds.within(mask & sum(jobs))
     if all(world.rank == 0 or (world.hosts > 1 and world.host == 0) for _, world in there):
