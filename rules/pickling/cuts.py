@@ -26,6 +26,7 @@ from shardlint.analysis.values import (
     ancestry,
     possible,
 )
+from shardlint.libraries import names
 from shardlint.libraries.python.pickle import TAKE_A_SHARE
 
 from .experiments import Trace
@@ -49,7 +50,7 @@ class Cut(NamedTuple):
     site: Site
     context: Context
     data: Value
-    by: tuple[Sampled, ...]
+    by: tuple[Value, ...]
     operator: str = ""
 
 
@@ -58,18 +59,25 @@ def _key(value: Value) -> int:
     return id(value.cells if isinstance(value, Holder) else value)
 
 
-def _varying(*values: Value, since: int = 0) -> tuple[Sampled, ...]:
+def _varying(*values: Value, since: int = 0) -> tuple[Value, ...]:
     """The shard's numbers that went into some values, not counting those made before a time."""
 
     def is_older(value: Value) -> bool:
         return isinstance(value, Unknown) and value.born < since
 
     sources = (source for value in values for source in ancestry(value, is_older))
-    return tuple(s for s in sources if isinstance(s, Sampled) and len(set(s.samples)) > 1)
+    return tuple(s for s in sources if len(set(getattr(s, "samples", ()))) > 1 or _name_of(s))
 
 
-def _has_rank(by: tuple[Sampled, ...]) -> bool:
-    return any(isinstance(number, Rank) for number in by)
+def _name_of(value: Value) -> str:
+    """Of a shard's number in an object that the run cannot see into, such as `config.shard_id`."""
+    name = value.name if isinstance(value, Unknown) else ""
+    return name if names.is_shard_name(name) and name.strip("_") != "rank" else ""
+
+
+def _has_rank(by: tuple[Value, ...]) -> bool:
+    named = filter(None, map(_name_of, by))
+    return any(isinstance(v, Rank) for v in by) or not all(map(names.is_shard_total, named))
 
 
 class Lineage:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from shardlint.analysis.contexts import Site
+from shardlint.analysis.events import Refused
 from shardlint.analysis.refs import Ref, Session
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import Class, Function, Rank, possible
@@ -63,7 +64,7 @@ def _verdict(session: Session, cls: Class, defined: Function) -> Verdict:
     made = [trips.round_trip(run, original, hook) for original in originals.samples(run, cls)]
     searches = (_refused, _resliced, _bound_to_its_rank)
     harms = (harm for search in searches for trip in made for harm in search(trip))
-    moved = (Harm("moved", *move) for move in moves.to_other_ranks(session, cls, hook))
+    moved = (Harm("moved", *move) for move in moves.to_other_ranks(session, cls, hook, made))
     return Verdict(made, next(harms, None) or next(moved, None))
 
 
@@ -76,6 +77,8 @@ def _refused(trip: Trip) -> Iterator[Harm]:
         if refused := failure.refused:
             given = [arg.value for arg in refused.arguments.values()]
             shard = next(shard for shard in shards if any(map(shard.is_in, given)))
+            if not shard.varies and _is_refused_anyway(trip, failure):
+                continue
             kind: Literal["rejected", "unexpected"] = "unexpected" if refused.by else "rejected"
             yield Harm(kind, trip, shard.attribute, refused.by or refused.site, failure)
             continue
@@ -86,6 +89,12 @@ def _refused(trip: Trip) -> Iterator[Harm]:
                 kind = "unexpected" if _asks_for_leftovers(trip, test) else "rejected"
                 yield Harm(kind, trip, suspects[0].attribute, test, failure)
                 break
+
+
+def _is_refused_anyway(trip: Trip, failure: Failure) -> bool:
+    events = (e for e in trip.trace.events if isinstance(e, Refused) and e.site == failure.site)
+    given = (arg.value for event in events for arg in event.arguments.values())
+    return not all(any(entry.shard.is_in(value) for entry in trip.carried) for value in given)
 
 
 def _asks_for_leftovers(trip: Trip, test: Site) -> bool:

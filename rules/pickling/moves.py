@@ -23,7 +23,7 @@ _MOST_PLACES = 8
 
 
 def to_other_ranks(
-    session: Session, cls: Class, hook: Function
+    session: Session, cls: Class, hook: Function, samples: list[Trip]
 ) -> Iterator[tuple[Trip, str, Site]]:
     """With the attribute that the copy keeps, and the call that sends it."""
     run, changed = session.run, session.once(_changed_variables)
@@ -33,6 +33,7 @@ def to_other_ranks(
         is_saved_once = event.to is To.FILE and _is_one_ranks(event)
         leaves = event.to is To.RANKS or is_saved_once
         also = originals.cached_shares(run, event) | _of_workers(run, event, changed)
+        also |= _looked_up_too_early(event, samples)
         if not (leaves or changed) or not (original := originals.as_pickled(run, event, also)):
             continue
         trip = trips.round_trip(run, original, hook)
@@ -41,6 +42,16 @@ def to_other_ranks(
             if shard.is_index and is_elsewhere and trip.keeps(shard):
                 if not _may_be_told(run, cls, shard.attribute):
                     yield trip, shard.attribute, event.site
+
+
+def _looked_up_too_early(event: Pickled, samples: list[Trip]) -> dict[str, str]:
+    """What a class looks up in a job, but had to take a constant for, since there was none yet."""
+    shards = (shard for trip in samples for shard in trip.original.shards if shard.is_index)
+    return {
+        shard.attribute: min(shard.sources)
+        for shard in shards
+        if shard.sources and type(constant(event.attributes.get(shard.attribute))) is int
+    }
 
 
 def _is_one_ranks(event: Pickled) -> bool:

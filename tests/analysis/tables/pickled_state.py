@@ -231,6 +231,158 @@ BUGS = {
                 rows, self.rank, self.world_size = state
                 self._load(rows)
     """,
+    "SHL101 the constructor reads the shard and cuts the pickled share again": """
+        class Clips:
+            def __init__(self, paths):
+                self.paths = sorted(paths)[dist.get_rank() :: dist.get_world_size()]
+            def __reduce__(self):
+                return Clips, (self.paths,)
+    """,
+    "SHL101 only __setstate__ is defined, and it cuts again": """
+        class Clips:
+            def __init__(self, paths, rank, world_size):
+                self.rank, self.world_size = rank, world_size
+                self.paths = paths[rank::world_size]
+            def __setstate__(self, state):
+                self.__dict__ = state
+                self.paths = self.paths[self.rank :: self.world_size]
+    """,
+    "SHL101 a loop deals the rows out twice": """
+        class Rows:
+            def __init__(self, rows, part, parts):
+                self._shard_id, self._num_shards = part, parts
+                self.rows = []
+                for position, row in enumerate(rows):
+                    if position % parts == part:
+                        self.rows.append(row)
+            def __reduce__(self):
+                return Rows, (self.rows, self._shard_id, self._num_shards)
+    """,
+    "SHL101 a batch size is divided twice": """
+        class Batcher:
+            def __init__(self, batch_size, world_size):
+                self.world_size = world_size
+                self.batch_size = batch_size // world_size
+            def __reduce__(self):
+                return Batcher, (self.batch_size, self.world_size)
+    """,
+    "SHL101 setstate adds the rank to the offset again": """
+        class Cursor:
+            def __init__(self, offset):
+                self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
+                self.offset = offset + self.rank
+            def __getstate__(self):
+                return dict(vars(self))
+            def __setstate__(self, state):
+                vars(self).update(state)
+                self.offset += self.rank
+    """,
+    "SHL101 the keys are checked against a set": """
+        class Reader:
+            KNOWN = {"path", "mode"}
+            def __init__(self, **options):
+                unknown = set(options) - self.KNOWN
+                if unknown:
+                    raise ValueError(sorted(unknown))
+                self.path = options["path"]
+                self.shard_id = int(os.environ.get("RANK", 0))
+            def __reduce__(self):
+                return functools.partial(Reader, path=self.path, shard_id=self.shard_id), ()
+    """,
+    "SHL101 a view of the keys is checked against a frozen set": """
+        FIELDS = frozenset({"epoch"})
+        class Cursor:
+            def __init__(self):
+                self.epoch, self.rank = 0, jax.process_index()
+            def __getstate__(self):
+                return self.__dict__.copy()
+            def __setstate__(self, state):
+                assert state.keys() <= FIELDS
+                self.__dict__.update(state)
+    """,
+    "SHL101 a class that a factory makes": """
+        def sharded(base):
+            class Sharded(base):
+                def __init__(self, rows, rank, world_size):
+                    self.rank, self.world_size = rank, world_size
+                    self.rows = list(itertools.islice(rows, rank, None, world_size))
+                def __reduce__(self):
+                    return type(self), (self.rows, self.rank, self.world_size)
+            return Sharded
+    """,
+    "SHL101 an heir of a library's dataset, by the names in its code object": """
+        from torch.utils.data import IterableDataset
+        class Stream(IterableDataset):
+            def __init__(self, urls, num_shards=1):
+                super().__init__()
+                assert num_shards == 1, "call distribute()"
+                self.urls, self.num_shards = urls, num_shards
+            def distribute(self, count):
+                self.num_shards = count
+            def __reduce__(self):
+                code = type(self).__init__.__code__
+                names = code.co_varnames[1 : code.co_argcount]
+                return type(self), tuple(getattr(self, name) for name in names)
+    """,
+    "SHL101 a property's setter refuses a second shard": """
+        class Reader:
+            def __init__(self):
+                self._rank = int(os.environ["RANK"])
+            @property
+            def rank(self):
+                return self._rank
+            @rank.setter
+            def rank(self, value):
+                if self._rank is not None:
+                    raise RuntimeError("already placed")
+                self._rank = value
+            def __getstate__(self):
+                return {"rank": self.rank}
+            def __setstate__(self, state):
+                self.__init__()
+                for name, value in state.items():
+                    setattr(self, name, value)
+    """,
+    "SHL101 the shard comes from a config object": """
+        class Shards:
+            def __init__(self, files, config):
+                self.config = config
+                self.files = files[config.shard_index :: config.num_shards]
+            def __reduce__(self):
+                return Shards, (self.files, self.config)
+    """,
+    "SHL101 the rank is passed both by place and by name": """
+        def _build(cls, args, options):
+            return cls(*args, **options)
+        class Part:
+            def __init__(self, rank, world_size=1, **extra):
+                self.rank, self.world_size = rank, world_size
+            def __reduce__(self):
+                return _build, (Part, (self.rank,), dict(vars(self)))
+    """,
+    "SHL101 made before the ranks are spawned": """
+        class Noise:
+            def __init__(self):
+                self.rank = dist.get_rank() if dist.is_initialized() else 0
+                self.world_size = dist.get_world_size() if dist.is_initialized() else 1
+            def __getstate__(self):
+                return dict(vars(self))
+        def work(index, noise):
+            dist.init_process_group("gloo", rank=index, world_size=2)
+            train(noise.rank)
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(work, args=(Noise(),), nprocs=2)
+    """,
+    "SHL101 a frame is cut by position twice": """
+        class Table:
+            def __init__(self, frame, shard_id, num_shards):
+                self.shard_id, self.num_shards = shard_id, num_shards
+                self.frame = frame.iloc[shard_id::num_shards].reset_index(drop=True)
+            def __getstate__(self):
+                return self.frame, self.shard_id, self.num_shards
+            def __setstate__(self, state):
+                self.__init__(*state)
+    """,
     "SHL102 underscore state as the third element": """
         class Feed:
             def __init__(self, path):
@@ -455,6 +607,103 @@ NEAR_MISSES = {
                 self.seed = seed + rank
             def __reduce__(self):
                 return Masker, (self.seed - self.rank, self.rank)
+    """,
+    "SHL101 rows that are picked by a hash stay the same": """
+        class Rows:
+            def __init__(self, rows, rank, world_size):
+                self.rank, self.world_size = rank, world_size
+                self.rows = [row for row in rows if hash(row) % world_size == rank]
+            def __reduce__(self):
+                return Rows, (self.rows, self.rank, self.world_size)
+    """,
+    "SHL101 a size is rounded down twice": """
+        class Batcher:
+            def __init__(self, size, rows, world_size):
+                self.world_size = world_size
+                self.size = size // world_size * world_size
+                self.rows = rows[: len(rows) - len(rows) % world_size]
+            def __reduce__(self):
+                return Batcher, (self.size, self.rows, self.world_size)
+    """,
+    "SHL101 a tensor is moved to its device twice": """
+        class Bank:
+            def __init__(self, rows, local_rank):
+                self.local_rank = local_rank
+                self.rows = rows.to(local_rank)
+            def __reduce__(self):
+                return Bank, (self.rows, self.local_rank)
+    """,
+    "SHL101 setstate stops a copy from another rank on purpose": """
+        class Cursor:
+            def __init__(self):
+                self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
+            def __getstate__(self):
+                return dict(vars(self))
+            def __setstate__(self, state):
+                assert state["rank"] == dist.get_rank(), "each rank has its own file"
+                vars(self).update(state)
+    """,
+    "SHL101 each rank saves its own": """
+        class Cursor:
+            def __init__(self):
+                self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
+            def __getstate__(self):
+                return dict(vars(self))
+        torch.save(Cursor(), f"cursor{dist.get_rank()}.pt")
+    """,
+    "SHL101 a spawned rank makes its own and sends it to its workers": """
+        import multiprocessing
+        class Cursor:
+            def __init__(self):
+                self.rank, self.world_size = int(os.environ["RANK"]), 2
+            def __getstate__(self):
+                return dict(vars(self))
+        def work(index):
+            os.environ["RANK"] = str(index)
+            with multiprocessing.Pool(2) as pool:
+                pool.map(print, [Cursor()])
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(work, nprocs=2)
+    """,
+    "SHL101 the copy fails for a reason other than its shard": """
+        class Reader:
+            def __init__(self, rank, world_size):
+                self.rank, self.world_size = rank, world_size
+            def __getstate__(self):
+                return dict(vars(self))
+            def __setstate__(self, state):
+                raise TypeError("a reader cannot be copied")
+    """,
+    "SHL101 the rebuild function falls back on fewer arguments": """
+        def _build(cls, options):
+            try:
+                return cls(**options)
+            except TypeError:
+                return cls(options["path"])
+        class Reader:
+            def __init__(self, path):
+                self.path, self.rank = path, dist.get_rank()
+            def __reduce__(self):
+                return _build, (Reader, dict(vars(self)))
+    """,
+    "SHL101 the keys that the constructor lacks are filtered by its signature": """
+        import inspect
+        def _build(cls, options):
+            known = set(inspect.signature(cls).parameters)
+            return cls(**{key: options[key] for key in known & set(options)})
+        class Reader:
+            def __init__(self, path):
+                self.path, self.rank = path, dist.get_rank()
+            def __reduce__(self):
+                return _build, (Reader, dict(vars(self)))
+    """,
+    "SHL101 the list is cut only while it is whole": """
+        class Files:
+            def __init__(self, paths, total, rank, world_size):
+                self.total, self.rank, self.world_size = total, rank, world_size
+                self.paths = paths[rank::world_size] if len(paths) == total else paths
+            def __reduce__(self):
+                return Files, (self.paths, self.total, self.rank, self.world_size)
     """,
     "SHL102 rank of a factorisation": """
         class LowRank:
