@@ -277,9 +277,14 @@ def _bind(run: Run, function: Function, frame: Frame, call: Call) -> None:
     if len(call.args) > len(positional) and not declared.vararg:
         surplus: dict[str | int, Arg] = dict(list(enumerate(call.args))[len(positional) :])
         run.record(Refused(call.site, surplus, function.site))
-    if not (declared.kwarg or named.issuperset(call.keywords)):
+    if not named.issuperset(call.keywords):
+        placed = {p.arg for p in declared.args}
         surplus = {key: arg for key, arg in call.keywords.items() if key not in named}
-        run.record(Refused(call.site, surplus, function.site))
+        twice: dict[str | int, Arg] = {key: arg for key, arg in surplus.items() if key in placed}
+        if twice:
+            run.record(Refused(call.site, twice, None))
+        elif not declared.kwarg:
+            run.record(Refused(call.site, surplus, function.site))
     if declared.vararg:
         extra = call.args[len(positional) :]
         rest = run.outside if call.outside else run.unknown(call.site) if call.more_args else None

@@ -313,6 +313,10 @@ def _comparison(run: Run, symbol: str, left: Value, right: Value, site: Site) ->
     if symbol[0] in "<>=!" and not is_none(right):
         if getattr(left, "library", "") or getattr(right, "library", ""):
             return _open(run, Unknown, symbol, (left, right), site)  # an array of truths
+    if isinstance(left, Seq) and isinstance(right, Seq):
+        call = Call(site, (Arg(Const(symbol), site), Arg(left, site), Arg(right, site)))
+        if found := run.ask(left, "__compare__", call):
+            return found
     if symbol in _OPPOSITES:
         return run.as_value(~_holds(run, _OPPOSITES[symbol], left, right, site))
     return run.as_value(_holds(run, symbol, left, right, site))

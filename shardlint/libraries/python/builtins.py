@@ -34,6 +34,7 @@ from shardlint.analysis.values import (
     is_number,
     possible,
 )
+from shardlint.libraries.python import sets
 from shardlint.libraries.registry import table
 
 _NUMERIC: dict[str, Callable[..., Any]] = {
@@ -220,6 +221,8 @@ def _collected(run: Run, call: Call) -> Value | None:
     kind = kinds.get(call.name, call.name if call.name in ("set", "tuple") else "list")
 
     def of(value: Value) -> Value:
+        if kind == "set" and (known := sets.of(run, value, call.site)):
+            return known
         held = run.items(value, call.args[0].site)
         if call.name == "reversed" and held.rest is None:
             held = Items(held.placed[::-1])

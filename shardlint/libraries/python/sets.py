@@ -8,7 +8,17 @@ from typing import Any
 
 from shardlint.analysis.contexts import Site
 from shardlint.analysis.run import Run
-from shardlint.analysis.values import MISSING, Call, Const, Items, Map, Seq, Value, constant, possible
+from shardlint.analysis.values import (
+    MISSING,
+    Call,
+    Const,
+    Items,
+    Map,
+    Seq,
+    Value,
+    constant,
+    possible,
+)
 from shardlint.libraries.registry import table
 
 _MEMBERS = ("members",)  # the cell with them, and with the items that they are true of
@@ -18,6 +28,7 @@ _OPERATORS: dict[object, Callable[[Any, Any], Any]] = {
     "|": operator.or_,
     "^": operator.xor,
     "==": operator.eq,
+    "!=": operator.ne,
     "<": operator.lt,
     "<=": operator.le,
     ">": operator.gt,
