@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from shardlint.analysis.events import Skipped
 from shardlint.analysis.refs import Ref
-from shardlint.analysis.values import Function, Value
+from shardlint.analysis.values import MISSING, Function, Value, possible
 from shardlint.fixes import other_users
 
 
@@ -24,7 +24,8 @@ def has_known_callers(place: Ref) -> bool:
 
 def seen_values(place: Ref) -> list[Value]:
     """What the run saw at a place, in all its calls."""
-    return place.session.at(place.site).values if place.site else []
+    seen = place.session.seen.get(place.site.node, ()) if place.site else ()
+    return [option for each in seen for option in possible(each.value) if option is not MISSING]
 
 
 def every_value(place: Ref) -> list[Value]:

@@ -28,7 +28,9 @@ def when_single(session: Session, rows: list[Holder]) -> Cond:
     found = run.logic.true
     for symbol, sides, outcome, site in session.once(_compared_sizes):
         (measured,) = (side for side, is_size in sides if is_size)
-        if any(id(getattr(source, "cells", None)) in wanted for source in ancestry(measured)):
+        if any(
+            id(getattr(source, "cells", None)) in wanted for source in ancestry(measured, is_number)
+        ):
             left, right = (
                 Const(1) if is_size else side if isinstance(side, Const) else _MANY
                 for side, is_size in sides

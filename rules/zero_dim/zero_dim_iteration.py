@@ -11,7 +11,17 @@ from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Context, Site, Way
 from shardlint.analysis.events import Iterated
 from shardlint.analysis.refs import Ref, Session, Step
-from shardlint.analysis.values import Array, Holder, Made, Move, Number, Value, ancestry, possible
+from shardlint.analysis.values import (
+    Array,
+    Holder,
+    Made,
+    Move,
+    Number,
+    Value,
+    ancestry,
+    is_number,
+    possible,
+)
 from shardlint.libraries import arrays
 from shardlint.libraries.arrays.reductions import LOSSES, NORMS
 from shardlint.libraries.arrays.zero_dim import GET_METRICS, TEXT_READERS, Joined, array_behind
@@ -174,7 +184,8 @@ def _indices(session: Session, made: Array) -> list[Holder]:
         for node in written
         for seen in session.seen.get(getattr(node, "value", node), ())
     )
-    return [source for ids in spread for source in ancestry(ids) if isinstance(source, Holder)]
+    sources = (source for ids in spread for source in ancestry(ids, is_number))
+    return [source for source in sources if isinstance(source, Holder) and not is_number(source)]
 
 
 def _doubt_of_reduction(session: Session, value: Value, made: Array, otherwise: Cond) -> str:
