@@ -317,6 +317,7 @@ class Call:
     outside: bool = False
     name: str = ""
     receiver: Value = MISSING
+    unplaced: tuple[Value, ...] = ()  # what `*` and `**` pass, where its place is not known
 
     def arg(self, position: int | None, *names: str) -> Arg | None:
         if position is not None and position < len(self.args):
@@ -338,12 +339,11 @@ class Call:
     def of(self, name: str, receiver: Value = MISSING) -> Call:
         """The same arguments, for a row of the tables."""
         more = self.more_args, self.more_keywords, self.outside
-        return Call(self.site, self.args, self.keywords, *more, name, receiver)
+        return Call(self.site, self.args, self.keywords, *more, name, receiver, self.unplaced)
 
     def with_args(self, *args: Arg) -> Call:
-        return Call(
-            self.site, args, self.keywords, self.more_args, self.more_keywords, self.outside
-        )
+        more = self.more_args, self.more_keywords, self.outside
+        return Call(self.site, args, self.keywords, *more, unplaced=self.unplaced)
 
 
 def noted(value: Value, site: Site, name: str, move: Move = Move.MADE) -> Value:

@@ -65,6 +65,7 @@ class Runner:
             entries.run_program(run)
         else:
             entries.run_roots(run, job.roots)
+        run.logic.steps = limits.RULE_STEPS  # for a fix, which asks about a run of its own
         anew = cache(lambda path, row: self.run(Job(path, job.config, (row,)), True))
         return Session(run, self._forest, anew)
 

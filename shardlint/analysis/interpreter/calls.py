@@ -83,7 +83,7 @@ def _library(run: Run, callee: Lib, call: Call) -> Value:
         library = run.table.array_modules.get(module, "") if name[:1].islower() else ""
         if not (library or call.args or call.keywords):
             result = run.by_convention(name, call.site)
-        result = result or run.unknown(call.site, *call.values, library=library)
+        result = result or run.unknown(call.site, *call.values, *call.unplaced, library=library)
     run.record(Called(call.site, call, result))
     return result
 
@@ -94,7 +94,7 @@ def _method(run: Run, owner: Value, name: str, call: Call, callee: Value) -> Val
         result = _construct_base(run, owner, call)
     if result is None:
         library = getattr(owner, "library", "")
-        result = run.unknown(call.site, owner, *call.values, library=library)
+        result = run.unknown(call.site, owner, *call.values, *call.unplaced, library=library)
         result.differs = getattr(owner, "differs", False)
         result.trail = getattr(owner, "trail", None) if result.differs else None
         if not isinstance(owner, Made):
@@ -244,7 +244,7 @@ def _skip(run: Run, function: Function, call: Call) -> Value:
                 if isinstance(owner, (Instance, Made)):
                     run.store(owner, name, Unknown(run.clock, call.site))
     _may_fill(run, call)
-    return Unknown(run.clock, call.site, (function, *call.values))
+    return Unknown(run.clock, call.site, (function, *call.values, *call.unplaced))
 
 
 def _bind(run: Run, function: Function, frame: Frame, call: Call) -> None:

@@ -154,6 +154,7 @@ def _call(run: Run, node: ast.Call) -> Value:
                 ]
             call.more_args |= held.rest is not None
             call.outside |= held.rest is run.outside
+            call.unplaced += (held.rest,) if held.rest else ()
         else:
             value = evaluate(run, written)
             if not call.more_args:
@@ -172,6 +173,7 @@ def _call(run: Run, node: ast.Call) -> Value:
             else:
                 call.more_keywords = True
                 call.outside |= entry is run.outside
+                call.unplaced += (entry,)
     return run.call(callee, call)
 
 

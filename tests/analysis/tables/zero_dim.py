@@ -221,6 +221,46 @@ BUGS = {
             with open(os.path.join(root, str(rank) + ".txt")) as file:
                 return [f"{name}.jpg" for name in np.loadtxt(file, dtype=str)]
     """,
+    "SHL201 a batch is spread into the model": """
+        def score(model, tokenizer, texts, size):
+            scores = []
+            for start in range(0, len(texts), size):
+                inputs = {k: v.to(0) for k, v in tokenizer(texts[start : start + size]).items()}
+                scores += model(**inputs).logits.squeeze().tolist()
+            return scores
+    """,
+    "SHL201 a bare number on either of two ways": """
+        def score(model, loader, scaled):
+            scores = []
+            for x in loader:
+                out = model(x).squeeze()
+                if scaled:
+                    out = 1 / (1 + 2**out)
+                scores += out.tolist()
+    """,
+    "SHL201 squeezed batches are concatenated": """
+        def predict(model, data):
+            parts = []
+            for x in DataLoader(data, batch_size=8):
+                parts.append(model(x).squeeze())
+            return torch.cat(parts)
+    """,
+    "SHL201 an empty batch is skipped, but not one of one": """
+        def predict(model, data, out):
+            for x in DataLoader(data, batch_size=8):
+                if len(x) > 0:
+                    out.extend(model(x).squeeze().tolist())
+    """,
+    "SHL201 a framework's step is given a batch": """
+        class Task(Base):
+            def validation_step(self, batch, index):
+                self.scores.extend(self.head(batch["x"]).squeeze().cpu().tolist())
+    """,
+    "SHL201 the metrics of one step": """
+        from flax.training import common_utils
+        step = jax.pmap(lambda rows: jax.lax.pmean(jnp.mean(rows), "i"), axis_name="i")
+        print(common_utils.get_metrics(step(common_utils.shard(data))))
+    """,
     "SHL201 a model scores joined columns": """
         for left, right in DataLoader(data, batch_size=8):
             scores = model(torch.cat([left, right], dim=1)).squeeze()
@@ -229,6 +269,33 @@ BUGS = {
 }
 
 NEAR_MISSES = {
+    "SHL201 a batch of one is skipped": """
+        def predict(model, data, out):
+            for x, y in DataLoader(data, batch_size=8):
+                if y.size(0) < 2:
+                    continue
+                out.extend(model(x).squeeze().tolist())
+    """,
+    "SHL201 the last batch is dropped": """
+        def predict(model, data, out):
+            for x in DataLoader(data, batch_size=8, drop_last=True):
+                out.extend(model(x).squeeze().tolist())
+    """,
+    "SHL201 the getter is used for several ids only": """
+        from operator import itemgetter
+        def offsets(sizes, ids):
+            picked = itemgetter(*ids)(sizes) if len(ids) > 1 else [sizes[ids[0]]]
+            return list(itertools.accumulate(np.array(picked)))
+    """,
+    "SHL201 batches that keep their axis are concatenated": """
+        def predict(model, data):
+            return torch.cat([model(x).squeeze(1) for x in DataLoader(data, batch_size=8)])
+    """,
+    "SHL201 the metrics of a list of steps": """
+        from flax.training import common_utils
+        step = jax.pmap(lambda rows: jax.lax.pmean(jnp.mean(rows), "i"), axis_name="i")
+        print(common_utils.get_metrics([step(common_utils.shard(data))]))
+    """,
     "SHL201 single index handled first": """
         import operator
         def offsets(lengths, ids):
