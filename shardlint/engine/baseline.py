@@ -13,7 +13,6 @@ from typing import NamedTuple
 from shardlint.engine.report import Report
 from shardlint.errors import UsageError, reason
 from shardlint.findings import Finding
-from shardlint.project.outline import code_only
 from shardlint.project.roots import absolute, relative
 from shardlint.project.source import Source
 from shardlint.project.text import decode_document
@@ -21,6 +20,15 @@ from shardlint.project.text import decode_document
 VERSION = 1
 
 _DEFINITION = re.compile(r"\s*(?:async\s+)?(?:def|class)\s+(\w+)")
+# Captures the strings that stay. Each branch starts with a literal, which lets `re` skip ahead,
+# so a string's first quote is captured by looking back.
+_PROSE = re.compile(
+    r'''\#[^\n]*|"(?<![fF]")""[^"\\]*(?:(?:\\.|"(?!""))[^"\\]*)*"""'''
+    r"""|'(?<![fF]')''[^'\\]*(?:(?:\\.|'(?!''))[^'\\]*)*'''"""
+    r'''|"(?<=("))(""(?:[^\\]|\\.)*?"""|[^"\\\n]*(?:\\.[^"\\\n]*)*")'''
+    r"""|'(?<=('))(''(?:[^\\]|\\.)*?'''|[^'\\\n]*(?:\\.[^'\\\n]*)*')""",
+    re.DOTALL,
+)
 # What a formatter changes within a line.
 _LAYOUT = str.maketrans("'", '"', " \t\f")
 
@@ -137,7 +145,12 @@ def _entry(file: str, code: str, source: Source | None, row: int, cell: int | No
             depth = _indent(above)
             if definition := _DEFINITION.match(above):
                 scopes.insert(0, definition[1])
-    return Entry(file, code, ".".join(scopes), " ".join(code_only(line).split()))
+    return Entry(file, code, ".".join(scopes), " ".join(_without_prose(line).split()))
+
+
+def _without_prose(line: str) -> str:
+    """Without a comment or a docstring."""
+    return "".join(filter(None, _PROSE.split(line)))
 
 
 def _indent(line: str) -> int:

@@ -130,7 +130,7 @@ def rules(cache_dir: Path | None = None) -> list[RuleInfo]:
                 rule.fixable,
                 page,
                 words,
-                -1 if hasattr(rule, "is_backward") else rule.hops,
+                rule.hops,
                 " ".join(sorted(rule.words_beside())),
                 rule.by_result,
                 " ".join(sorted(rule.words_iterated())),

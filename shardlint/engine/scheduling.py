@@ -8,13 +8,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from shardlint.engine import backward_tasks, catalog, gate, results, workers
+from shardlint.engine import catalog, gate, results, workers
 from shardlint.engine.cache import Cache, dump_finding, dump_outline, load_finding, load_outline
 from shardlint.engine.catalog import RuleInfo
 from shardlint.engine.results import Place, Result
 from shardlint.findings import Finding, Location
 from shardlint.jobs import programs, roots
 from shardlint.jobs.liveness import Liveness
+from shardlint.jobs.programs import Job
 from shardlint.project.index import Index, UnitId
 from shardlint.project.outline import Outline, digest, outline
 from shardlint.settings.options import Options
@@ -134,12 +135,13 @@ class _Work:
         self._stored = results.still_valid(index, cache.load(name))
         self._is_changed = False
         self.is_kept = bool(cache)
-        self.done: dict[Any, Result] = {}
+        self.done: dict[Job, Result] = {}
 
-    def do(self, jobs: Sequence[Any], runner: Callable[[], Any], batch: int) -> None:
+    def do(self, jobs: Sequence[Job], runner: Callable[[], Any]) -> None:
         """`runner` is made only if there is something to run, since that imports LibCST."""
         pending = [job for job in jobs if job.label not in self._stored]
-        batches = [pending[start : start + batch] for start in range(0, len(pending), batch)]
+        size = _JOBS_PER_BATCH
+        batches = [pending[start : start + size] for start in range(0, len(pending), size)]
         finished = workers.run(runner(), batches, self._processes) if batches else ()
         for count, (found, digests) in enumerate(finished, 1):
             self._stored.update(found)
@@ -160,7 +162,7 @@ def _starts(index: Index, rules: Sequence[RuleInfo]) -> set[UnitId]:
     Every rule has a say, so that selecting some changes the findings of none.
     """
     starts: set[UnitId] = set()
-    for rule in (rule for rule in rules if rule.hops >= 0):
+    for rule in rules:
         near = roots.near(index, rule.words.split(), rule.hops, rule.by_result)
         index.near |= {(path, index.outlines[path].units[key].row) for path, key in near}
         starts |= near & roots.near(index, rule.beside.split(), 1, True) if rule.beside else near
@@ -182,28 +184,16 @@ def _run_jobs(
     options: Options,
 ) -> None:
     """The programs, and then the roots that they did not reach."""
-    forward = {rule.code for rule in rules if rule.hops >= 0 and rule.words} & {*codes}
+    if {*codes} <= {catalog.UNREADABLE.code}:
+        return
 
     @cache
     def runner() -> object:
         from shardlint.engine.running import Runner
 
-        return Runner(index, options, forward, keep_queries=work.is_kept)
+        return Runner(index, options, codes, keep_queries=work.is_kept)
 
-    def backward() -> object:
-        from shardlint.engine.backward import Runner
-
-        return Runner(index, options, keep_queries=work.is_kept)
-
-    if forward:
-        paths = {path for path, _ in (*index.near, *roots.near(index, _everyday(rules), 0))}
-        work.do(programs.programs(index, paths), runner, _JOBS_PER_BATCH)
-        reached = {place for result in work.done.values() for place in result.reached}
-        work.do(roots.jobs(index, starts, reached), runner, _JOBS_PER_BATCH)
-    todo = sorted(
-        backward_tasks.Job(unit, rule.code, words)
-        for rule in rules
-        if rule.code in codes and rule.hops < 0
-        for unit, words in index.starting_points(frozenset(rule.words.split()))
-    )
-    work.do(todo, backward, 120)
+    paths = {path for path, _ in (*index.near, *roots.near(index, _everyday(rules), 0))}
+    work.do(programs.programs(index, paths), runner)
+    reached = {place for result in work.done.values() for place in result.reached}
+    work.do(roots.jobs(index, starts, reached), runner)

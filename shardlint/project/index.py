@@ -6,9 +6,8 @@ Questions are recorded, so a cached result holds for as long as their answers st
 from __future__ import annotations
 
 import ast
-import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, wraps
 from itertools import chain
 from posixpath import dirname
@@ -22,14 +21,11 @@ from shardlint.project.outline import (
     Unit,
     aliases_in,
     bound_name,
-    code_only,
     digest,
     syntax,
-    unwrapped,
 )
 
 Query = tuple[Any, ...]
-_CALLED = re.compile(r"\b(\w+)\(")
 _Answer = TypeVar("_Answer")
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -72,7 +68,6 @@ class Index:
         self.modules = Modules(self.outlines, src)
         self._lines: dict[str, list[str]] = {}
         self._units: dict[str, dict[str, list[UnitId]]] = defaultdict(dict)  # by word and file
-        self._code: dict[UnitId, str] = {}
         self._derived: dict[Hashable, tuple[Any, set[Query]]] = {}
         self._syntax: dict[str, ast.Module] = {}
         self.parsed_lines = 0
@@ -86,37 +81,12 @@ class Index:
             self.digests[query] = digest(repr(getattr(self, query[0])(*query[1:])))
         return self.digests[query]
 
-    def starting_points(self, words: Collection[str]) -> list[tuple[UnitId, tuple[str, ...]]]:
-        """The units that mention one of `words` or an import's alias for it, with those words.
-
-        A word that starts with `~` is a regular expression for whole words.
-        """
-        for pattern in [word[1:] for word in words if word.startswith("~")]:
-            words = {*words, *self.derived(Index._matching, pattern)}
-        present: dict[str, set[str]] = defaultdict(set)
-        for word in words:
-            for path in self._holders.get(word, ()):
-                present[path].add(word)
-            for path, alias in self._imported.get(word, ()):
-                for user in (path, *self.modules.importers[path]) if alias != word else ():
-                    present[user].add(alias)
-        found = []
-        for path in sorted(present):
-            sought = [(word, f" {word} ") for word in sorted(present[path])]
-            for unit in self.outlines[path].units.values():
-                if here := [word for word, spaced in sought if spaced in unit.words]:
-                    found.append((UnitId(path, unit.key), tuple(here)))
-        return found
-
-    def _matching(self, pattern: str) -> list[str]:
-        return list(filter(re.compile(pattern).fullmatch, self._holders))
-
     @cached_property
     def _holders(self) -> Mapping[str, list[str]]:
         """The files that have each word."""
         holders = defaultdict(list)
         for path, outline in self.outlines.items():
-            for word in set("".join(unit.words for unit in outline.units.values()).split()):
+            for word in outline.words:
                 holders[word].append(path)
         return holders
 
@@ -137,21 +107,6 @@ class Index:
 
     def text(self, unit: UnitId) -> str:
         return self.unit(unit).text(self._split(unit.path))
-
-    def code(self, unit: UnitId) -> str:
-        """The unit's text without comments, docstrings, aliases and wrapping, to search."""
-        self._unit_digest(*unit)
-        aliases = self.aliases(unit.path)
-        if unit not in self._code:
-            code, words = unwrapped(code_only(self.text(unit))), self.unit(unit).words
-            for alias in (alias for alias in aliases if f" {alias} " in words):
-                code = re.sub(rf"(?<![\w.]){alias}\b", aliases[alias], code)
-            self._code[unit] = code
-        return self._code[unit]
-
-    def called(self, unit: UnitId) -> list[str]:
-        """The names that stand before a parenthesis in a unit."""
-        return sorted(set(_CALLED.findall(self.code(unit))))
 
     def derived(self, compute: Callable[..., _Answer], *args: Hashable) -> _Answer:
         """`compute(index, *args)`, worked out once, and with the questions it asked recorded."""
@@ -309,10 +264,6 @@ class Index:
         return word in self._outline(path).words
 
     @_recorded
-    def files_with(self, word: str) -> tuple[str, ...]:
-        return tuple(self._holders.get(word, ()))
-
-    @_recorded
     def mentions(self, path: str, word: str) -> tuple[UnitId, ...]:
         """The units of one file that mention a word."""
         return self._units_with(word, [path] if word in self._outline(path).words else [])
@@ -378,9 +329,9 @@ class Index:
         return list(filter(self.modules.related(path).__contains__, holders))
 
     def _units_with(self, word: str, paths: list[str]) -> tuple[UnitId, ...]:
-        known, spaced = self._units[word], f" {word} "
+        known = self._units[word]
         for path in paths:
             if path not in known:
                 units = self.outlines[path].units.values()
-                known[path] = [UnitId(path, unit.key) for unit in units if spaced in unit.words]
+                known[path] = [UnitId(path, unit.key) for unit in units if unit.mentions(word)]
         return tuple(chain.from_iterable(map(known.__getitem__, paths)))

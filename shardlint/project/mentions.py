@@ -9,9 +9,7 @@ from typing import Any
 
 DEFINES = "def:"  # before the name of a function, where it is defined
 MEMBER = "."  # before an attribute, or a name that is imported from a module
-FEEDS = (
-    "<"  # "step<pmap" says that what is assigned to the attribute or global `step` mentions `pmap`
-)
+FEEDS = "<"  # "step<pmap": what is assigned to the attribute or global `step` mentions `pmap`
 TESTED = "?"  # before a name that stands in a test or a comparison
 RETURNS = "return"  # among the names of a function that gives a value
 OPENS = "'"  # before the first word of a string that is more than a name
@@ -54,7 +52,13 @@ def names_in(
             stack.append(node.value)
         elif kind is ast.Constant:
             if type(text := node.value) is str and len(text) < _LONGEST:
-                words = text.partition(":")[0].lstrip("-").replace("-", "_").split(".")
+                words = (
+                    text.partition(":")[0]
+                    .strip("-/")
+                    .replace("-", "_")
+                    .replace("/", ".")
+                    .split(".")
+                )
                 if all(map(str.isidentifier, words)):
                     found.update(words)
                     continue
@@ -68,6 +72,10 @@ def names_in(
             elif kind in _TESTS and not is_test:
                 tested = names_in(getattr(node, "test", node), nested=True, is_test=True)
                 found.update(TESTED + name for name in tested if name.isidentifier())
+            elif kind is ast.Global or kind is ast.Nonlocal:
+                found.update(node.names)
+            elif kind is ast.ExceptHandler or (kind is ast.ClassDef and node is not top):
+                add(node.name or "")
             if (kind is ast.keyword or kind is ast.arg) and node.arg:
                 add(node.arg)
             for field in _FIELDS[kind]:

@@ -1,11 +1,10 @@
-"""A file's imports and definitions, and the words that each mentions, without LibCST."""
+"""A file's imports and definitions, and the names that each mentions, without LibCST."""
 
 from __future__ import annotations
 
 import ast
 import hashlib
 import mmap
-import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,24 +13,13 @@ from typing import NamedTuple
 
 from shardlint.errors import OUT_OF_MEMORY
 from shardlint.project.flows import flows
-from shardlint.project.mentions import FEEDS, MEMBER, feeds, names_in
+from shardlint.project.mentions import DEFINES, FEEDS, MEMBER, feeds, names_in
 
 MODULE = "<module>"
-OWN = "="  # the word "=size" says that a method assigns `self.size`, or a class body `size`
+OWN = "="  # the name "=size" says that a method assigns `self.size`, or a class body `size`
 DECORATED = "@"  # among the names of a function whose decorator may register it
 FOREIGN = ":"  # and ":size", that code assigns another object's `.size`
 
-# Captures the strings that stay. Each branch starts with a literal, which lets `re` skip ahead,
-# so a string's first quote is captured by looking back.
-_PROSE = re.compile(
-    r'''\#[^\n]*|"(?<![fF]")""[^"\\]*(?:(?:\\.|"(?!""))[^"\\]*)*"""'''
-    r"""|'(?<![fF]')''[^'\\]*(?:(?:\\.|'(?!''))[^'\\]*)*'''"""
-    r'''|"(?<=("))(""(?:[^\\]|\\.)*?"""|[^"\\\n]*(?:\\.[^"\\\n]*)*")'''
-    r"""|'(?<=('))(''(?:[^\\]|\\.)*?'''|[^'\\\n]*(?:\\.[^'\\\n]*)*')""",
-    re.DOTALL,
-)
-_QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
-_SEPARATORS = bytes(c if c > 127 or chr(c).isalnum() or c == 95 else 32 for c in range(256))
 _PARSER_BYTES_PER_CHARACTER = 1000
 _PLAIN_DECORATORS = frozenset(
     [
@@ -77,12 +65,15 @@ class Unit(NamedTuple):
     kind: str
     parent: str
     parts: Sequence[Part]
-    words: str
     digest: str
     row: int
     names: str
     bases: Sequence[str]
     feeds: str
+
+    def mentions(self, word: str) -> bool:
+        """Whether it uses a name, or defines it."""
+        return word == self.name or f" {word} " in self.names or f" {DEFINES}{word} " in self.names
 
     def text(self, lines: Sequence[str]) -> str:
         return _join(self.parts, lines)
@@ -113,7 +104,9 @@ class Outline:
 
     @cached_property
     def words(self) -> frozenset[str]:
-        return frozenset("".join(unit.words for unit in self.units.values()).split())
+        """All that its units mention."""
+        names = " ".join(f"{unit.name} {unit.names}" for unit in self.units.values())
+        return frozenset(names.replace(DEFINES, "").split())
 
     @cached_property
     def keys_by_name(self) -> dict[str, list[str]]:
@@ -125,30 +118,6 @@ class Outline:
 
 def digest(text: str) -> str:
     return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=10).hexdigest()
-
-
-def code_only(text: str) -> str:
-    """The text without comments and docstrings."""
-    return "".join(filter(None, _PROSE.split(text)))
-
-
-def unwrapped(code: str) -> str:
-    """Code without comments, with each statement on one line however it was formatted."""
-    pieces: list[str] = []
-    depth, last = 0, "\n"
-    for line in filter(str.strip, code.splitlines()):
-        bare = line.strip()
-        if depth <= 0 and last != "\\":
-            depth, bare = 0, "\n" + line.rstrip()
-        elif bare[0] in ")]}":
-            pieces[-1] = pieces[-1].removesuffix(",")
-        elif bare[0] not in ".," and last not in "([{.=":
-            bare = " " + bare
-        plain = _QUOTED.sub("", bare) if "'" in bare or '"' in bare else bare
-        depth += sum(map(plain.count, "([{")) - sum(map(plain.count, ")]}"))
-        last = bare[-1]
-        pieces.append(bare.removesuffix("\\").rstrip())
-    return "".join(pieces)[1:] + "\n"
 
 
 def syntax_problem(text: str) -> Problem | None:
@@ -304,7 +273,6 @@ def _with_true_names(unit: Unit, imports: Sequence[Import]) -> Unit:
         if pair.endswith(FEEDS + e.local)
     ]
     return unit._replace(
-        words=unit.words + more,
         names=unit.names + more + members,
         feeds=" ".join([unit.feeds, *fed]),
     )
@@ -383,7 +351,8 @@ class _Outliner:
             if type(node) in _SIMPLE:
                 continue
             if kind != "module":
-                self.inner_imports += imports_of(node)
+                self.inner_imports += (entries := imports_of(node))
+                stored.update(map(bound_name, entries))
             separate = kind != "function" and isinstance(node, _DEFINITIONS)
             if isinstance(node, ast.stmt) and (separate or id(node) in idle):
                 first, last = self._span(node)
@@ -396,12 +365,9 @@ class _Outliner:
         parts = [
             p for p in parts if p.stub or any(map(str.strip, self.lines[p.first - 1 : p.last]))
         ]
-        code = code_only(_join([part for part in parts if not part.stub], self.lines))
-        spaced = code.encode(errors="replace").translate(_SEPARATORS).decode()
-        words = " ".join(sorted(stored.union(spaced.split())))
         content = digest(_join(parts, self.lines))
         nodes: list[ast.AST] = []
-        named = names_in(whole, nested=kind == "function", nodes=nodes)
+        named = names_in(whole, nested=kind == "function", nodes=nodes) | stored
         if isinstance(whole, (ast.FunctionDef, ast.AsyncFunctionDef)):
             named |= flows(whole, nodes)
         fed = feeds(own, receiver if kind == "function" else None)
@@ -416,7 +382,6 @@ class _Outliner:
                 kind,
                 parent,
                 parts,
-                f" {words} ",
                 content,
                 row,
                 names,

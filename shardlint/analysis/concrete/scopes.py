@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -31,9 +30,6 @@ _MUTATORS = frozenset(
         "update",
     ]
 )
-_FILLS_ARGUMENT = re.compile(
-    r"broadcast(?!_to|_arrays|_shapes|_tensors)|all_?(?:reduce|gather)|scatter_obj"
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,15 +55,11 @@ class Scope:
         self.bindings: dict[str, list[Binding]] = {}  # by name or dotted path
         self.declared: set[str] = set()
         self.looped: set[str] = set()  # by a comprehension
-        self.calls: list[cst.Call] = []
-        self.exits: list[cst.Return | cst.Break | cst.Continue] = []
-        self.yields: list[cst.Yield] = []
-        self.positional: list[cst.Param] = []
         self.parameters: dict[str, cst.Param] = {}
         if isinstance(node, (cst.FunctionDef, cst.Lambda)):
             given = node.params
-            self.positional = [*given.posonly_params, *given.params]
-            every = (*self.positional, given.star_arg, *given.kwonly_params, given.star_kwarg)
+            positional = (*given.posonly_params, *given.params)
+            every = (*positional, given.star_arg, *given.kwonly_params, given.star_kwarg)
             self.parameters = {p.name.value: p for p in every if isinstance(p, cst.Param)}
 
     @property
@@ -90,7 +82,6 @@ class Scope:
         """Notes what a node binds. Called for the types in RECORDED."""
         match node:
             case cst.Call():
-                self.calls.append(node)
                 self._call(node)
             case cst.Assign():
                 for each in node.targets:
@@ -109,14 +100,8 @@ class Scope:
                 self.assign(node.asname.name, node.item, (("enter",),))
             case cst.FunctionDef() | cst.ClassDef():
                 self._add(node.name.value, Binding("define", node, node))
-            case cst.Return() | cst.Break() | cst.Continue():
-                self.exits.append(node)
-            case cst.Yield():
-                self.yields.append(node)
             case cst.Global() | cst.Nonlocal():
                 self.declared.update(item.name.value for item in node.names)
-                if isinstance(node, cst.Nonlocal):
-                    self.tree.sharing.append(self)
             case cst.Import() | cst.ImportFrom():
                 self._import(node)
             case cst.Del():
@@ -155,9 +140,6 @@ class Scope:
             holder, key, value = (arg.value for arg in node.args)
             if dotted(holder) and (attribute := string(key)):
                 self._add(f"{dotted(holder)}.{attribute}", Binding("assign", node, value))
-        elif node.args and _FILLS_ARGUMENT.search(name):
-            filled = node.args[0].value
-            self._add(dotted(filled), Binding("opaque", filled, node))
 
     def _import(self, node: cst.Import | cst.ImportFrom) -> None:
         for alias in () if isinstance(node.names, cst.ImportStar) else node.names:
@@ -172,7 +154,7 @@ class Scope:
 RECORDED = frozenset(
     {
         *(cst.Call, cst.Assign, cst.AnnAssign, cst.NamedExpr, cst.AugAssign, cst.For, cst.WithItem),
-        *(cst.FunctionDef, cst.ClassDef, cst.Return, cst.Break, cst.Continue, cst.Yield, cst.Del),
+        *(cst.FunctionDef, cst.ClassDef, cst.Del),
         *(cst.Global, cst.Nonlocal, cst.Import, cst.ImportFrom, cst.ExceptHandler),
         *(cst.MatchAs, cst.MatchStar, cst.CompFor),
     }

@@ -10,8 +10,6 @@ from functools import cache
 
 import libcst as cst
 
-from shardlint.project.outline import code_only
-
 _LAYOUT = frozenset(
     [
         "asynchronous",
@@ -68,7 +66,6 @@ _NOT_EXPRESSIONS = {
     cst.Nonlocal: "names",
 }
 _WORD = re.compile(r"[\w-]+")
-_WORD_CHARACTER = re.compile(r"\w")
 _BLANK = cst.Module([])
 COMPREHENSIONS = (cst.ListComp, cst.SetComp, cst.DictComp, cst.GeneratorExp)
 
@@ -105,17 +102,6 @@ def code(node: cst.CSTNode) -> str:
     if isinstance(node, cst.Decorator):
         node = node.decorator
     return dotted(node) or _BLANK.code_for_node(node)
-
-
-def spelling(node: cst.CSTNode) -> str:
-    """The code without its layout, to compare two expressions."""
-    return re.sub(r"[\s\\]|,\s*(?=[)\]}])", "", code_only(code(node))).strip("()")
-
-
-def brief(node: cst.CSTNode) -> str:
-    """The code on one short line, for a message."""
-    text = " ".join(code(node).split())
-    return text if len(text) <= 48 else text[:45] + "..."
 
 
 def dotted(node: cst.CSTNode | None) -> str:
@@ -173,17 +159,6 @@ def first_word(node: cst.SimpleString | cst.FormattedString) -> str:
         text = getattr(node.parts[0], "value", "") if node.parts else ""
     found = _WORD.match(text)
     return found[0] if found else ""
-
-
-def contexts(text: str, word: str) -> Iterator[tuple[str, str]]:
-    """What stands before and after each occurrence of a word, on its line of unparsed code."""
-    end = 0
-    while (start := text.find(word, end)) >= 0:
-        end = start + len(word)
-        before = text[text.rfind("\n", 0, start) + 1 : start]
-        after = text[end : end + 80].partition("\n")[0]
-        if not _WORD_CHARACTER.search(before[-1:] + after[:1]):
-            yield before, after
 
 
 def keyword(call: cst.Call, name: str) -> cst.Arg | None:

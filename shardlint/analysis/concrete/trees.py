@@ -9,7 +9,7 @@ from typing import Any
 import libcst as cst
 
 from shardlint.analysis.concrete.scopes import RECORDED, Scope
-from shardlint.analysis.concrete.syntax import children, first_word, string
+from shardlint.analysis.concrete.syntax import children, first_word
 from shardlint.findings import Location
 from shardlint.project.index import Index, UnitId
 from shardlint.project.text import column_as_written
@@ -20,7 +20,6 @@ _SCOPES: dict[type, str] = {
     cst.ClassDef: "class",
 }
 _HOLD_A_VALUE = frozenset({cst.Attribute, cst.Arg, cst.Element, cst.Expr, cst.Index})
-_OPERATORS: dict[type, str] = {cst.Modulo: "%", cst.Equal: "==", cst.NotEqual: "=="}
 
 
 def _parse(text: str) -> cst.Module:
@@ -54,7 +53,7 @@ class Forest:
 
 
 class Tree:
-    """`words` finds nodes by `x`, `.x`, `def x`, `%`, `==`, and `'x` for strings that start so."""
+    """`words` finds nodes by `x`, `.x`, `def x`, and `'x` for strings that start so."""
 
     def __init__(self, index: Index, unit: UnitId) -> None:
         self.id = unit
@@ -72,7 +71,6 @@ class Tree:
             self.module = self._stand_in()
         self.words: dict[str, list[cst.CSTNode]] = {}
         self.targets: set[int] = set()
-        self.sharing: list[Scope] = []  # those with a `nonlocal`
         self.memo: dict[Any, Any] = {}
         self._inner: dict[int, Scope] = {}
         self._places: dict[int, tuple[cst.CSTNode, Scope, int]] = {}
@@ -106,10 +104,6 @@ class Tree:
                 continue
             if kind is cst.SimpleString or kind is cst.FormattedString:
                 words.setdefault("'" + first_word(node), []).append(node)
-            elif kind is cst.Comparison or kind is cst.BinaryOperation:
-                symbol = node.comparisons[0].operator if kind is cst.Comparison else node.operator
-                if type(symbol) in _OPERATORS:
-                    words.setdefault(_OPERATORS[type(symbol)], []).append(node)
             elif kind in RECORDED:
                 scope.record(node)
             if kind in _SCOPES:
@@ -148,20 +142,6 @@ class Tree:
 
     def reads(self, word: str) -> list[cst.CSTNode]:
         return [node for node in self.words.get(word, ()) if id(node) not in self.targets]
-
-    def stands_for(self, definition: cst.CSTNode) -> UnitId | None:
-        """The unit of a definition that is only a stub in this tree."""
-        return self._stubs.get(id(definition))
-
-    @cached_property
-    def _stubs(self) -> dict[int, UnitId]:
-        found = {}
-        for scope in self._inner.values() if self.unit.kind != "function" else ():
-            match scope.node:
-                case cst.FunctionDef(body=body) | cst.ClassDef(body=body) if scope is not self.top:
-                    if isinstance(first := body.body[0], cst.Expr) and (key := string(first.value)):
-                        found[id(scope.node)] = UnitId(self.path, key)
-        return found
 
     @cached_property
     def _ranges(self) -> tuple[Mapping[cst.CSTNode, Any], list[str], list[str], list[int]]:

@@ -1,1 +1,0 @@
-"""The demand-driven analysis that all rules share."""

@@ -1,1 +1,0 @@
-"""The codemods of the rules that are still on the backward analysis."""
