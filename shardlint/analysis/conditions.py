@@ -148,7 +148,8 @@ class Cond:
 
     def meets(self, other: Cond, trues: int, falses: int, worlds: int) -> bool:
         """Whether both can hold in some worlds, with some atoms fixed. It makes no new node."""
-        pending, seen = [(self, other)], set()
+        pending = [(self, other)]
+        seen: set[tuple[Cond, Cond]] = set()
         while pending:
             pair = first, second = pending.pop()
             if not first.worlds & second.worlds & worlds or pair in seen:

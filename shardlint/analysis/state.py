@@ -138,7 +138,9 @@ class State:
 
     def _merged(self, holder: Holder, newest: _Conditional) -> Value:
         """It holds for as long as the path stays in the innermost branch that it took for given."""
-        options, left, cell, anchor = [], self.logic.true, newest, self.origin
+        options: list[tuple[Cond, Any]] = []
+        cell: Any = newest
+        left, anchor = self.logic.true, self.origin
         while type(cell) is _Conditional and left.worlds:
             if cell.merged and self.context.fork(cell.merged[0]) is cell.merged[0]:
                 guard, (shared, value) = self.logic.true, cell.merged

@@ -132,7 +132,7 @@ class Unknown(Holder):
 
 @dataclass(slots=True, eq=False)
 class Number(Unknown):
-    """A Python number. `cause` says what it is, in a message, and `type_name` its type, if known."""
+    """A Python number. `cause` says what it is, in a message; `type_name` may name its type."""
 
     cause: str = "a number"
     type_name: str = ""
@@ -372,8 +372,8 @@ def _extended(trail: Trail | None, site: Site, move: Move, name: str) -> Trail:
 
 def changed(value: Unknown, **fields: Any) -> Unknown:
     """A copy that tests cannot tell from the original, unless it is given `cells` of its own."""
-    kind = type(value)
-    copy = kind(*_positional(kind)(value), cells=value.cells)
+    kind: type = type(value)
+    copy: Unknown = kind(*_positional(kind)(value), cells=value.cells)
     for name, new in fields.items():
         setattr(copy, name, new)
     return copy

@@ -188,7 +188,7 @@ def _function(run: Run, function: Function, call: Call) -> Value:
 
 
 def _is_afforded(run: Run, function: Function, size: int) -> bool:
-    """A root pays for its callees by their statements, and more for those that are near no event."""
+    """A root pays for its callees by their statements, and more for those far from any event."""
     if run.quota == math.inf or (not run.stack and function.frame.path == run.site.path):
         return True
     is_near = run.index.is_near(function.frame.path, function.node.lineno)
