@@ -36,6 +36,7 @@ _SHARE_OUT = (
     *("all_gather", "allgather", "array_split", "gather", "gather_for_metrics"),
     *("process_allgather", "tensor_split"),
 )
+_LONGEST_CHAIN = 8  # of casts and moves between devices
 _PER_EXAMPLE = ("`zip`", uses.EXTEND, uses.ACCUMULATE)
 
 
@@ -157,7 +158,7 @@ def _is_a_turn(session: Session, source: Holder) -> bool:
 def _has_columns(session: Session, squeeze: Call, operand: Value) -> bool:
     """Whether an example is several numbers: it was joined along a later axis, or is used so."""
     call = uses.call_at(session, getattr(operand, "at", None))
-    for _ in SAME_SHAPE:
+    for _ in range(_LONGEST_CHAIN):
         if not call or call.name.lstrip(".") not in SAME_SHAPE:
             break
         call = uses.call_at(session, getattr(call.receiver, "at", None))

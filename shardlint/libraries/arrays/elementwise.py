@@ -21,10 +21,11 @@ from shardlint.libraries.arrays import (
 from shardlint.libraries.registry import table
 
 _ELEMENTWISE = "abs clip cos exp log maximum minimum ones_like sin sqrt tanh zeros_like"
-SAME_SHAPE = """
+_SAME_SHAPE = """
     _numpy abs astype bfloat16 block_until_ready bool ceil clamp clip clone contiguous copy cpu cuda
     detach double exp float floor half int log long numpy relu round sigmoid sqrt tanh to type_as
 """
+SAME_SHAPE = tuple(_SAME_SHAPE.split())
 
 
 @table.function(*everywhere(*_ELEMENTWISE.split()), "torch.sigmoid", "jax.nn.sigmoid")
@@ -42,7 +43,7 @@ def _elementwise(run: Run, call: Call) -> Value | None:
     return run.each(call.args[0].value, call.site, of)
 
 
-@table.function(*(f"array.{name}" for name in SAME_SHAPE.split()))
+@table.function(*(f"array.{name}" for name in SAME_SHAPE))
 def _same_shape(run: Run, call: Call) -> Value | None:
     library = "numpy" if call.name in ("array.numpy", "array._numpy") else library_of(call)
     if isinstance(call.receiver, Array):
