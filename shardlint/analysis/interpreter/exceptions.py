@@ -32,6 +32,7 @@ from shardlint.analysis.values import (
     constant,
 )
 
+_IMPORT_ERRORS = frozenset({"ImportError", "ModuleNotFoundError", "Exception"})
 _MOST_CALLS = 2  # between a `raise` and its handler
 
 
@@ -96,15 +97,17 @@ def _handled(run: Run, handler: ast.ExceptHandler) -> frozenset[str]:
     return frozenset(names | {"Exception"} if not names or "BaseException" in names else names)
 
 
-def _starts_with_import(node: ast.Try) -> bool:
-    """Past any log line."""
+def _guards_import(run: Run, node: ast.Try) -> bool:
+    """Whether it starts with an import, past any log line, and each handler is one for that."""
     first = next((each for each in node.body if not isinstance(each, ast.Expr)), None)
-    return isinstance(first, (ast.Import, ast.ImportFrom))
+    return isinstance(first, (ast.Import, ast.ImportFrom)) and not any(
+        _IMPORT_ERRORS.isdisjoint(_handled(run, handler)) for handler in node.handlers
+    )
 
 
 def try_(run: Run, node: ast.Try) -> None:
     base, mark = run.context, len(run.exits)
-    if not node.handlers or _starts_with_import(node):
+    if not node.handlers or _guards_import(run, node):
         with run.branch(run.logic.true, run.here(node), Way.CASE):  # an import is taken to work
             run.block([*node.body, *node.orelse])
     else:
