@@ -8,7 +8,7 @@ from shardlint.analysis.contexts import Context, Way
 from shardlint.analysis.events import Called
 from shardlint.analysis.refs import Ref, Session, Step
 from shardlint.jobs.liveness import is_test
-from shardlint.libraries import accelerate, orbax
+from shardlint.libraries import accelerate, orbax, trainers
 from shardlint.libraries.collectives import Collective
 from shardlint.libraries.jax.devices import MULTI_HOST, SPREADING
 from shardlint.libraries.jax.transformations import DIFFERENTIATORS, JIT
@@ -56,6 +56,7 @@ class RankDivergentCollective(Rule):
     near = (
         *(*distributed.COLLECTIVES, *accelerate.COLLECTIVES, *MULTI_HOST, DDP, FSDP),
         *(*orbax.CHECKPOINTERS, *orbax.FUNCTIONS, *checkpoints.DISTINCTIVE),
+        trainers.RANK_ZERO_ONLY,
     )
     hops = 2
 

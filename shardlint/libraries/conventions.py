@@ -74,7 +74,13 @@ def _accelerator(run: Run, name: str, site: Site) -> Value | None:
     return made
 
 
-table.conventions["accelerator"] = _accelerator
+def _fabric(run: Run, name: str, site: Site) -> Value | None:
+    if not run.index.imports_package(site.path, "lightning"):
+        return None
+    return Made(0, "lightning.Fabric", Call(site))
+
+
+table.conventions |= {"accelerator": _accelerator, "fabric": _fabric}
 
 
 def is_called_a_model(value: Unknown) -> bool:
