@@ -23,7 +23,8 @@ class GlobalRankAsDevice(Rule):
     ## What it finds
     The global rank as a CUDA index, and `jax.devices()[0]` as a placement target in a project that
     uses JAX's multi-host functions. It is silent on the local rank, on `rank % device_count`, and
-    on code that spawns its own ranks or refuses several hosts.
+    on code that spawns its own ranks, meets over the loopback or refuses several hosts. A variable
+    that many tensors are moved to is reported at the first move.
 
     It is off by default, because the source seldom shows whether a job ever spans hosts. If yours
     do, add it to `extend-select`.

@@ -23,7 +23,8 @@ class WrapperAttribute(Rule):
     ## What it finds
     An attribute that the wrapper does not have, read on a value that may be one, such as a model
     from Accelerate's `prepare`. It is silent on `.module`, on unwrapped models, on the members of
-    `nn.Module`, and on attributes that the code sets on the wrapper.
+    `nn.Module`, and on attributes that the code sets on the wrapper. A read is latent where the
+    other outcome of a test unwraps the model, or where its branch may be for DeepSpeed's engine.
 
     It is off by default, because the source does not show whether Accelerate is launched with
     DeepSpeed, which hands attributes on, or with one process. If you train with DDP, add it to

@@ -129,7 +129,12 @@ def _get_items(run: Run, call: Call) -> Value | None:
 
 @table.function("array.item")
 def _item(run: Run, call: Call) -> Value:
-    return Number(run.clock, call.site, (call.receiver,), True, cause="the result of `item()`")
+    held = call.receiver
+    # Unknown numbers are merged, which would hide that the rank chose what the array was made of.
+    if run.context.cond.splits and isinstance(held, Array) and len(held.sources) == 1:
+        if held.origin and held.origin.name == "torch.tensor" and is_number(held.sources[0]):
+            return held.sources[0]
+    return Number(run.clock, call.site, (held,), True, cause="the result of `item()`")
 
 
 @table.function("array.tolist")
