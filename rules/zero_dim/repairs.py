@@ -32,7 +32,7 @@ def fix(use: Ref, value: Value, made: Array) -> Fix | None:
         place = use.session.at(wrapper.args[0].site)
     if isinstance(value, Number):
         match value.at:
-            case Site(path, ast.Call(func=ast.Attribute(value=listed)) as listing):
+            case Site(path, ast.Call(func=ast.Attribute(value=listed, attr="tolist")) as listing):
                 place = use.session.at(Site(path, listed))
                 is_local = use.site == Site(path, listing)
             case _:

@@ -22,6 +22,8 @@ def consumer(use: Ref) -> str:
             return "a loop"
         case cst.StarredElement() | cst.From() | cst.Arg(star="*") | cst.Assign():
             return "unpacking"
+        case cst.BinaryOperation():
+            return "`+`"
         case cst.AugAssign():
             return EXTEND
     return f"`{called}`" if (called := taker(use)) else ""

@@ -17,6 +17,7 @@ from shardlint.analysis.values import (
     Made,
     Move,
     Number,
+    Seq,
     Value,
     ancestry,
     is_number,
@@ -117,6 +118,8 @@ def _report(origin: Ref, value: Value, made: Array, cond: Cond) -> Report | None
     single, doubt = _single_item(session, made, consumer)
     if made.kind == arrays.REDUCED:
         doubt = _doubt_of_reduction(session, value, made, reached.when & ~needs)
+    elif made.kind == arrays.PICKED and isinstance(value, Number):
+        doubt = _doubt_of_item(made, consumer)
     is_sure = made.kind not in _AT_TIMES and len(use.values) == 1
     subject = f"an item of `{use.text}`" if isinstance(event, Joined) else f"`{use.text}`"
     shape = "a bare number" if isinstance(value, Number) else "0-d"
@@ -137,11 +140,15 @@ def _report(origin: Ref, value: Value, made: Array, cond: Cond) -> Report | None
 
 
 def _written(origin: Ref) -> Ref:
-    """The expression that is gone through, also after `+=`."""
+    """The expression that is gone through, also where it is added to a list."""
     assert origin.site
     session, (path, node) = origin.session, origin.site
-    site = Site(path, node.value) if isinstance(node, ast.AugAssign) else origin.site
-    return session.at(site, origin.context)
+    if isinstance(node, ast.AugAssign):
+        node = node.value
+    elif isinstance(node, ast.BinOp) and isinstance(getattr(origin.event, "value", None), Number):
+        if any(isinstance(left, Seq) for left in session.at(Site(path, node.left)).values):
+            node = node.right
+    return session.at(Site(path, node), origin.context)
 
 
 def _is_caught(context: Context) -> bool:
@@ -186,6 +193,12 @@ def _indices(session: Session, made: Array) -> list[Holder]:
     )
     sources = (source for ids in spread for source in ancestry(ids, is_number))
     return [source for source in sources if isinstance(source, Holder) and not is_number(source)]
+
+
+def _doubt_of_item(made: Array, consumer: str) -> str:
+    """Without an array around it, one picked item fails only if it is a number."""
+    is_numeric = consumer == uses.ACCUMULATE or all(map(is_number, possible(made.sources[-1])))
+    return "" if is_numeric and consumer != "unpacking" else "the items may be sequences themselves"
 
 
 def _doubt_of_reduction(session: Session, value: Value, made: Array, otherwise: Cond) -> str:

@@ -57,6 +57,8 @@ OWN = [
     *("torch.ones(3, 2).dim()", "torch.ones(3, 2).numel()", "torch.ones(3, 2).size(0)"),
     *("torch.ones(3, 2).data", "torch.ones(6).view(2, 3)"),
     "F.mse_loss(torch.ones(3), torch.ones(3))",
+    *("torch.nn.L1Loss()(torch.ones(3), torch.ones(3))", "F.softplus(torch.ones(3, 2))"),
+    *("np.array({1: 2})", "np.round(np.ones((3, 2)), 1)", "np.where(np.ones(3), 1, 0)"),
     *("np.iterable(np.array(3))", "np.isscalar(3)", "isinstance(np.array(3), np.ndarray)"),
     *("np.issubdtype(np.array(None).dtype, np.number)", "torch.is_tensor(torch.ones(2))"),
     *(

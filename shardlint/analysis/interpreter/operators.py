@@ -19,6 +19,7 @@ from shardlint.analysis.values import (
     REST,
     TRUE,
     Arg,
+    Array,
     Bound,
     Call,
     Const,
@@ -311,6 +312,8 @@ def _comparison(run: Run, symbol: str, left: Value, right: Value, site: Site) ->
     if found := _folded(run, _COMPARISONS[symbol], (left, right)):
         return found
     if symbol[0] in "<>=!" and not is_none(right):
+        if type(left) is Either and is_number(right) and _has_open_rank(left):
+            return run.each(left, site, lambda one: _compared_item(run, symbol, one, right, site))
         if getattr(left, "library", "") or getattr(right, "library", ""):
             return _open(run, Unknown, symbol, (left, right), site)  # an array of truths
     if isinstance(left, Seq) and isinstance(right, Seq):
@@ -320,6 +323,18 @@ def _comparison(run: Run, symbol: str, left: Value, right: Value, site: Site) ->
     if symbol in _OPPOSITES:
         return run.as_value(~_holds(run, _OPPOSITES[symbol], left, right, site))
     return run.as_value(_holds(run, symbol, left, right, site))
+
+
+def _has_open_rank(value: Either) -> bool:
+    arrays = [option for option in possible(value) if isinstance(option, Array)]
+    return len({array.closed and not array.dims for array in arrays}) > 1
+
+
+def _compared_item(run: Run, symbol: str, left: Value, right: Value, site: Site) -> Value:
+    """A choice between arrays of different ranks stays one."""
+    call = Call(site, (Arg(Const(symbol), site), Arg(left, site), Arg(right, site)))
+    found = run.ask(MISSING, "__operator__", call) if isinstance(left, Array) else None
+    return found or _comparison(run, symbol, left, right, site)
 
 
 def _holds(run: Run, symbol: str, left: Value, right: Value, site: Site) -> Cond:

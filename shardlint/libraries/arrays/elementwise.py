@@ -20,7 +20,18 @@ from shardlint.libraries.arrays import (
 )
 from shardlint.libraries.registry import table
 
-_ELEMENTWISE = "abs clip cos exp log maximum minimum ones_like sin sqrt tanh zeros_like"
+_ELEMENTWISE = """
+    abs clip cos exp expm1 log log1p maximum minimum nan_to_num ones_like round sign sin sqrt square
+    tanh zeros_like
+"""
+_ACTIVATIONS = (
+    *("torch.clamp", "torch.relu", "torch.sigmoid"),
+    *(
+        f"{m}.{f}"
+        for m in ("jax.nn", "torch.nn.functional")
+        for f in ("relu", "sigmoid", "softplus")
+    ),
+)
 _SAME_SHAPE = """
     _numpy abs astype bfloat16 block_until_ready bool ceil clamp clip clone contiguous copy cpu cuda
     detach double exp float floor half int log long numpy relu round sigmoid sqrt tanh to type_as
@@ -28,8 +39,10 @@ _SAME_SHAPE = """
 SAME_SHAPE = tuple(_SAME_SHAPE.split())
 
 
-@table.function(*everywhere(*_ELEMENTWISE.split()), "torch.sigmoid", "jax.nn.sigmoid")
+@table.function(*everywhere(*_ELEMENTWISE.split()), *_ACTIVATIONS, *everywhere("where"))
 def _elementwise(run: Run, call: Call) -> Value | None:
+    if call.name.endswith("where") and len(call.args) < 3:
+        return None  # it gives indices
     if not call.args or not all(is_number(v) for arg in call.args[1:] for v in possible(arg.value)):
         return None
 

@@ -7,6 +7,7 @@ from shardlint.analysis.values import (
     Array,
     Call,
     Const,
+    Map,
     Number,
     Seq,
     Unknown,
@@ -126,7 +127,7 @@ def _held_whole(call: Call, value: Value) -> tuple[str, str] | None:
     holds_objects = not dtype or is_none(dtype) or getattr(dtype, "name", "") == "object"
     if isinstance(value, Seq) and value.kind in _WRAPPED_WHOLE and holds_objects:
         return ITERABLE, _WRAPPED_WHOLE[value.kind]
-    return None
+    return (ITERABLE, "a dictionary") if isinstance(value, Map) and holds_objects else None
 
 
 @table.function(

@@ -9,6 +9,7 @@ from shardlint.analysis.values import (
     Array,
     Call,
     Const,
+    Made,
     Seq,
     Value,
     constant,
@@ -29,6 +30,9 @@ NORMS = (*everywhere("linalg.norm"), "optax.global_norm")
 LOSSES = tuple(
     f"torch.nn.functional.{name}"
     for name in ("binary_cross_entropy", "cross_entropy", "l1_loss", "mse_loss", "nll_loss")
+)
+_CRITERIA = tuple(
+    f"torch.nn.{name}Loss" for name in ("BCE", "BCEWithLogits", "CrossEntropy", "L1", "MSE", "NLL")
 )
 _TABLES = ("pandas", "polars", "xarray")  # whose reductions give a value for each column
 _WITH_INDICES = ("max", "median", "min")  # in torch, along an axis
@@ -69,6 +73,25 @@ def _total(run: Run, call: Call) -> Value:
 
 @table.function(*LOSSES)
 def _loss(run: Run, call: Call) -> Value | None:
-    is_averaged = constant(call.value(None, "reduction") or Const("mean")) in ("mean", "sum")
-    is_plain = not (call.args[2:] or call.is_open or call.arg(None, "reduce"))
-    return _total(run, call) if is_averaged and is_plain else None
+    return _total(run, call) if _is_averaged(call) and not call.args[2:] else None
+
+
+table.objects(*_CRITERIA)
+table.bases |= dict.fromkeys(_CRITERIA, ("torch.nn.Module",))
+
+
+@table.function(*(f"{name}.__call__" for name in _CRITERIA))
+def _criterion(run: Run, call: Call) -> Value | None:
+    """Not of an heir, which may have a `forward` of its own."""
+    made = call.receiver
+    if not isinstance(made, Made) or made.call.args[1:] or not _is_averaged(made.call):
+        return None
+    total = without_axes(run, call, REDUCED, "a mean loss", "this reduces over every axis")
+    assert isinstance(total, Array)
+    total.library = "torch"
+    return total
+
+
+def _is_averaged(call: Call) -> bool:
+    is_plain = not (call.is_open or call.arg(None, "reduce"))
+    return is_plain and constant(call.value(None, "reduction") or Const("mean")) in ("mean", "sum")

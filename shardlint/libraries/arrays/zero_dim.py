@@ -34,6 +34,7 @@ from shardlint.libraries.arrays import (
     ITERABLE,
     NOTHING,
     ONE_ITEM,
+    PICKED,
     READ,
     SQUEEZED,
     array,
@@ -63,8 +64,8 @@ class Joined(Event):
 
 
 def array_behind(value: Value) -> Array | None:
-    """A 0-d array itself, or the one that `tolist()` made a bare number of."""
-    while isinstance(value, Number) and value.cause == _LISTED:  # several may have been merged
+    """A 0-d array itself, or the one that stands for a bare number from `tolist` or a getter."""
+    while isinstance(value, Number) and value.cause in (_LISTED, ONE_ITEM):
         value = value.sources[0]
     return value if isinstance(value, Array) and is_zero_dim(value) else None
 
@@ -122,7 +123,9 @@ def _get_items(run: Run, call: Call) -> Value | None:
     several = run.seq("tuple", Items(tuple(found), item), call.site)
     if found or not all(type(option) is Unknown or is_number(option) for option in possible(item)):
         return several
-    alone = Number(run.clock, call.site, (call.receiver, item), True, cause=ONE_ITEM)
+    behind = array(run, call, (), True, ONE_ITEM)
+    behind.kind, behind.library, behind.sources = PICKED, "", (call.receiver, item)
+    alone = Number(run.clock, call.site, (behind,), True, cause=ONE_ITEM)
     bare = noted(alone, call.site, "one index gives a bare item")
     return run.choice(run.logic.atom(Chance.FREE), bare, several)
 

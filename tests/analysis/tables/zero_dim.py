@@ -261,6 +261,25 @@ BUGS = {
         step = jax.pmap(lambda rows: jax.lax.pmean(jnp.mean(rows), "i"), axis_name="i")
         print(common_utils.get_metrics(step(common_utils.shard(data))))
     """,
+    "SHL201 squeezed scores are thresholded": """
+        def predict(model, data):
+            out = []
+            for x in DataLoader(data, batch_size=8):
+                out = out + (model(x).squeeze() > 0.5).long().tolist()
+    """,
+    "SHL201 a getter's result is accumulated as it is": """
+        from operator import itemgetter
+        def ends(sizes, ids):
+            return list(itertools.accumulate(itemgetter(*ids)(sizes)))
+    """,
+    "SHL201 a criterion averages by default": """
+        criterion = torch.nn.CrossEntropyLoss().to(device)
+        losses.extend(criterion(logits, labels).tolist())
+        np.save(path, np.array(losses))
+    """,
+    "SHL201 array of a dictionary": """
+        print(len(np.array({"a": 1})))
+    """,
     "SHL201 a model scores joined columns": """
         for left, right in DataLoader(data, batch_size=8):
             scores = model(torch.cat([left, right], dim=1)).squeeze()
@@ -269,6 +288,16 @@ BUGS = {
 }
 
 NEAR_MISSES = {
+    "SHL201 a getter's fields are unpacked": """
+        from operator import itemgetter
+        def ends(row, keys):
+            first, last = itemgetter(*keys)(row)
+    """,
+    "SHL201 a criterion keeps each example": """
+        criterion = torch.nn.CrossEntropyLoss(reduction="none")
+        losses.extend(criterion(logits, labels).tolist())
+        np.save(path, np.array(losses))
+    """,
     "SHL201 a batch of one is skipped": """
         def predict(model, data, out):
             for x, y in DataLoader(data, batch_size=8):
