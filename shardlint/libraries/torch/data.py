@@ -32,6 +32,7 @@ table.aliases |= {
         for m in ("dataloader", "dataset", "distributed", "sampler")
     },
     "torchdata.stateful_dataloader.StatefulDataLoader": DATA_LOADER,
+    "torchdata.stateful_dataloader.sampler.StatefulDistributedSampler": SAMPLER,
 }
 table.objects(DATA_LOADER, SAMPLER, BATCH_SAMPLER, "torch.utils.data.TensorDataset")
 

@@ -169,6 +169,14 @@ BUGS = {
             for batch in val_loader:
                 model(batch).backward()
     """,
+    "SHL701 the sampler keeps state": """
+        from torchdata.stateful_dataloader.sampler import StatefulDistributedSampler
+        def fit(data, model):
+            loader = DataLoader(data, sampler=StatefulDistributedSampler(data))
+            for epoch in range(3):
+                for batch in loader:
+                    model(batch).backward()
+    """,
     "SHL701 the epoch is set only on resuming": """
         sampler = DistributedSampler(data)
         sampler.set_epoch(start)
