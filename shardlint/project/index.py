@@ -22,8 +22,8 @@ from shardlint.project.outline import (
     aliases_in,
     bound_name,
     digest,
-    syntax,
 )
+from shardlint.project.skeleton import skeleton
 
 Query = tuple[Any, ...]
 _Answer = TypeVar("_Answer")
@@ -124,7 +124,7 @@ class Index:
     def syntax(self, path: str) -> ast.Module:
         self._file_digest(path)
         if path not in self._syntax:
-            self._syntax[path] = syntax(self._sources[path])
+            self._syntax[path] = skeleton(self._split(path), self.outlines[path])
             self.parsed_lines += self._sources[path].count("\n")
         return self._syntax[path]
 

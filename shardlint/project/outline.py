@@ -70,6 +70,7 @@ class Unit(NamedTuple):
     names: str
     bases: Sequence[str]
     feeds: str
+    body: Sequence[int] = ()  # of a function on lines of its own: row and column, first and last
 
     def mentions(self, word: str) -> bool:
         """Whether it uses a name, or defines it."""
@@ -191,7 +192,7 @@ def _join(parts: Sequence[Part], lines: Sequence[str]) -> str:
     )
 
 
-def _statements(body: Sequence[ast.AST], *, into_definitions: bool) -> Iterator[ast.AST]:
+def statements(body: Sequence[ast.AST], *, into_definitions: bool) -> Iterator[ast.AST]:
     stack = list(reversed(body))
     while stack:
         node = stack.pop()
@@ -292,7 +293,7 @@ class _Outliner:
         self.seen: Counter[str] = Counter()
 
     def run(self, tree: ast.Module) -> Outline:
-        own = list(_statements(tree.body, into_definitions=False))
+        own = list(statements(tree.body, into_definitions=False))
         imports = [entry for node in own for entry in imports_of(node)]
         assigned = {t.id for node in own for t in _targets(node) if isinstance(t, ast.Name)}
         # The outline alone answers for these names, so the module's text can do without them.
@@ -387,8 +388,16 @@ class _Outliner:
                 names,
                 bases,
                 " ".join(sorted(fed)),
+                self._extent(whole) if isinstance(whole, ast.FunctionDef) else (),
             )
         )
+
+    def _extent(self, node: ast.FunctionDef) -> Sequence[int]:
+        first, column = self._span(node.body[0])[0], node.body[0].col_offset
+        last, end = node.end_lineno or 0, node.end_col_offset or 0
+        is_apart = first < last and self.lines[first - 1][:column].isspace()
+        is_continued = self.lines[last - 1].endswith("\\")
+        return (first, column, last, end) if is_apart and not is_continued else ()
 
     def _add_definition(
         self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, parent: str
@@ -399,7 +408,7 @@ class _Outliner:
         if self.seen[key] > 1:
             key += f"~{self.seen[key]}"
         is_class = isinstance(node, ast.ClassDef)
-        own = list(_statements(node.body, into_definitions=not is_class))
+        own = list(statements(node.body, into_definitions=not is_class))
         span = self._span(node)
         receiver = ""
         if parent != MODULE and not isinstance(node, ast.ClassDef):

@@ -32,6 +32,7 @@ from shardlint.analysis.values import (
     noted,
     possible,
 )
+from shardlint.project.skeleton import DeferredFunction
 
 
 def block(run: Run, body: list[ast.stmt]) -> None:
@@ -236,7 +237,7 @@ _EXECUTORS: dict[type, Callable[[Run, Any], object]] = {
     **dict.fromkeys((ast.Global, ast.Nonlocal), _share),
     **dict.fromkeys((ast.Import, ast.ImportFrom), _import),
     **dict.fromkeys(
-        (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef),
+        (ast.FunctionDef, DeferredFunction, ast.AsyncFunctionDef, ast.ClassDef),
         lambda run, node: _bind(run, node.name, definitions.defined(run, node)),
     ),
 }

@@ -1,0 +1,41 @@
+"""A file's syntax tree, in which the body of a function is parsed when it is first read.
+
+A run imports many modules and calls few of their functions, and parsing is its largest cost.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from functools import cached_property
+
+from shardlint.project.outline import Outline, statements, syntax
+
+
+class DeferredFunction(ast.FunctionDef):
+    lines: Sequence[str]
+    first: int
+
+    @cached_property
+    def body(self) -> list[ast.stmt]:  # type: ignore[override]
+        above = "\n" * (self.first - 2) + "if 1:\n"  # which keeps the rows and the columns
+        block = syntax(above + "\n".join(self.lines[self.first - 1 : self.end_lineno])).body
+        return block[0].body if block and isinstance(block[0], ast.If) else []
+
+
+def skeleton(lines: Sequence[str], outline: Outline) -> ast.Module:
+    """An empty tuple of the same extent stands in for each body while the rest is parsed."""
+    kept, firsts = list(lines), {}
+    for unit in outline.units.values():
+        if unit.body:
+            first, indent, last, end = unit.body
+            kept[first - 1 : last] = [""] * (last - first + 1)
+            kept[first - 1], kept[last - 1] = lines[first - 1][:indent] + "(", ")".rjust(end)
+            firsts[unit.row] = first
+    tree = syntax("\n".join(kept))
+    for node in list(statements(tree.body, into_definitions=True)):
+        if type(node) is ast.FunctionDef and node.lineno in firsts:
+            del node.body
+            vars(node).update(lines=lines, first=firsts[node.lineno])
+            node.__class__ = DeferredFunction
+    return tree
