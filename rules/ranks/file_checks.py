@@ -11,6 +11,8 @@ from shardlint.analysis.values import Const, Value
 from shardlint.libraries.collectives import Collective
 from shardlint.libraries.python import files
 
+WORDS = ("?exists", "?isdir", "?isfile", "?is_dir", "?is_file")
+
 
 class Race(NamedTuple):
     test: Context

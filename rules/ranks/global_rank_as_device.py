@@ -47,6 +47,7 @@ class GlobalRankAsDevice(Rule):
     default = False
     origins = (Called,)
     near = ("get_rank", "process_index", *names.RANK_VARIABLES, cuda.SETTERS[0], "jax.devices")
+    by_result = True
     topologies = "hosts"
 
     def check(self, origin: Ref) -> Iterator[Report]:

@@ -12,11 +12,12 @@ from shardlint.libraries import accelerate, orbax, trainers
 from shardlint.libraries.collectives import Collective
 from shardlint.libraries.jax.devices import MULTI_HOST, SPREADING
 from shardlint.libraries.jax.transformations import DIFFERENTIATORS, JIT
+from shardlint.libraries.python.system import CLOCKS
 from shardlint.libraries.torch import checkpoints, distributed
 from shardlint.libraries.torch.modules import DDP, FSDP
 from shardlint.rule import Report, Rule
 
-from . import divergence, file_checks
+from . import divergence, file_checks, rank_tests
 
 
 class RankDivergentCollective(Rule):
@@ -59,6 +60,7 @@ class RankDivergentCollective(Rule):
         trainers.RANK_ZERO_ONLY,
     )
     hops = 2
+    beside = (*rank_tests.WORDS, *CLOCKS, *file_checks.WORDS, "?isnan", "?isfinite", "?isinf")
 
     def check(self, origin: Ref) -> Iterator[Report]:
         session, event = origin.session, origin.event

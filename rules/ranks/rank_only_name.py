@@ -8,7 +8,6 @@ from shardlint.analysis.contexts import Context, Site, Way
 from shardlint.analysis.events import Absent, Event
 from shardlint.analysis.refs import Ref, Session, Step
 from shardlint.analysis.values import Const, is_none, possible
-from shardlint.libraries import conventions, names
 from shardlint.libraries.collectives import Collective
 from shardlint.rule import Report, Rule
 
@@ -46,10 +45,8 @@ class RankOnlyName(Rule):
     name = "rank-only-name"
     default = False
     origins = (Absent,)
-    near = (
-        *("get_rank", "process_index", *names.RANK_VARIABLES, *names.LOCAL_RANK_VARIABLES),
-        *(f"?{name}" for name in conventions.RANK_NAMES),
-    )
+    near = rank_tests.WORDS
+    by_result = True
 
     def check(self, origin: Ref) -> Iterator[Report]:
         session, event = origin.session, origin.event

@@ -7,9 +7,14 @@ import ast
 from shardlint.analysis.contexts import Site
 from shardlint.analysis.refs import Session
 from shardlint.analysis.values import Rank, Truth, possible
+from shardlint.libraries import conventions, names
 
 from .divergence import is_by_rank
 
+WORDS = tuple(
+    f"?{name}"
+    for name in (*conventions.RANK_NAMES, *names.RANK_VARIABLES, *names.LOCAL_RANK_VARIABLES)
+)
 _Choice = ast.If | ast.IfExp
 
 

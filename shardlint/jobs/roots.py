@@ -21,7 +21,8 @@ _LONGEST_FLOW = 3  # returns and attributes, from a call to the loop over its re
 def near(index: Index, words: Iterable[str], hops: int, by_result: bool = False) -> set[UnitId]:
     """The units that mention a word, and those within some calls of them.
 
-    With `by_result`, a call counts only if the function gives a value.
+    With `by_result`, a call counts only if the function gives a value. A word that must be tested
+    may come to the test as a function's result or in an attribute.
     """
     names = [
         name
@@ -34,6 +35,14 @@ def near(index: Index, words: Iterable[str], hops: int, by_result: bool = False)
         (unit, name.lstrip(MEMBER + TESTED))
         for name in names
         for unit in index.namers.get(name, ())
+    }
+    sources = [name.removeprefix(TESTED) for name in names if name.startswith(TESTED)]
+    latest |= {
+        (user, name)
+        for source in sources
+        for unit in index.namers.get(source, ())
+        for user, name in _users(index, unit, source, True)
+        if f" {TESTED}{name} " in index.outlines[user.path].units[user.key].names
     }
     found = set(latest)
     for _ in range(hops):

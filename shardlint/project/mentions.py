@@ -10,7 +10,7 @@ from typing import Any
 DEFINES = "def:"  # before the name of a function, where it is defined
 MEMBER = "."  # before an attribute, or a name that is imported from a module
 FEEDS = "<"  # "step<pmap": what is assigned to the attribute or global `step` mentions `pmap`
-TESTED = "?"  # before a name that stands in a test or a comparison
+TESTED = "?"  # before a name in a test or a comparison, or in what a variable there was given
 RETURNS = "return"  # among the names of a function that gives a value
 OPENS = "'"  # before the first word of a string that is more than a name
 
@@ -41,6 +41,7 @@ def names_in(
     """
     found: set[str] = set()
     add, stack = found.add, [top]
+    given: list[ast.Assign] = []
     node: Any
     for node in stack:
         kind = type(node)
@@ -70,8 +71,9 @@ def names_in(
             elif kind is ast.Return or kind is ast.Yield:
                 found.update([RETURNS] if node.value else ())
             elif kind in _TESTS and not is_test:
-                tested = names_in(getattr(node, "test", node), nested=True, is_test=True)
-                found.update(TESTED + name for name in tested if name.isidentifier())
+                found.update(_tested(getattr(node, "test", node)))
+            elif kind is ast.Assign:
+                given.append(node)
             elif kind is ast.Global or kind is ast.Nonlocal:
                 found.update(node.names)
             elif kind is ast.ExceptHandler or (kind is ast.ClassDef and node is not top):
@@ -84,9 +86,17 @@ def names_in(
                     stack += child
                 elif child is not None:
                     stack.append(child)
+    for node in reversed(given):
+        if TESTED + getattr(node.targets[0], "id", "") in found:
+            found.update(_tested(node.value))
     if nodes is not None:
         nodes += stack
     return found
+
+
+def _tested(node: ast.AST) -> list[str]:
+    names = names_in(node, nested=True, is_test=True)
+    return [TESTED + name for name in names if name.isidentifier()]
 
 
 def feeds(statements: Sequence[ast.AST], receiver: str | None) -> set[str]:
