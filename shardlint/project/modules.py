@@ -173,7 +173,8 @@ class Modules:
         return self._upward.of(frozenset(paths)) if paths else frozenset()
 
     def loaded_by(self, path: str) -> frozenset[str]:
-        return self._downward.of(frozenset([path]))
+        # The cache asks again about files that have been deleted since.
+        return self._downward.of(frozenset([path] if path in self.importers else []))
 
     def related(self, path: str) -> frozenset[str]:
         """The files that can be loaded into one program with `path`."""

@@ -107,9 +107,9 @@ def _guards_import(run: Run, node: ast.Try) -> bool:
 
 def try_(run: Run, node: ast.Try) -> None:
     base, mark = run.context, len(run.exits)
-    if not node.handlers or _guards_import(run, node):
-        with run.branch(run.logic.true, run.here(node), Way.CASE):  # an import is taken to work
-            run.block([*node.body, *node.orelse])
+    if not node.handlers:
+        with run.branch(run.logic.true, run.here(node), Way.CASE):
+            run.block(node.body)
     else:
         _with_handlers(run, node, base, mark)
     later = len(run.exits)
@@ -129,8 +129,9 @@ def _with_handlers(run: Run, node: ast.Try, base: Context, mark: int) -> None:
     site, logic = run.here(node), run.logic
     errors = [_handled(run, handler) for handler in node.handlers]
     faults, sound = [], logic.true
+    is_safe = _guards_import(run, node)  # an import is taken to work
     for _ in node.handlers:
-        atom = logic.atom(Chance.FAULT)
+        atom = logic.false if is_safe else logic.atom(Chance.FAULT)
         faults.append(sound & atom)
         sound &= ~atom
     links: list[Context] = []
