@@ -67,7 +67,7 @@ def _users(index: Index, used: UnitId, word: str, by_result: bool) -> Iterator[t
         # A root can follow a method only where it knows the class.
         with_class = _naming(index, used.path, cls.name)
         paths = {used.path, *(user.path for user in with_class)}
-        if word in unit.bases or (unit.name.startswith("__") and (is_called or names)):
+        if word in unit.bases or (unit.name.startswith("__") and is_called):
             yield from ((user, cls.name) for user in with_class)
         elif unit.kind == "function" and is_called:
             names.append(unit.name)
