@@ -15,6 +15,7 @@ from shardlint.analysis.values import (
     Call,
     Const,
     Count,
+    Either,
     Holder,
     Seq,
     Unknown,
@@ -124,11 +125,15 @@ def _takes_a_turn(start: Value, stop: Value, step: Value) -> bool:
         return False
     if not is_none(step):
         return not isinstance(step, Const)
-    indices = (
-        source for source in ancestry(start) if getattr(source, "cause", "") == "a loop index"
-    )
+    terms = ancestry(start, lambda term: not _is_arithmetic(term))
+    indices = (term for term in terms if getattr(term, "cause", "") == "a loop index")
     is_one_row = any(constant(part) == 1 for part in getattr(stop, "sources", ()))
     return not is_none(stop) and not is_one_row and any(indices)
+
+
+def _is_arithmetic(value: Value) -> bool:
+    at = getattr(value, "at", None)
+    return isinstance(value, Either) or bool(at and isinstance(at.node, ast.BinOp))
 
 
 def _gathered(session: Session) -> set[int]:

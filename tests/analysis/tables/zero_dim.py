@@ -288,6 +288,11 @@ BUGS = {
 }
 
 NEAR_MISSES = {
+    "SHL201 a field is sliced out by a table of offsets": """
+        def fields(data, offsets, size):
+            for i in range(len(offsets)):
+                print(list(data[offsets[i] : offsets[i] + size].squeeze()))
+    """,
     "SHL201 a getter's fields are unpacked": """
         from operator import itemgetter
         def ends(row, keys):
