@@ -22,11 +22,16 @@ class PickledShardState(Rule):
     """A pickling hook carries shard state into a copy that cannot use it.
 
     ## What it finds
-    A `__reduce__`, `__reduce_ex__` or `__getstate__`, own or inherited, that carries a rank, a
-    shard index or a number of shards by name, through `__dict__` or by reflection, where the copy
-    rejects it, applies it twice, or is shown to land on another rank. `shard-attributes` adds
-    names. It is silent on a round trip that works, on keys that are dropped or worked out again,
-    and on the `rank` of a matrix.
+    A round trip that goes wrong. shardlint makes an object of each class that has or inherits a
+    `__reduce__`, `__reduce_ex__`, `__getstate__` or `__setstate__`, and follows it through the
+    hook, the rebuild function, the constructor and `__setstate__`. It reports a copy that rejects
+    the shard state or cuts its data to one shard a second time, whether or not the project is seen
+    to pickle the class. It also reports a copy that keeps its old rank, where a program sends it
+    to another one.
+
+    Shard state is an attribute that holds the process's rank, or has a name such as `_rank`,
+    `shard_id` or `num_shards`; `shard-attributes` adds names. The rule is silent on a round trip
+    that works, on a copy that fails for another reason, and on the `rank` of a matrix.
 
     ## Why it matters
     With one shard the state holds its defaults and all is well. With more, every spawned loader
@@ -73,8 +78,9 @@ class PickledShardState(Rule):
             trip, (outcome, note) = harm.trip, _HARMS[harm.kind]
             if not harm.entry:
                 outcome = "cuts it to one shard a second time"
+            carrier = "a pickle" if trip.hook.name == "__setstate__" else f"`{trip.hook.name}`"
             message = (
-                f"`{trip.hook.name}` carries `{harm.attribute}` into a copy of"
+                f"{carrier} carries `{harm.attribute}` into a copy of"
                 f" `{trip.cls.node.name}` that {outcome}; leave it out, and have the copy work it"
                 " out again"
             )

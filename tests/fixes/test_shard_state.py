@@ -101,3 +101,56 @@ def test_second_user_is_not_disturbed(tmp_path, user):
     assert "SHL101" in {finding["code"] for finding in trial.found}
     assert (trial.before[4].returncode == 0) == (user != "a later store")
     assert trial.changed == (user == "an heir that is not seen")
+
+
+EVERYDAY = """
+import os
+import pickle
+
+class Reader:
+    def __init__(self, rows):
+        self.rows = rows
+        self.rank = int(os.environ.get("RANK", 0))
+        self.world_size = int(os.environ.get("WORLD_SIZE", 1))
+
+{hooks}
+
+def rebuild(options):
+    return Reader(**options)
+
+os.environ.update(RANK="1", WORLD_SIZE="4")
+copy = pickle.loads(pickle.dumps(Reader(list(range(8)))))
+print(copy.rows[copy.rank :: copy.world_size])
+"""
+EVERYDAY_HOOKS = {
+    "the whole dictionary": """
+    def __reduce__(self):
+        return rebuild, (self.__dict__,)""",
+    "named keys": """
+    def __reduce__(self):
+        return rebuild, ({"rows": self.rows, "rank": self.rank, "world_size": self.world_size},)""",
+    "the constructor run again": """
+    def __getstate__(self):
+        return vars(self).copy()
+
+    def __setstate__(self, state):
+        self.__init__(**state)""",
+}
+
+
+@pytest.mark.parametrize("style", EVERYDAY_HOOKS)
+def test_plain_fix_repairs_a_shard_from_the_environment(tmp_path, style):
+    source = EVERYDAY.format(hooks=EVERYDAY_HOOKS[style])
+    trial = fix_and_run(tmp_path, source, devices=[1], repaired="[1, 5]\n")
+    assert "unexpected keyword argument 'rank'" in trial.before[1].stderr
+    assert trial.after[1].stdout == "[1, 5]\n"
+    assert not trial.left
+
+
+def test_crash_does_not_become_a_second_cut(tmp_path):
+    source = EVERYDAY.format(hooks=EVERYDAY_HOOKS["the whole dictionary"]).replace(
+        '"WORLD_SIZE", 1))\n', '"WORLD_SIZE", 1))\n        self.rows = rows[self.rank :: 4]\n'
+    )
+    trial = fix_and_run(tmp_path, source, devices=[1])
+    assert [finding["code"] for finding in trial.found] == ["SHL101"]
+    assert not trial.changed

@@ -383,6 +383,35 @@ BUGS = {
             def __setstate__(self, state):
                 self.__init__(*state)
     """,
+    "SHL101 a cached share is sent to workers that set their own rank": """
+        import multiprocessing
+        class Tiles:
+            @functools.cached_property
+            def mine(self):
+                return range(int(os.environ.get("RANK", 0)), 8, 2)
+            def __getstate__(self):
+                return {**super().__getstate__(), "handle": None}
+        def work(rank, tiles):
+            os.environ.update(RANK=str(rank))
+            train(tiles.mine)
+        tiles = Tiles()
+        print(len(tiles.mine))
+        for rank in range(2):
+            multiprocessing.get_context("spawn").Process(target=work, args=(rank, tiles)).start()
+    """,
+    "SHL101 a number from a variable that each worker sets": """
+        from concurrent.futures import ProcessPoolExecutor
+        class Window:
+            def __init__(self):
+                self.lane = int(os.environ.get("LANE", 0))
+            def __getstate__(self):
+                return dict(vars(self))
+        def start(lane):
+            os.environ["LANE"] = str(lane)
+        window = Window()
+        for lane in (0, 1):
+            ProcessPoolExecutor(1, initializer=start, initargs=(lane,)).submit(train, window)
+    """,
     "SHL102 underscore state as the third element": """
         class Feed:
             def __init__(self, path):
