@@ -11,6 +11,7 @@ RULE_STEPS = 400_000  # for what one rule works out of one run
 PROGRAM_DEPTH = 30
 ROOT_DEPTH = 3  # not counting small functions
 ROOT_QUOTA = 200  # statements of all the callees of one root
+NEAR_RESERVE = 100  # more, for the callees that are near an event
 FAR_PRICE = 4  # for each statement of a callee that is near no event
 SMALL_FUNCTION = 3  # statements
 DEEPEST = 40

@@ -193,7 +193,7 @@ def _is_afforded(run: Run, function: Function, size: int) -> bool:
         return True
     is_near = run.index.is_near(function.frame.path, function.node.lineno)
     price = size if is_near or size <= limits.SMALL_FUNCTION else size * limits.FAR_PRICE
-    if price > run.quota and size > 1:
+    if price > run.quota + is_near * limits.NEAR_RESERVE and size > 1:
         return False
     run.quota -= price
     return True
