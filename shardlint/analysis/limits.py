@@ -15,6 +15,7 @@ NEAR_RESERVE = 100  # more, for the callees that are near an event
 FAR_PRICE = 4  # for each statement of a callee that is near no event
 SMALL_FUNCTION = 3  # statements
 DEEPEST = 40
+NESTED_CASES = 3  # choices of a callee, one inside the other, at one call
 RECURSIONS = 2
 REPEAT_STEPS = 12_000  # that a costly function gets, over all its calls but the first two
 COSTLY_CALL = 150  # steps

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
+from itertools import takewhile
 
 from shardlint.analysis import limits
 from shardlint.analysis.conditions import Chance
@@ -58,6 +59,8 @@ def invoke(run: Run, callee: Value, call: Call) -> Value:
             return _method(run, owner, name, call, callee)
         case Class():
             return _instantiate(run, callee, call)
+        case Either() if _cases_at(run, call.site) >= limits.NESTED_CASES:
+            return run.unknown(call.site, callee, *call.values)
         case Either():
             usable = truth.usable(run, callee, call.site)
             return run.each(usable, call.site, lambda option: invoke(run, option, call))
@@ -71,6 +74,12 @@ def invoke(run: Run, callee: Value, call: Call) -> Value:
             # `get_rank()` is what its name says, and `get_rank(group)` is not.
             return run.unknown(call.site) if call.args or call.keywords else callee
     return _method(run, callee, "__call__", call, callee)
+
+
+def _cases_at(run: Run, site: Site) -> int:
+    """Each `if flag: f = partial(f, x)` doubles the ways in which one call of `f` can go."""
+    links = takewhile(lambda link: link.way is Way.CASE, run.context.links())
+    return sum(link.site == site for link in links)
 
 
 def _library(run: Run, callee: Lib, call: Call) -> Value:
