@@ -88,6 +88,9 @@ HOSTILE = {
     "a hook": "class A:\n    def __getattr__(self, n):\n        return self.b\nx = A().a",
     "a constructor": "class A:\n    def __init__(self):\n        self.a = A()\nx = A().a.a.a",
     "calls that double": _doubling(60),
+    "callees that double": "from functools import partial\nf = unseen\n"
+    + "".join(f"if a{i}:\n    f = partial(f)\n" for i in range(30))
+    + "x = f()",
     "an endless loop": "x = 1\nwhile x:\n    x += 1",
     "an endless generator": "def f(n):\n    while True:\n        yield (n := n + 1)\nx = sum(f(0))",
     "a long range": "x = 1\nfor i in range(10**15):\n    x *= 2",
