@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from functools import partial
 
 from shardlint.analysis import surroundings
 from shardlint.analysis.contexts import Site
@@ -30,7 +29,16 @@ _METADATA = ("dtype", "itemsize", "nbytes", "ndim", "shape", "size")
 
 def uses(session: Session, view: Viewed) -> list[tuple[int, Seen]]:
     """The evaluations of a view and of what shares its memory, in order."""
-    return list(surroundings.sightings(session, partial(views.shares_memory, view)))
+    positions = session.once(_by_memory).get(id(view.result.cells), ())
+    return [(position, Seen._make(session.run.seen[position])) for position in positions]
+
+
+def _by_memory(session: Session) -> dict[int, list[int]]:
+    found: dict[int, list[int]] = {}
+    for position, entry in enumerate(session.run.seen):
+        for key in {id(w.cells) for value in possible(entry[1]) for w in views.wholes(value)}:
+            found.setdefault(key, []).append(position)
+    return found
 
 
 def use_after_close(session: Session, view: Viewed, segment: Made) -> tuple[Closed, Seen] | None:

@@ -61,12 +61,17 @@ def _is(value: Value, view: Viewed) -> bool:
     return isinstance(value, Unknown) and value.cells is view.result.cells
 
 
-def shares_memory(view: Viewed, value: Value, depth: int = 4) -> bool:
+def shares_memory(view: Viewed, value: Value) -> bool:
     """Whether a value is the view, or a slice or a reshape of it."""
-    if _is(value, view):
-        return True
-    if not (depth and isinstance(value, Unknown) and value.at and value.sources):
-        return False
+    return any(_is(whole, view) for whole in wholes(value))
+
+
+def wholes(value: Value, depth: int = 4) -> list[Unknown]:
+    """An array, and those that it is a slice or a reshape of."""
+    if not isinstance(value, Unknown):
+        return []
+    if not (depth and value.at and value.sources):
+        return [value]
     match value.at.node:
         case ast.Subscript(slice=ast.Slice() | ast.Tuple(elts=[ast.Slice(), *_])):
             pass
@@ -75,5 +80,5 @@ def shares_memory(view: Viewed, value: Value, depth: int = 4) -> bool:
         case ast.Call(func=ast.Attribute(attr=name)) if name in _SHARING:
             pass
         case _:
-            return False
-    return any(shares_memory(view, whole, depth - 1) for whole in possible(value.sources[0]))
+            return [value]
+    return [value, *(w for source in possible(value.sources[0]) for w in wholes(source, depth - 1))]

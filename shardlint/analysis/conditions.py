@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from enum import Enum, auto
 
-from shardlint.analysis.limits import PATH_NODES, TEST_NODES, OutOfSteps
+from shardlint.analysis.limits import ATOMS_PER_STEP, PATH_NODES, TEST_NODES, OutOfSteps
 from shardlint.jobs.topologies import Worlds
 
 _FAMILY = 1 << 24
@@ -272,6 +272,7 @@ class Logic:
         cond = self._nodes.get(key)
         if cond is None:
             cond = self._nodes[key] = self._new(order, chance)
+            self.steps -= order % _FAMILY // ATOMS_PER_STEP
             cond.low, cond.high = low, high
             cond.worlds, cond.always = low.worlds | high.worlds, low.always & high.always
             cond.depth = 1 + (low.depth if low.depth > high.depth else high.depth)

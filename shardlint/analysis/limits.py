@@ -4,7 +4,7 @@
 PROGRAM_STEPS = 600_000
 ROOT_STEPS = 40_000
 IMPORT_STEPS = 60_000  # for one module, or one constructor that a root needs
-FILE_STEPS = 800_000  # for all the roots of a file, with their imports
+FILE_STEPS = 800_000  # for all the roots of a file with their imports, or a program's imports
 RULE_STEPS = 400_000  # for what one rule works out of one run
 
 # Calls
@@ -20,6 +20,7 @@ RECURSIONS = 2
 REPEAT_STEPS = 12_000  # that a costly function gets, over all its calls but the first two
 COSTLY_CALL = 150  # steps
 EAGER_MODULES = 150  # a program that loads more imports each on first use
+EAGER_STEPS = 30_000  # and so does one whose imports have taken more
 
 # Loops
 UNROLLED_STEPS = 3_000  # after which the remaining items share one pass
@@ -37,6 +38,7 @@ SOURCES = 400  # that are searched for what a value was computed from
 # Conditions
 TEST_NODES = 64  # of one test, beyond which it counts as unseen
 PATH_NODES = 300  # of a whole path, beyond which its oldest tests are forgotten
+ATOMS_PER_STEP = 4096  # a node holds a bit for each atom so far, and pays for that memory
 ASSUMED_DEPTH = 40  # tests on a path, beyond which a passed check is forgotten
 
 

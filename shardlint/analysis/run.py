@@ -250,6 +250,11 @@ class Run(State, ABC):
         filled = ((cond, otherwise if option is MISSING else option) for cond, option in options)
         return self.either((cond, option) for cond, option in filled if option is not None)
 
+    @property
+    def import_steps(self) -> int:
+        """Each import has a budget of its own, but not without end."""
+        return limits.IMPORT_STEPS if self.spent <= limits.FILE_STEPS else 0
+
     @contextmanager
     def allowance(
         self, steps: int, depth: int, site: Site, quota: float = math.inf

@@ -18,6 +18,7 @@ class Body(NamedTuple):
     stored: tuple[str, ...]
     counters: tuple[ast.expr, ...]
     is_stub: bool
+    globals_set: tuple[str, ...] = ()
 
 
 def statements(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
@@ -51,12 +52,15 @@ def _read(node: ast.AST) -> Body:
         if isinstance(target, ast.Attribute) and names
         if getattr(target.value, "id", "") == names[0].arg
     )
+    declared = [name for each in inner if isinstance(each, ast.Global) for name in each.names]
+    assigned = {getattr(t, "id", "") for each in inner for t in targets(each)} if declared else ()
     return Body(
         sum(not isinstance(each, ast.Expr) for each in inner),  # so that a log line adds nothing
         any(isinstance(getattr(each, "value", None), (ast.Yield, ast.YieldFrom)) for each in inner),
         tuple(dict.fromkeys(stored)),
         tuple(each.target for each in inner if isinstance(each, ast.AugAssign)),
         not inner,
+        tuple(name for name in declared if name in assigned),
     )
 
 

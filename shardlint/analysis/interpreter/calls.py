@@ -244,7 +244,7 @@ def _generated(run: Run, frame: Frame, site: Site) -> Value:
 
 
 def _skip(run: Run, function: Function, call: Call) -> Value:
-    """What the function would have set on its first argument is unknown from here on."""
+    """What it would have set on its first argument, or in its module, is unknown from here on."""
     run.skips += 1
     run.record(Skipped(call.site, function, call))
     if call.args:
@@ -252,6 +252,11 @@ def _skip(run: Run, function: Function, call: Call) -> Value:
             for owner in possible(call.args[0].value):
                 if isinstance(owner, (Instance, Made)):
                     run.store(owner, name, Unknown(run.clock, call.site))
+    module = function.frame
+    while module.parent:
+        module = module.parent
+    for name in bodies.of(function.node).globals_set:
+        run.store(module, name, Unknown(run.clock, call.site))
     _may_fill(run, call)
     return Unknown(run.clock, call.site, (function, *call.values, *call.unplaced))
 

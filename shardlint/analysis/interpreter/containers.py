@@ -208,5 +208,8 @@ def _set_any_entry(run: Run, owner: Map, value: Value, site: Site) -> None:
     is_hit = run.logic.atom(Chance.OPAQUE)
     for key, old in entries.items():
         run.store(owner, key, run.choice(is_hit, run.unknown(site, value), old))
+    # A loop over the keys comes to each once, so a later pass need not see what this one stores.
+    is_mapped = any(link.detail is owner for link in run.context.links(Way.LOOP))
     if value is not MISSING:
-        run.overwrite(owner, REST, run.any_of([value, *([rest] if rest else [])]))
+        both = [value, *([rest] if rest else [])]
+        run.overwrite(owner, REST, run.any_of(both, Chance.OPAQUE if is_mapped else Chance.FREE))

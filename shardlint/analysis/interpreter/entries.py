@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from posixpath import dirname
 
 from shardlint.analysis import limits
 from shardlint.analysis.contexts import Site, Way
@@ -27,7 +28,11 @@ def run_program(run: Run) -> None:
     path, tree = run.site
     assert isinstance(tree, ast.Module)
     run.is_program = True
-    run.is_eager = run.index.loads_at_most(path, limits.EAGER_MODULES)
+    folder = dirname(path)
+    is_script = run.index.has_name(path, "__main__") or not (
+        folder and run.index.module_file(folder)
+    )
+    run.is_eager = is_script and run.index.loads_at_most(path, limits.EAGER_MODULES)
     with run.allowance(limits.PROGRAM_STEPS, limits.PROGRAM_DEPTH, run.site):
         run.frame = modules.new_module(run, path, path.removesuffix(".py"), "__main__")
         run.frame.born = run.clock

@@ -31,6 +31,7 @@ def imported(run: Run, node: ast.Import | ast.ImportFrom) -> list[tuple[str, Val
             if alias.name != "*":
                 whole = Lazy(partial(_member_of, run, whole, alias.name, site))
                 found.append((alias.asname or alias.name, whole))
+        run.is_eager &= run.spent <= limits.EAGER_STEPS
         if run.is_eager and node.col_offset == 0:
             run.content(run.frame, whole)
     return found
@@ -71,7 +72,7 @@ def _load(run: Run, stem: str, path: str | None = None) -> Module:
                 Site(path, tree),
                 limits.PROGRAM_DEPTH if run.is_eager else limits.ROOT_DEPTH,
             )
-            with run.allowance(limits.IMPORT_STEPS, depth, site), run.beforehand(site):
+            with run.allowance(run.import_steps, depth, site), run.beforehand(site):
                 run.frame = module
                 run.block(tree.body)
     return run.modules[stem]

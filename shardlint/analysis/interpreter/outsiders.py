@@ -106,7 +106,7 @@ def _call_beforehand(run: Run, instance: Instance, method: Value, at: Site) -> N
         site = method.site if isinstance(method, Function) else at
         quota = max(run.quota, limits.ROOT_QUOTA)
         with (
-            run.allowance(limits.IMPORT_STEPS, limits.ROOT_DEPTH, site, quota),
+            run.allowance(run.import_steps, limits.ROOT_DEPTH, site, quota),
             run.beforehand(site),
         ):
             run.call(Bound(method, instance), Call(site, outside=True))
