@@ -288,6 +288,14 @@ BUGS = {
 }
 
 NEAR_MISSES = {
+    "SHL201 a loop over a dictionary replaces each pair by its ratio": """
+        totals = {}
+        for name in metric_names():
+            totals[name] = torch.tensor([0.0, 0.0])
+        for name in totals:
+            above, below = totals[name]
+            totals[name] = above / below
+    """,
     "SHL201 a field is sliced out by a table of offsets": """
         def fields(data, offsets, size):
             for i in range(len(offsets)):
