@@ -197,11 +197,18 @@ def _function(run: Run, function: Function, call: Call) -> Value:
 
 
 def _is_afforded(run: Run, function: Function, size: int) -> bool:
-    """A root pays for its callees by their statements, and more for those far from any event."""
+    """A root pays for its callees by their statements, and more for those far from any event.
+
+    A program pays only for the far ones in other files, which is where a large library would
+    take all its steps.
+    """
     if run.quota == math.inf or (not run.stack and function.frame.path == run.site.path):
         return True
     is_near = run.index.is_near(function.frame.path, function.node.lineno)
-    price = size if is_near or size <= limits.SMALL_FUNCTION else size * limits.FAR_PRICE
+    is_cheap = is_near or size <= limits.SMALL_FUNCTION
+    if run.is_program and (is_cheap or function.frame.path == run.site.path):
+        return True
+    price = size if is_cheap else size * limits.FAR_PRICE
     if price > run.quota + is_near * limits.NEAR_RESERVE and size > 1:
         return False
     run.quota -= price

@@ -29,11 +29,10 @@ def run_program(run: Run) -> None:
     assert isinstance(tree, ast.Module)
     run.is_program = True
     folder = dirname(path)
-    is_script = run.index.has_name(path, "__main__") or not (
-        folder and run.index.module_file(folder)
-    )
+    is_in_package = bool(folder and run.index.module_file(folder))
+    is_script = run.index.has_name(path, "__main__") or not is_in_package
     run.is_eager = is_script and run.index.loads_at_most(path, limits.EAGER_MODULES)
-    with run.allowance(limits.PROGRAM_STEPS, limits.PROGRAM_DEPTH, run.site):
+    with run.allowance(limits.PROGRAM_STEPS, limits.PROGRAM_DEPTH, run.site, limits.PROGRAM_QUOTA):
         run.frame = modules.new_module(run, path, path.removesuffix(".py"), "__main__")
         run.frame.born = run.clock
         run.block(tree.body)
