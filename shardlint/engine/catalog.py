@@ -103,7 +103,7 @@ def load() -> dict[str, Rule]:
         for module in (top, *(import_module(entry.name) for entry in inner)):
             for member in vars(module).values():
                 if (
-                    isinstance(member, ABCMeta)
+                    issubclass(type(member), ABCMeta)  # `isinstance` takes `Callable[...]` for one
                     and issubclass(member, Rule)
                     and "code" in vars(member)
                 ):

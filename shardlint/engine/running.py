@@ -34,7 +34,7 @@ class Runner:
         self._options = options
         self._keep_queries = keep_queries
         self._rules = [rule for code, rule in catalog.load().items() if code in codes]
-        self._table = registry.load()
+        registry.load()  # before a fork. It is not kept here, since a spawned worker gets a pickle.
         self._forest = Forest(index)
 
     def __call__(self, jobs: Sequence[Job]) -> tuple[dict[str, Result], dict[Query, str]]:
@@ -59,7 +59,7 @@ class Runner:
         return result._replace(asked=list(self._index.asked) if self._keep_queries else [])
 
     def run(self, job: Job, for_any_caller: bool = False) -> Session:
-        run = Interpreter(self._index, self._options, self._table, job.path)
+        run = Interpreter(self._index, self._options, registry.load(), job.path)
         run.config_file, run.is_for_any_caller = job.config, for_any_caller
         if job.roots is None:
             entries.run_program(run)

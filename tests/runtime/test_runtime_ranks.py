@@ -182,12 +182,13 @@ def test_torchrun_gives_one_report(tmp_path, shim_outside):
     source = """
         import argparse
         import torch.distributed as dist
+        from torch.utils.data import DataLoader
 
         parser = argparse.ArgumentParser()
         parser.add_argument("--batch-size", type=int, default=5)
         args = parser.parse_args()
         dist.init_process_group("gloo")
-        per_rank_batch_size = args.batch_size // dist.get_world_size()
+        loader = DataLoader(range(8), batch_size=args.batch_size // dist.get_world_size())
         dist.barrier()
         dist.destroy_process_group()
     """

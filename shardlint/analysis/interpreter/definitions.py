@@ -32,8 +32,11 @@ def function(run: Run, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
     if not isinstance(run.frame, (Module, Class)):  # elsewhere a default can wait for its first use
         for default in filter(None, (*node.args.defaults, *node.args.kw_defaults)):
             made.defaults[default] = run.evaluate(default)
-        if not isinstance(node, ast.Lambda):
-            run.closures.append((made, run.context))
+    outer = run.frame
+    while isinstance(outer, Class) and outer.parent:
+        outer = outer.parent
+    if not isinstance(outer, Module) and not isinstance(node, ast.Lambda):
+        run.closures.append((made, run.context))
     return made
 
 
