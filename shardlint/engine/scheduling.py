@@ -14,7 +14,7 @@ from shardlint.engine.catalog import RuleInfo
 from shardlint.engine.results import Place, Result
 from shardlint.findings import Finding, Location
 from shardlint.jobs import programs, roots
-from shardlint.jobs.liveness import Liveness, is_test
+from shardlint.jobs.liveness import Liveness
 from shardlint.jobs.programs import Job
 from shardlint.project.index import Index, UnitId
 from shardlint.project.outline import Outline, digest, outline
@@ -168,8 +168,7 @@ def _starts(index: Index, rules: Sequence[RuleInfo]) -> set[UnitId]:
         starts |= near & roots.near(index, rule.beside.split(), 1, True) if rule.beside else near
     ends, ways = roots.iterating(index, _everyday(rules))
     index.near |= {(path, index.outlines[path].units[key].row) for path, key in ways}
-    # Everyday calls abound in tests, where a 0-d result shows as soon as the test is run.
-    return starts | {unit for unit in ends if not is_test(unit.path)}
+    return starts | ends
 
 
 def _everyday(rules: Sequence[RuleInfo]) -> list[str]:
