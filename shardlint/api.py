@@ -21,6 +21,7 @@ def check(
     ignore: Iterable[str] | None = None,
     exclude: Iterable[str] | None = None,
     device_counts: Iterable[int] | None = None,
+    hosts: int | Iterable[int] | None = None,
     config: str | os.PathLike[str] | None = None,
     isolated: bool = False,
     baseline: str | os.PathLike[str] | None = None,
@@ -35,6 +36,7 @@ def check(
         "ignore": ignore,
         "exclude": exclude,
         "device-counts": device_counts,
+        "hosts": hosts,
     }
     table = {key: _listed(value) for key, value in given.items() if value is not None}
     several = [paths] if isinstance(paths, str | os.PathLike) else paths

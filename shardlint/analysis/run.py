@@ -36,7 +36,8 @@ from shardlint.analysis.values import (
     Unknown,
     Value,
 )
-from shardlint.jobs.topologies import World, worlds_for
+from shardlint.jobs.launches.launch import Launch
+from shardlint.jobs.topologies import World
 from shardlint.project.index import Index
 from shardlint.settings.options import Options
 
@@ -59,11 +60,14 @@ class Run(State, ABC):
     that the code has shown itself to be for several hosts.
     """
 
-    def __init__(self, index: Index, options: Options, table: Table, path: str) -> None:
+    def __init__(
+        self, index: Index, options: Options, table: Table, path: str, launch: Launch | None = None
+    ) -> None:
         self.site = Site(path, index.syntax(path))
-        super().__init__(worlds_for(options.device_counts), self.site)
+        self.launch = launch or Launch()
+        super().__init__(self.launch.worlds(options), self.site)
         self.index = index
-        self.settings = options
+        self.settings = self.launch.settings(options)
         self.table = table
         self.frame = Frame(0, path)
         self.libraries = Holder(0)
@@ -71,7 +75,7 @@ class Run(State, ABC):
         self.is_program = False
         self.is_eager = False
         self.is_for_any_caller = False  # so annotations and defaults say nothing
-        self.spans_hosts = False
+        self.spans_hosts = self.launch.spans_hosts
         self.allowed = self.logic.true  # the topologies that the program's own settings leave open
         self.usual = self.worlds.usual  # with those that it names
         self.config_file = ""

@@ -17,7 +17,10 @@ from shardlint.settings.file import Config, config_of, inline_config
 
 FORMATS = ("full", "concise", "json", "github", "sarif")
 
-_SETTINGS = ("select", "extend-select", "ignore", "exclude", "extend-exclude", "device-counts")
+_SETTINGS = (
+    *("select", "extend-select", "ignore", "exclude", "extend-exclude"),
+    *("device-counts", "hosts"),
+)
 _CONFLICTS = (
     ("exit-zero", "exit-non-zero-on-fix"),
     ("diff", "statistics"),
@@ -149,6 +152,7 @@ def _parser() -> _Parser:
         ("--exclude", _patterns, "PATTERNS", "skip these files, in place of the usual ones"),
         ("--extend-exclude", _patterns, "PATTERNS", "skip these files too"),
         ("--device-counts", _counts, "COUNTS", "the device counts that the code must run on"),
+        ("--hosts", _counts, "COUNTS", "the numbers of hosts that those devices are spread over"),
     ):
         add(option, action="extend", type=convert, metavar=metavar, help=text)
     add("--force-exclude", action="store_true", help="skip excluded files even if they are named")

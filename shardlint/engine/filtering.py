@@ -118,7 +118,7 @@ class Linter:
             if not os.path.isdir(folder):
                 self._warn(f"the 'src' entry {relative(folder, os.getcwd())} is not a folder")
         src = tuple(relative(folder, root) for folder in settings.src if is_within(folder, root))
-        return Options(settings.device_counts, settings.shard_attributes, src)
+        return Options(settings.device_counts, settings.shard_attributes, src, settings.hosts)
 
     def _unreadable(self) -> Iterator[Finding]:
         rule = UNREADABLE

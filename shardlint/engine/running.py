@@ -59,14 +59,14 @@ class Runner:
         return result._replace(asked=list(self._index.asked) if self._keep_queries else [])
 
     def run(self, job: Job, for_any_caller: bool = False) -> Session:
-        run = Interpreter(self._index, self._options, registry.load(), job.path)
+        run = Interpreter(self._index, self._options, registry.load(), job.path, job.launch)
         run.config_file, run.is_for_any_caller = job.config, for_any_caller
         if job.roots is None:
             entries.run_program(run)
         else:
             entries.run_roots(run, job.roots)
         run.logic.steps = limits.RULE_STEPS  # for a fix, which asks about a run of its own
-        anew = cache(lambda path, row: self.run(Job(path, job.config, (row,)), True))
+        anew = cache(lambda path, row: self.run(job._replace(path=path, roots=(row,)), True))
         return Session(run, self._forest, anew)
 
     def _result(self, job: Job) -> Result:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
+from shardlint.jobs.launches.launch import Launch
 from shardlint.project.index import Index
 from shardlint.project.outline import MODULE
 
@@ -15,6 +16,7 @@ class Job(NamedTuple):
     path: str
     config: str = ""
     roots: tuple[int, ...] | None = None
+    launch: Launch = Launch()
 
     @property
     def label(self) -> str:

@@ -22,6 +22,10 @@ class Topology(NamedTuple):
     def devices(self) -> int:
         return self.hosts * self.per_host
 
+    def __str__(self) -> str:
+        devices = f"{self.per_host} device{'s' * (self.per_host > 1)}"
+        return devices if self.hosts == 1 else f"{self.hosts} hosts of {devices}"
+
 
 _ONE_HOST = tuple(Topology(1, count) for count in range(1, _LARGEST_HOST + 1))
 _SEVERAL_HOSTS = (Topology(2, 2), Topology(2, 4), Topology(4, 2))
@@ -43,14 +47,29 @@ def topology_of(devices: int) -> Topology:
     return Topology(devices // _LARGEST_HOST, _LARGEST_HOST) if is_spread else Topology(1, devices)
 
 
-class Worlds:
-    """`usual` is what the project is taken to run on; `on_hosts` adds several hosts to that."""
+def of_settings(device_counts: Sequence[int], hosts: Sequence[int]) -> tuple[Topology, ...]:
+    """Each count on each number of hosts that can share it. It is empty if neither is set."""
+    if not device_counts:
+        return tuple(Topology(many, count) for many in hosts for count in USUAL_COUNTS)
+    found: list[Topology] = []
+    for count in device_counts:
+        shared = [Topology(many, count // many) for many in hosts if count % many == 0]
+        found += shared or [topology_of(count)]
+    return tuple(found)
 
-    def __init__(self, device_counts: Sequence[int]) -> None:
-        stated = [topology_of(count) for count in device_counts]
+
+class Worlds:
+    """`usual` is what the job is taken to run on, and `on_hosts` adds several hosts to that.
+
+    Those have one of the `spread` numbers of devices, which by default are the usual ones.
+    """
+
+    def __init__(self, stated: Sequence[Topology], spread: Sequence[int] | None = None) -> None:
         each: list[World] = []
         self.masks: dict[Topology, int] = {}
-        for topology in dict.fromkeys((*_ONE_HOST, *_SEVERAL_HOSTS, *stated)):
+        # The last world is always a late rank of a later host, which tells most numbers apart.
+        every = dict.fromkeys((*_ONE_HOST, *_SEVERAL_HOSTS, *stated))
+        for topology in sorted(every, key=lambda each: each.hosts > 1 and 1 + (each.per_host > 1)):
             hosts, per_host = topology
             ranks = sorted(
                 r for r in {0, 1, per_host, hosts * per_host - 1} if r < hosts * per_host
@@ -64,8 +83,8 @@ class Worlds:
         self.everything = (1 << len(each)) - 1
         usual = stated or [Topology(1, count) for count in USUAL_COUNTS]
         self.usual = sum(self.masks[topology] for topology in set(usual))
-        counts = {topology.devices for topology in usual}
-        self.on_hosts = self.where(lambda world: world.devices in counts)
+        counts = [topology.devices for topology in usual] if spread is None else spread
+        self.on_hosts = self.usual | self.where(lambda w: w.hosts > 1 and w.devices in counts)
 
     def where(self, holds: Callable[[World], object]) -> int:
         return sum(1 << index for index, world in enumerate(self.each) if holds(world))
@@ -83,5 +102,5 @@ class Worlds:
 
 
 @cache
-def worlds_for(device_counts: tuple[int, ...]) -> Worlds:
-    return Worlds(device_counts)
+def worlds_for(stated: tuple[Topology, ...], spread: tuple[int, ...] | None = None) -> Worlds:
+    return Worlds(stated, spread)

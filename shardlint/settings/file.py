@@ -30,6 +30,7 @@ class Config:
     src: tuple[str, ...] | None = None
     shard_attributes: tuple[str, ...] | None = None
     device_counts: tuple[int, ...] | None = None
+    hosts: tuple[int, ...] | None = None
     baseline: str | None = None
 
 
@@ -118,6 +119,10 @@ def _counts(value: object) -> tuple[int, ...] | None:
     return None
 
 
+def _hosts(value: object) -> tuple[int, ...] | None:
+    return _counts([value] if type(value) is int else value)
+
+
 def _path(value: object) -> str | None:
     return value.replace("\\", "/") if isinstance(value, str) and "\0" not in value else None
 
@@ -146,5 +151,6 @@ _KEYS: dict[str, tuple[Callable[[object], object], str]] = {
     "src": (_strings, 'a list of folders, such as ["lib"]'),
     "shard-attributes": (_names, 'a list of attribute names, such as ["_part"]'),
     "device-counts": (_counts, "a list of positive whole numbers, such as [1, 8]"),
+    "hosts": (_hosts, "a positive whole number or a list of them, such as [1, 4]"),
     "baseline": (_path, 'the path of a file, such as "shardlint-baseline.json"'),
 }

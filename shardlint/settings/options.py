@@ -12,3 +12,4 @@ class Options:
     device_counts: tuple[int, ...] = ()
     shard_attributes: tuple[str, ...] = ()
     src: tuple[str, ...] = ()
+    hosts: tuple[int, ...] = ()

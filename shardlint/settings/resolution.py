@@ -33,6 +33,7 @@ class Settings:
     codes: frozenset[str]
     unsafe_fixes: bool
     device_counts: tuple[int, ...]
+    hosts: tuple[int, ...]
     shard_attributes: tuple[str, ...]
     src: tuple[str, ...]
     default_excludes: bool
@@ -105,6 +106,7 @@ def _merge(layers: Sequence[Config], rules: Sequence[RuleInfo]) -> Settings:
         codes=selected(selections, rules),
         unsafe_fixes=bool(_last(c.unsafe_fixes for c in layers)),
         device_counts=_last(c.device_counts for c in layers) or (),
+        hosts=_last(c.hosts for c in layers) or (),
         shard_attributes=_last(c.shard_attributes for c in layers) or (),
         src=_last(_folders(c.src, c.folder) for c in layers if c.src is not None) or (),
         default_excludes=exclude is None,

@@ -21,7 +21,7 @@ from shardlint.analysis.values import (
     constant,
     noted,
 )
-from shardlint.libraries import names, topology
+from shardlint.libraries import launched, names, topology
 from shardlint.libraries.registry import table
 
 CLOCKS = (
@@ -52,14 +52,20 @@ def _clock(run: Run, call: Call) -> Value:
     return noted(now, call.site, "each rank reads its own clock")
 
 
+def _inherited(run: Run, name: str, site: Site) -> Value:
+    if word := run.launch.variable(name):
+        return launched.value_of(run, word)
+    is_set = run.truth(Unknown(0, free=True, family=run.logic.option_family()))
+    return run.choice(is_set, Text(0, site, free=True), MISSING)
+
+
 def variable(run: Run, name: Value | None, site: Site) -> Value:
     """An environment variable, with MISSING where it is not set."""
     key = constant(name)
     if not isinstance(key, str):
         return Text(run.clock, site, free=True)
     if ("environ", key) not in run.libraries.cells:
-        is_set = run.truth(Unknown(0, free=True, family=run.logic.option_family()))
-        run.libraries.cells["environ", key] = run.choice(is_set, Text(0, site, free=True), MISSING)
+        run.libraries.cells["environ", key] = _inherited(run, key, site)
     if key not in _LAUNCHED:
         return run.load(run.libraries, ("environ", key))
     # Whoever sets one of these sets it to what it means. One process is started with no launcher.
@@ -126,6 +132,5 @@ def _write_all(run: Run, call: Call) -> Value:
 @table.function("json.load", "json.loads", "tomllib.load", "toml.load", "input")
 @table.function("yaml.load", "yaml.safe_load", "yaml.full_load", "omegaconf.OmegaConf.load")
 @table.function("os.path.exists", "os.path.isfile", "os.path.isdir")
-@table.attribute("sys.argv")
 def _users_input(run: Run, call: Call) -> Value:
     return Unknown(run.clock, call.site, call.values, free=True)

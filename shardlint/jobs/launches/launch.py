@@ -1,0 +1,55 @@
+"""What a job knows of how it is started."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from shardlint.jobs.launches.words import Span, Word
+from shardlint.jobs.topologies import USUAL_COUNTS, Topology, Worlds, of_settings, worlds_for
+from shardlint.settings.options import Options
+
+Launcher = Literal["", "python", "torchrun", "accelerate", "deepspeed", "srun", "mpirun"]
+
+
+class Strategy(NamedTuple):
+    """How a launch says that the model is spread. `name` is empty where it does not say."""
+
+    name: Literal["", "ddp", "deepspeed", "fsdp", "megatron"] = ""
+    zero_stage: int | None = None
+
+
+class Launch(NamedTuple):
+    """A command that stands `at` a place, and gives its program some `arguments`.
+
+    A job that no command starts has one with no place, which holds only what the project's other
+    launches show. `folder` is where the command is typed, from the project's root. `topologies` is
+    empty if nothing says what the job runs on, and `is_stated` if this very command does.
+    """
+
+    at: Span | None = None
+    launcher: Launcher = ""
+    arguments: tuple[Word, ...] = ()
+    environment: tuple[tuple[str, Word], ...] = ()
+    folder: str = ""
+    topologies: tuple[Topology, ...] = ()
+    is_stated: bool = False
+    spans_hosts: bool = False
+    strategy: Strategy = Strategy()
+
+    def variable(self, name: str) -> Word | None:
+        return dict(self.environment).get(name)
+
+    def settings(self, options: Options) -> Options:
+        """For its own job, a stated topology takes the place of `device-counts` and `hosts`."""
+        if not self.is_stated:
+            return options
+        counts = tuple(sorted({topology.devices for topology in self.topologies}))
+        hosts = tuple(sorted({topology.hosts for topology in self.topologies}))
+        return replace(options, device_counts=counts, hosts=hosts)
+
+    def worlds(self, options: Options) -> Worlds:
+        if self.topologies:
+            return worlds_for(self.topologies, () if self.is_stated else USUAL_COUNTS)
+        stated = of_settings(options.device_counts, options.hosts)
+        return worlds_for(stated, () if options.hosts else None)
