@@ -30,9 +30,6 @@ class PartialLastBatch(Rule):
     a reshape by the device count. It is silent where batches are padded, where their length is
     tested, and on data that repeats for ever.
 
-    It is off by default, because the source seldom shows how long the data is. Add it to
-    `extend-select` to use it.
-
     ## Why it matters
     The last batch has whatever is left of the data. The run stops at the end of its first epoch or
     evaluation with "cannot reshape array of size" or "should evenly divide the shape".
@@ -53,7 +50,6 @@ class PartialLastBatch(Rule):
 
     code = "SHL402"
     name = "partial-last-batch"
-    default = False
     origins = splits.ORIGINS
     near = splits.NEAR
     fixable = True

@@ -24,9 +24,6 @@ class MissingSetEpoch(Rule):
     silent on evaluation too: a pass with no backward step that is under `no_grad` or after
     `eval()`, or whose loop trains on another loader or reseeds one.
 
-    It is off by default, because the source does not show whether a script still runs.
-    If you train with DDP, add it to `extend-select`.
-
     ## Why it matters
     Nothing fails. Every epoch has the same order, and each rank sees the same share of the data in
     the same batches, so training is worse than on one device.
@@ -48,7 +45,6 @@ class MissingSetEpoch(Rule):
 
     code = "SHL701"
     name = "missing-set-epoch"
-    default = False
     origins = (SAMPLER,)
     hops = 2
     fixable = True

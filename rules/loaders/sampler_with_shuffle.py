@@ -23,9 +23,6 @@ class SamplerWithShuffle(Rule):
     a sampler of the project's own. It is silent on `shuffle=sampler is None`, and where one branch
     sets both.
 
-    It is off by default, because the combination often lies in a branch that no run takes.
-    If you train with DDP, add it to `extend-select`.
-
     ## Why it matters
     On one device the sampler is None and all is well. In a distributed run torch raises "sampler
     option is mutually exclusive with shuffle".
@@ -48,7 +45,6 @@ class SamplerWithShuffle(Rule):
 
     code = "SHL702"
     name = "sampler-with-shuffle"
-    default = False
     origins = (DATA_LOADER,)
     fixable = True
 

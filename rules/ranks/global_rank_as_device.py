@@ -26,9 +26,6 @@ class GlobalRankAsDevice(Rule):
     on code that spawns its own ranks, meets over the loopback or refuses several hosts. A variable
     that many tensors are moved to is reported at the first move.
 
-    It is off by default, because the source seldom shows whether a job ever spans hosts. If yours
-    do, add it to `extend-select`.
-
     ## Why it matters
     On one host the two numberings agree. On the second, CUDA raises "invalid device ordinal", and
     JAX "Cannot copy array to non-addressable device".
@@ -44,7 +41,6 @@ class GlobalRankAsDevice(Rule):
 
     code = "SHL603"
     name = "global-rank-as-device"
-    default = False
     origins = (Called,)
     near = ("get_rank", "process_index", *names.RANK_VARIABLES, cuda.SETTERS[0], "jax.devices")
     by_result = True

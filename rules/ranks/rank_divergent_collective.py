@@ -32,9 +32,6 @@ class RankDivergentCollective(Rule):
     same collective, on "main goes first" barriers, on flags that were broadcast, on sub-groups, and
     on helpers that run after `destroy_process_group`.
 
-    It is off by default, because the source does not show whether a branch is ever taken in a
-    job of several ranks. If you train with DDP, add it to `extend-select`.
-
     ## Why it matters
     A collective returns when every rank has joined it. With one rank that is at once; with more the
     job hangs until "Watchdog caught collective operation timeout" or "Connection closed by peer".
@@ -52,7 +49,6 @@ class RankDivergentCollective(Rule):
 
     code = "SHL601"
     name = "rank-divergent-collective"
-    default = False
     origins = (Collective,)
     near = (
         *(*distributed.COLLECTIVES, *accelerate.COLLECTIVES, *MULTI_HOST, DDP, FSDP),

@@ -22,9 +22,6 @@ class RankOnlyName(Rule):
     is read where other ranks run too. It is silent behind an equivalent test, and behind
     `is not None`.
 
-    It is off by default, because the source does not show whether a branch is ever taken in a
-    job of several ranks. If you train with DDP, add it to `extend-select`.
-
     ## Why it matters
     A single process is rank 0 and has the name. Every other rank stops with "UnboundLocalError" or
     "'NoneType' object has no attribute", often hours in, and rank 0 then hangs.
@@ -43,7 +40,6 @@ class RankOnlyName(Rule):
 
     code = "SHL602"
     name = "rank-only-name"
-    default = False
     origins = (Absent,)
     near = rank_tests.WORDS
     by_result = True

@@ -26,10 +26,6 @@ class WrapperAttribute(Rule):
     `nn.Module`, and on attributes that the code sets on the wrapper. A read is latent where the
     other outcome of a test unwraps the model, or where its branch may be for DeepSpeed's engine.
 
-    It is off by default, because the source does not show whether Accelerate is launched with
-    DeepSpeed, which hands attributes on, or with one process. If you train with DDP, add it to
-    `extend-select`.
-
     ## Why it matters
     The model is wrapped only when there are several devices. Then the run stops with
     "'DistributedDataParallel' object has no attribute".
@@ -57,7 +53,6 @@ class WrapperAttribute(Rule):
 
     code = "SHL604"
     name = "wrapper-attribute"
-    default = False
     origins = (Accessed,)
     near = (*modules.MEMBERS, accelerate.ACCELERATOR, *accelerate.PREPARERS)
     fixable = True

@@ -6,8 +6,7 @@ import inspect
 import os
 import sys
 from abc import ABCMeta
-from collections.abc import Collection, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from functools import cache
 from importlib import import_module, metadata, util
 from pathlib import Path
@@ -138,8 +137,3 @@ def rules(cache_dir: Path | None = None) -> list[RuleInfo]:
         )
     store.store("rules", [astuple(info) for info in found])
     return found
-
-
-def turned_on(known: Sequence[RuleInfo], codes: Collection[str]) -> list[RuleInfo]:
-    """With these rules on by default too, so that settings can still turn them off."""
-    return [replace(rule, default=rule.default or rule.code in codes) for rule in known]

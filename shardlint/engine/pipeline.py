@@ -38,9 +38,7 @@ class _Run:
         starts = self._targets.starts()
         rules = catalog.rules(self._cache_dir(self._targets.root_of(starts[0])) if starts else None)
         search = not request.isolated and request.config_file is None
-        self._resolver = Resolver(
-            layers, catalog.turned_on(rules, request.also_by_default), search=search
-        )
+        self._resolver = Resolver(layers, rules, search=search)
         self._report = Report({rule.code: rule for rule in rules}, lists_latent=request.latent)
 
     def report(self) -> Report:

@@ -28,5 +28,4 @@ class Request:
     cache: bool = True
     jobs: int = 1
     progress: Progress | None = None
-    also_by_default: tuple[str, ...] = ()
     latent: bool = False

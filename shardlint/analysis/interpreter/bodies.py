@@ -27,7 +27,8 @@ def statements(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
     while stack:
         node = stack.pop()
         yield node
-        if (hasattr(node, "body") or hasattr(node, "cases")) and not isinstance(node, DEFINITIONS):
+        # A function's body is parsed when it is first looked at, which `hasattr` would do.
+        if not isinstance(node, DEFINITIONS) and (hasattr(node, "body") or hasattr(node, "cases")):
             for field in reversed(_BLOCKS):
                 stack += reversed(getattr(node, field, ()))
 

@@ -19,9 +19,6 @@ _PROGRAM = (
     f"from {__name__} import serve; serve(sys.argv[1])"
 )
 
-# Off by default in the linter, which cannot tell whether the code runs. The shim can.
-WATCHED_OPT_INS = ("SHL601", "SHL701")
-
 
 @dataclass(frozen=True)
 class Linted:
@@ -61,7 +58,6 @@ def serve(path: str) -> None:
         (path,),
         baseline=Baseline.empty(),
         jobs=cores(),
-        also_by_default=WATCHED_OPT_INS,
         latent=True,
     )
     try:

@@ -14,7 +14,6 @@ from shardlint.engine.pipeline import CACHE_FOLDER
 from shardlint.engine.report import Report
 from shardlint.engine.suppression import suppressions
 from shardlint.findings import Finding, Location
-from shardlint.runtime.host.linting import WATCHED_OPT_INS
 from shardlint.runtime.records.plan import Place, Plan
 from shardlint.settings.resolution import Resolver
 
@@ -25,7 +24,7 @@ class Unlisted:
         cache = Path(plan.root, CACHE_FOLDER)
         rules = catalog.rules(cache if cache.is_dir() else None)
         self._rules = {rule.code: rule for rule in rules}
-        self._resolver = Resolver((), catalog.turned_on(rules, WATCHED_OPT_INS), search=True)
+        self._resolver = Resolver((), rules, search=True)
 
     def entry(self, code: str, place: Place, message: str) -> dict[str, Any] | None:
         """None where the rule is turned off, or silenced by a comment."""
