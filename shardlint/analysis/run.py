@@ -96,6 +96,7 @@ class Run(State, ABC):
             ast.AST, tuple[int, int]
         ] = {}  # a function's calls so far, and their steps
         self.instances: dict[Class, Instance] = {}
+        self.subjects: dict[int, Holder] = {}  # what each atom asks about, by its `order`
         self._libs: dict[str, Lib] = {}
 
     @abstractmethod
@@ -221,6 +222,7 @@ class Run(State, ABC):
                 family = value.family or value.cells.get(_FAMILY)
             found = value.cells[question] = self.logic.atom(chance, family)
             value.cells.setdefault(_FAMILY, found.family)
+            self.subjects[found.order] = value
         return found
 
     def seq(self, kind: str, items: Items | Iterable[Value], at: Site | None = None) -> Seq:
