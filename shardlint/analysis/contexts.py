@@ -9,11 +9,34 @@ from typing import Any, NamedTuple
 
 from shardlint.analysis import limits
 from shardlint.analysis.conditions import Cond
+from shardlint.project.documents import Span
+
+
+class Written(ast.AST):
+    """Stands in for a node in a file that is not Python. Two for the same text are equal."""
+
+    def __init__(self, span: Span) -> None:
+        self.span = span
+        self.lineno, self.col_offset = span.start.row, span.start.column - 1
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Written) and other.span == self.span
+
+    def __hash__(self) -> int:
+        return hash(self.span)
 
 
 class Site(NamedTuple):
     path: str
     node: ast.AST
+
+    @classmethod
+    def of(cls, span: Span) -> Site:
+        return cls(span.path, Written(span))
+
+    @property
+    def is_python(self) -> bool:
+        return not isinstance(self.node, Written)
 
 
 class Way(Enum):

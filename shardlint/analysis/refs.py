@@ -211,6 +211,11 @@ class Ref:
     def path(self) -> str:
         return self._site.path if self._site else self.frame.tree.path
 
+    @property
+    def is_python(self) -> bool:
+        """A place in a config or a launch command has a span and a text, and no node."""
+        return not self._site or self._site.is_python
+
     def span(self) -> tuple[str, Location, Location]:
         if self._site:
             return (self.path, *places.span(self._site.node, self.session.index.lines(self.path)))
@@ -240,6 +245,8 @@ class Ref:
 
     @cached_property
     def _tree(self) -> Any:
+        if not self.is_python:
+            raise places.NoNode
         return self.session.forest.tree(self.session.index.unit_at(self.path, self.span()[1].row))
 
     @property

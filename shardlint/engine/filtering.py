@@ -131,6 +131,7 @@ class Linter:
         aliases = self._project.aliases
         texts = {name: source.text for name, source in sources.items()}
         texts.update({link: texts[name] for link, name in aliases.items()})
+        edited = {name: texts.pop(name) for name in sources.keys() - self._project.sources.keys()}
         codes: dict[Options, set[str]] = {}
         for settings, options in self._options.items():
             codes.setdefault(options, set()).update(settings.codes)
@@ -139,6 +140,7 @@ class Linter:
                 texts,
                 codes[options],
                 options,
+                documents=self._project.documents.edited(edited),
                 jobs=self._request.jobs,
                 cache_dir=self._cache_dir,
                 progress=self._request.progress,

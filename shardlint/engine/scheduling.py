@@ -16,6 +16,7 @@ from shardlint.findings import Finding, Location
 from shardlint.jobs import programs, roots
 from shardlint.jobs.liveness import Liveness
 from shardlint.jobs.programs import Job
+from shardlint.project.documents import Documents
 from shardlint.project.index import Index, UnitId
 from shardlint.project.outline import Outline, digest, outline
 from shardlint.settings.options import Options
@@ -45,6 +46,7 @@ def search(
     codes: Collection[str],
     options: Options,
     *,
+    documents: Documents | None = None,
     jobs: int = 1,
     cache_dir: Path | None = None,
     progress: Progress | None = None,
@@ -55,13 +57,13 @@ def search(
     digests = {path: digest(sources[path]) for path in sorted(sources)}
     settings, tree = digest(repr((sorted(codes), options))), digest(repr(digests))
     last = cache.load(f"findings-{settings}")
-    if last and last["tree"] == tree:
+    if last and last["tree"] == tree and _are_same(documents, last["documents"]):
         exhausted = [(path, row) for path, row in last["exhausted"]]
         return _outcome(map(load_finding, last["findings"]), last["runs"], exhausted)
 
     with workers.collector_paused():
         outlines = _outlines(sources, digests, cache, jobs, report)
-        index = Index(sources, outlines, options.src)
+        index = Index(sources, outlines, options.src, documents)
         starts = _starts(index, catalog.rules(cache_dir))
         work = _Work(index, cache, f"jobs-{settings}", jobs, report)
         _run_jobs(work, index, starts, catalog.rules(cache_dir), codes, options)
@@ -76,8 +78,14 @@ def search(
     outcome.failures = sorted({(job.path, r.failure) for job, r in work.done.items() if r.failure})
     if not outcome.failures:
         stored = {"findings": list(map(dump_finding, findings)), "exhausted": exhausted}
+        stored["documents"] = index.document_answers()
         cache.store(f"findings-{settings}", {"tree": tree, "runs": outcome.runs, **stored})
     return outcome
+
+
+def _are_same(documents: Documents | None, answers: Iterable[tuple[list[Any], str]]) -> bool:
+    index = Index({}, {}, documents=documents)
+    return all(index.answer_digest(tuple(query)) == answer for query, answer in answers)
 
 
 def _outcome(findings: Iterable[Finding], runs: int, exhausted: list[Place]) -> Outcome:

@@ -2,35 +2,22 @@
 
 from __future__ import annotations
 
-import ast
-
 from shardlint.analysis.contexts import Site
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import Call, Const, Items, Move, Text, Trail, Value
-from shardlint.jobs.launches.words import Span, Word
+from shardlint.jobs.launches.words import Word
 from shardlint.libraries.registry import table
-
-
-def site_of(run: Run, span: Span) -> Site:
-    key = ("launched", span)
-    if key not in run.libraries.cells:
-        path, start, end = span
-        node = ast.Constant(None, lineno=start.row, col_offset=start.column - 1)
-        node.end_lineno, node.end_col_offset = end.row, end.column - 1
-        run.libraries.cells[key] = Site(path, node)
-    site: Site = run.libraries.cells[key]
-    return site
 
 
 def value_of(run: Run, word: Word) -> Value:
     """A string, whose trail goes through the variables of the script."""
     piece = word.origin
-    site = site_of(run, piece.at)
+    site = Site.of(piece.at)
     if word.text is None:
         return Text(0, site, free=True)
     trail = None
     for length, (name, use) in enumerate(piece.uses, 1):
-        trail = Trail(site_of(run, use), Move.MADE, f"`{name}` is expanded", trail, length)
+        trail = Trail(Site.of(use), Move.MADE, f"`{name}` is expanded", trail, length)
     return Const(word.text, (site,), trail)
 
 

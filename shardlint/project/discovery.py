@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 from shardlint.errors import reason
+from shardlint.project.documents import MAX_DOCUMENTS_IN_FOLDER, is_document
 from shardlint.project.gitignore import GitIgnores
 from shardlint.project.roots import Roots, is_package, upward
 
@@ -37,6 +39,7 @@ def excluded_by_default(path: str) -> bool:
 class Listing:
     files: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
+    documents: list[str] = field(default_factory=list)  # with those that are excluded
 
 
 class Discovery:
@@ -58,6 +61,18 @@ class Discovery:
             listing = self.listing(pending.pop())
             yield from listing.files
             pending += filter(enter, listing.folders)
+
+    def documents(self, top: str, folders: int) -> Iterator[str]:
+        """The files that are not Python, in some number of the folders nearest to `top`."""
+        pending = [top]
+        for folder in islice(pending, folders):
+            listing = self.listing(folder)
+            pending += sorted(listing.folders)
+            if len(listing.documents) <= MAX_DOCUMENTS_IN_FOLDER:
+                yield from (path for path in listing.documents if not self._is_left(path, False))
+
+    def _is_left(self, path: str, is_folder: bool) -> bool:
+        return self._excluded(path) or self._gitignores.ignores(path, is_folder)
 
     def is_excluded(self, path: str) -> bool:
         """Whether the settings exclude a path or a folder of its project above it."""
@@ -83,8 +98,10 @@ class Discovery:
     def _add(self, entry: os.DirEntry[str], listing: Listing) -> None:
         is_folder = entry.is_dir(follow_symlinks=False)
         if not (is_folder or entry.name.lower().endswith(_SUFFIXES)):
+            if is_document(entry.name):
+                listing.documents.append(entry.path)
             return
-        if self._excluded(entry.path) or self._gitignores.ignores(entry.path, is_folder):
+        if self._is_left(entry.path, is_folder):
             return
         if is_folder:
             if not _is_never_source(entry.path):

@@ -10,9 +10,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, wraps
 from itertools import chain
-from posixpath import dirname
+from posixpath import dirname, join
 from typing import Any, NamedTuple, TypeVar, cast
 
+from shardlint.errors import UnreadableError
+from shardlint.project.documents import Documents
 from shardlint.project.modules import Modules
 from shardlint.project.outline import (
     MODULE,
@@ -61,9 +63,14 @@ def _recorded(method: _Method) -> _Method:
 
 class Index:
     def __init__(
-        self, sources: Mapping[str, str], outlines: Mapping[str, Outline], src: Sequence[str] = ()
+        self,
+        sources: Mapping[str, str],
+        outlines: Mapping[str, Outline],
+        src: Sequence[str] = (),
+        documents: Documents | None = None,
     ) -> None:
         self._sources = sources
+        self._documents = documents or Documents()
         self.outlines = dict(sorted(outlines.items()))
         self.modules = Modules(self.outlines, src)
         self._lines: dict[str, list[str]] = {}
@@ -80,6 +87,32 @@ class Index:
         if query not in self.digests:
             self.digests[query] = digest(repr(getattr(self, query[0])(*query[1:])))
         return self.digests[query]
+
+    def document_answers(self) -> list[tuple[Query, str]]:
+        """All that has been asked of the files that are not Python, here or by a worker."""
+        queries = (q for q in {**self.answers, **self.digests} if q[0].startswith("document"))
+        return [(query, self.answer_digest(query)) for query in queries]
+
+    @_recorded
+    def documents(self, folder: str, *endings: str) -> tuple[str, ...]:
+        """The files in or below a folder that are not Python, and whose names end so."""
+        start = join(folder, "")
+        names = (name for name in self._documents.names if name.startswith(start))
+        return tuple(name for name in names if name.lower().endswith(endings))
+
+    @_recorded
+    def document(self, path: str) -> str | None:
+        """The text of a file of the project that is not Python."""
+        return self._documents.text(path)
+
+    @_recorded
+    def document_problem(self, path: str) -> str:
+        """Why a file has no text."""
+        try:
+            self._documents.source(path)
+        except UnreadableError as error:
+            return str(error)
+        return ""
 
     @cached_property
     def _holders(self) -> Mapping[str, list[str]]:
@@ -172,6 +205,8 @@ class Index:
         return tuple(filter(self.modules.loaded_by(path).__contains__, tops))
 
     def lines(self, path: str) -> list[str]:
+        if path not in self._sources:
+            return (self.document(path) or "").split("\n")
         self._file_digest(path)
         return self._split(path)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -10,12 +11,14 @@ from typing import Protocol
 
 from shardlint.errors import UnreadableError, UsageError, reason
 from shardlint.project.discovery import Discovery
+from shardlint.project.documents import Documents
 from shardlint.project.imported import imported_files
 from shardlint.project.roots import Roots, above_top_package, absolute, is_within, relative, upward
 from shardlint.project.source import Source, decode_source, is_notebook, read_source
 from shardlint.project.text import with_newlines
 
 MAX_PROJECT_FILES = 20_000
+_FOLDERS_AROUND = 500  # that are searched for configs and scripts where no whole project is read
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Project:
     unreadable: dict[str, UnreadableError] = field(default_factory=dict)
     asked: set[str] = field(default_factory=set)
     editable: set[str] = field(default_factory=set)
+    documents: Documents = field(default_factory=Documents)
 
     def path(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.root, name))
@@ -145,7 +149,13 @@ class Survey:
                 files |= fresh
                 pending += fresh
         self._follow_links(project, files, asked)
+        project.documents = self._documents(root, whole is not None or self._targets.covers(root))
         return project
+
+    def _documents(self, root: str, is_whole: bool) -> Documents:
+        around = 1 if self._roots.is_shared(root) else _FOLDERS_AROUND
+        found = self._discovery.documents(root, sys.maxsize if is_whole else around)
+        return Documents(root=root, names=(relative(path, root) for path in found))
 
     def _whole(self, root: str) -> set[str] | None:
         """Every file of a project, or None if there are too many."""

@@ -5,10 +5,12 @@ import textwrap
 from pathlib import Path
 
 from shardlint.engine import catalog, scheduling
+from shardlint.project.documents import Documents, is_document
 from shardlint.settings.options import Options
 
 FIXTURES = Path(__file__).resolve().parents[2] / "fixtures"
 
+_FILE_NAME = re.compile(r"(?m)^# (\S+\.(?:py|ya?ml|json|toml|gin|sh|slurm|md)|Makefile)\n")
 _USUAL_IMPORTS = {
     "argparse": "import argparse",
     "dataclass": "from dataclasses import dataclass",
@@ -34,12 +36,13 @@ _USUAL_IMPORTS = {
 
 
 def project(text):
-    """The files of a case: main.py, and another after each `# path.py` line.
+    """The files of a case: main.py, and another after each line such as `# conf/base.yaml`.
 
     A file gets the usual import for `np`, `jax` and the like if it uses the name and lacks one.
     """
-    parts = ["main.py", *re.split(r"(?m)^# (\S+\.py)\n", textwrap.dedent(text).strip("\n") + "\n")]
-    return {path: _with_imports(body) for path, body in zip(parts[::2], parts[1::2], strict=True)}
+    parts = ["main.py", *_FILE_NAME.split(textwrap.dedent(text).strip("\n") + "\n")]
+    files = zip(parts[::2], parts[1::2], strict=True)
+    return {path: body if is_document(path) else _with_imports(body) for path, body in files}
 
 
 def _with_imports(body):
@@ -55,13 +58,19 @@ def _with_imports(body):
 
 
 def read(folder):
-    paths = sorted(folder.rglob("*.py"))
+    paths = sorted(p for p in folder.rglob("*") if p.suffix == ".py" or is_document(p.name))
     return {path.relative_to(folder).as_posix(): path.read_text("utf-8") for path in paths}
+
+
+def search(files, codes, options=None, **how):
+    documents = Documents({path: text for path, text in files.items() if is_document(path)})
+    sources = {path: text for path, text in files.items() if not is_document(path)}
+    return scheduling.search(sources, codes, options or Options(), documents=documents, **how)
 
 
 def findings(sources, options=None, **how):
     """With every rule on. An internal error fails the test."""
-    outcome = scheduling.search(sources, {"SHL001", *catalog.load()}, options or Options(), **how)
+    outcome = search(sources, {"SHL001", *catalog.load()}, options, **how)
     assert outcome.failures == []
     return outcome.findings
 

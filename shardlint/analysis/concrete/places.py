@@ -10,6 +10,7 @@ import libcst as cst
 
 from shardlint.analysis.concrete import syntax
 from shardlint.analysis.concrete.trees import Tree
+from shardlint.analysis.contexts import Written
 from shardlint.findings import Location
 
 Span = tuple[Location, Location]
@@ -30,6 +31,8 @@ class NoNode(Exception):
 
 def span(node: ast.AST, lines: Sequence[str]) -> Span:
     """In characters, where `ast` counts bytes. Of a definition, its name."""
+    if isinstance(node, Written):
+        return node.span.start, node.span.end
 
     def at(row: int, offset: int) -> Location:
         line = lines[row - 1] if row <= len(lines) else ""

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from shardlint.jobs.launches.words import Span, Word
+from shardlint.jobs.launches.words import Word
 from shardlint.jobs.topologies import USUAL_COUNTS, Topology, Worlds, of_settings, worlds_for
+from shardlint.project.documents import Span
 from shardlint.settings.options import Options
 
 Launcher = Literal["", "python", "torchrun", "accelerate", "deepspeed", "srun", "mpirun"]

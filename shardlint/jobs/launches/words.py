@@ -6,12 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from shardlint.findings import Location
-
-
-class Span(NamedTuple):
-    path: str
-    start: Location
-    end: Location
+from shardlint.project.documents import Span
 
 
 class Piece(NamedTuple):
