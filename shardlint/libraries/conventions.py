@@ -49,6 +49,8 @@ SHARES = (
     *("rank", "global_rank", "local_rank", "process_index", "worker", "worker_id"),
     *("shard", "shard_id", "shard_idx", "shard_index"),
 )
+# Settings, and attributes of a library's objects, that each rank may have a value of its own for.
+MAY_BE_BY_RANK = ("gpu", "gpu_id", "machine_rank", "should_log", "should_save")
 
 
 def _meant(sample: Callable[[World], object], run: Run, name: str, site: Site) -> Value | None:

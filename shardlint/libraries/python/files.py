@@ -1,30 +1,166 @@
-"""The calls that look for a file, and those that make one."""
+"""The calls that look for a file, read it, write it or remove it."""
 
 from __future__ import annotations
 
-from shardlint.analysis.values import Call, Value, constant
+from dataclasses import dataclass
+from enum import Enum, auto
 
+from shardlint.analysis.events import Event
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import FALSE, Call, Const, Unknown, Value, constant
+from shardlint.libraries.registry import table
+
+JOINERS = ("os.path.join", "pathlib.Path", "pathlib.PurePath", "etils.epath.Path")
+# They give the same place under another spelling.
+SPELLINGS = (
+    *("str", "os.fspath", "os.getcwd", "pathlib.Path.cwd", "pathlib.Path.home"),
+    *(f"os.path.{name}" for name in ("abspath", "expanduser", "normpath", "realpath")),
+)
+PATH_METHODS = ("absolute", "as_posix", "expanduser", "joinpath", "resolve")
+LOCKS = ("fcntl.flock", "fcntl.lockf", "portalocker.lock", ".acquire")
+MAKE_FOLDERS = ("os.makedirs", ".mkdir")  # which take `exist_ok`
+# The models of transformers write on rank 0 alone since its version 5. Those of these do not.
+SAVE_PRETRAINED, SAVE_ON_ANY_RANK = ".save_pretrained", ("diffusers.",)
 _CHECKS = ("os.path.exists", "os.path.isdir", "os.path.isfile")
-_MAKERS = {  # with the position of the path
-    **dict.fromkeys(("os.makedirs", "os.mkdir", "numpy.save", "numpy.savez"), 0),
-    **dict.fromkeys(("torch.save", "os.rename", "os.replace", "urllib.request.urlretrieve"), 1),
-    **dict.fromkeys(("shutil.copy", "shutil.copyfile", "shutil.copytree", "shutil.move"), 1),
+_OWN_CHECKS = (".is_dir", ".is_file", ".exists")
+_LISTINGS = ("os.listdir", "os.scandir", "glob.glob", "glob.iglob")
+_OWN_LISTINGS = (".glob", ".iterdir")
+_DOWNLOADED = "CIFAR10 CIFAR100 CelebA EMNIST FashionMNIST KMNIST MNIST STL10 SVHN"
+
+
+class Use(Enum):
+    READ = auto()
+    APPEND = auto()
+    WRITE = auto()
+    CREATE = auto()  # a folder, or a file that must be new
+    REMOVE = auto()
+
+
+# With the position and the names of the path, where None is the receiver.
+_ROWS: dict[str, tuple[Use, int | None, str]] = {
+    name: row
+    for names, row in {
+        "torch.load": (Use.READ, 0, "f"),
+        "numpy.load numpy.loadtxt": (Use.READ, 0, "file fname"),
+        "joblib.load safetensors.torch.load_file": (Use.READ, 0, "filename"),
+        "pandas.read_csv datasets.load_from_disk": (Use.READ, 0, "dataset_path"),
+        ".read_text .read_bytes": (Use.READ, None, ""),
+        "torch.save": (Use.WRITE, 1, "f"),
+        "numpy.save numpy.savez numpy.savez_compressed numpy.savetxt": (Use.WRITE, 0, "file fname"),
+        "joblib.dump safetensors.torch.save_file safetensors.torch.save_model"
+        " urllib.request.urlretrieve": (Use.WRITE, 1, "filename"),
+        "shutil.copy shutil.copy2 shutil.copyfile shutil.move os.rename os.replace": (
+            Use.WRITE,
+            1,
+            "dst",
+        ),
+        ".save_pretrained .save_to_disk": (Use.WRITE, 0, "save_directory dataset_path"),
+        ".to_csv": (Use.WRITE, 0, "path_or_buf"),
+        ".write_text .write_bytes": (Use.WRITE, None, ""),
+        ".touch": (Use.APPEND, None, ""),
+        "logging.FileHandler": (Use.APPEND, 0, "filename"),
+        "os.makedirs os.mkdir": (Use.CREATE, 0, "name path"),
+        "os.symlink shutil.copytree": (Use.CREATE, 1, "dst"),
+        ".mkdir .symlink_to": (Use.CREATE, None, ""),
+        "os.remove os.unlink os.rmdir shutil.rmtree": (Use.REMOVE, 0, "path"),
+        ".unlink .rmdir": (Use.REMOVE, None, ""),
+    }.items()
+    for name in names.split()
 }
+# The argument with which a call does not mind that another was first.
+_FORGIVING = {
+    "os.makedirs": (2, "exist_ok"),
+    ".mkdir": (2, "exist_ok"),
+    "shutil.copytree": (6, "dirs_exist_ok"),
+    "shutil.rmtree": (1, "ignore_errors"),
+    ".unlink": (0, "missing_ok"),
+}
+_CONTENTS = {
+    **dict.fromkeys(("torch.save", ".write_text", ".write_bytes"), 0),
+    **dict.fromkeys(("numpy.save", "numpy.savetxt"), 1),
+}
+_OF_TEXT = (
+    ".write_text",
+    ".to_csv",
+    "numpy.savetxt",
+    "shutil.copy",
+    "shutil.copy2",
+    "shutil.copyfile",
+)
+_MODES = {"r": Use.READ, "a": Use.APPEND, "w": Use.WRITE, "x": Use.CREATE}
+
+
+@dataclass(slots=True, eq=False)
+class FileUsed(Event):
+    """A call that `is_strict` raises if the path is there already or, for a removal, is gone."""
+
+    use: Use
+    path: Value
+    call: Call
+    is_strict: bool = True
+    is_text: bool = False
+
+    @property
+    def content(self) -> Value | None:
+        """What is written, where the call itself is given that."""
+        position = _CONTENTS.get(self.call.name)
+        return None if position is None else self.call.value(position, "obj", "data")
 
 
 def looked_for(call: Call) -> Value | None:
-    if call.name.endswith((".is_dir", ".is_file", ".exists")) and not call.args:
+    if call.name.endswith(_OWN_CHECKS) and not call.args:
         return call.receiver
     return call.value(0, "path") if call.name in _CHECKS else None
 
 
+def listed(call: Call) -> Value | None:
+    """The folder, or the pattern, whose files a call gives."""
+    if call.name in _LISTINGS:
+        return call.value(0, "path", "pathname")
+    return call.receiver if call.name in _OWN_LISTINGS else None
+
+
 def made(call: Call) -> Value | None:
-    if call.name in _MAKERS:
-        return call.value(_MAKERS[call.name])
-    if call.name == "open":
-        mode = constant(call.value(1, "mode"))
-        return (
-            call.value(0, "file") if isinstance(mode, str) and mode[:1] in ("a", "w", "x") else None
-        )
-    is_method = call.name.endswith((".mkdir", ".touch", ".write_bytes", ".write_text"))
-    return call.receiver if is_method else None
+    """The path that a call brings into being."""
+    event = _use(call)
+    return event.path if event and event.use not in (Use.READ, Use.REMOVE) else None
+
+
+def _use(call: Call) -> FileUsed | None:
+    if call.name in ("open", ".open"):
+        return _opened(call)
+    if call.name not in _ROWS or call.arg(None, "is_main_process"):
+        return None
+    use, position, keywords = _ROWS[call.name]
+    if position is None and not isinstance(call.receiver, Unknown):
+        return None
+    path = call.receiver if position is None else call.value(position, *keywords.split())
+    forgiving = call.value(*_FORGIVING[call.name]) if call.name in _FORGIVING else None
+    is_strict = constant(forgiving or FALSE) is False and not call.is_open
+    is_strict &= call.arg(None, "onerror", "onexc") is None
+    is_text = call.name in _OF_TEXT
+    return path and FileUsed(call.site, use, path, call, is_strict, is_text)
+
+
+def _opened(call: Call) -> FileUsed | None:
+    is_method = call.name != "open"
+    path = call.receiver if is_method else call.value(0, "file")
+    mode = constant(call.value(int(not is_method), "mode") or Const("r"))
+    if path is None or not isinstance(mode, str) or not set(mode) <= {*_MODES, *"bt+"}:
+        return None
+    use = _MODES.get(mode[:1])
+    return use and FileUsed(call.site, use, path, call, is_text="b" not in mode)
+
+
+@table.observer(*_ROWS, "open", ".open")
+def _used(run: Run, call: Call) -> None:
+    if event := _use(call):
+        run.record(event)
+
+
+@table.observer(*(f"torchvision.datasets.{name}" for name in _DOWNLOADED.split()))
+def _downloaded(run: Run, call: Call) -> None:
+    if root := call.value(0, "root"):
+        is_fetched = constant(call.value(None, "download")) is True
+        if is_fetched or call.arg(None, "download") is None:
+            run.record(FileUsed(call.site, Use.WRITE if is_fetched else Use.READ, root, call))

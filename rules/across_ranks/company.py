@@ -1,0 +1,89 @@
+"""Whether all the ranks of a job get to a place, or a test keeps some of them away."""
+
+from __future__ import annotations
+
+import ast
+from typing import NamedTuple
+
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.contexts import Context, Way
+from shardlint.analysis.events import Event
+from shardlint.analysis.interpreter.calls import WRAPPED
+from shardlint.analysis.refs import Session
+from shardlint.analysis.values import Array, Rank, Unknown, possible
+
+from . import making, processes, variation
+
+UNSEEN_GUARD = "a test that the run could not follow may keep some ranks away"
+_PARTINGS = (Way.TEST, Way.CASE, Way.LEFT, Way.LOOP)
+_ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+
+
+class Company(NamedTuple):
+    """Every rank of a job gets to a place `when` this holds, unless there is a `doubt`."""
+
+    when: Cond
+    doubt: str
+
+
+def is_for_some(context: Context) -> bool:
+    """Whether a test of the rank stands on the way to a place."""
+    return any(variation.splits(link.cond) for link in context.links(*_PARTINGS))
+
+
+def everyone(session: Session, event: Event) -> Company | None:
+    """None where the program runs alone, or the rank decides who gets to the event."""
+    context = event.context
+    if is_for_some(context) or not (when := processes.several(session, event) & event.when):
+        return None
+    is_guarded = may_be_for_some(session, event) or _is_behind_a_decorator(session, event)
+    return Company(when, UNSEEN_GUARD if is_guarded or any(context.links(Way.HANDLER)) else "")
+
+
+def may_be_for_some(session: Session, event: Event) -> bool:
+    conds = (link.cond for link in event.context.links(*_PARTINGS))
+    return any(variation.splits(cond) or session.once(_may_part, cond) for cond in conds)
+
+
+def _may_part(session: Session, cond: Cond) -> bool:
+    for subject in (each for each in making.tested(session, cond) if not _is_a_measure(each)):
+        # A caller may pass "is this rank 0", but hardly as the argument of a library's test.
+        is_result = making.maker(session, subject) is not None
+        for cause in variation.causes(session, subject):
+            if not (
+                _is_about_progress(cause) or (is_result and variation.is_parameter(cause.value))
+            ):
+                return True
+    return False
+
+
+def _is_a_measure(subject: Unknown) -> bool:
+    """A loss against the best so far, or a step against an interval, is no test of the rank."""
+    if any(isinstance(source, Rank) for source in subject.sources):
+        return False
+    match subject.at and subject.at.node:
+        case ast.Compare(ops=[symbol]) if isinstance(symbol, _ORDERINGS):
+            return not any(isinstance(s, Unknown) and _is_ranked(s) for s in subject.sources)
+        case ast.BinOp(op=ast.Mod()):
+            return not any(isinstance(s, Unknown) and _is_ranked(s) for s in subject.sources)
+    return bool(subject.library)
+
+
+def _is_ranked(value: Unknown) -> bool:
+    """Whether it is worked out from the rank, as in `node * per_node + local_rank`."""
+    if value.library or not value.at or not isinstance(value.at.node, ast.BinOp):
+        return False
+    options = (option for source in value.sources for option in possible(source))
+    return any(isinstance(s, Rank) or (isinstance(s, Unknown) and _is_ranked(s)) for s in options)
+
+
+def _is_about_progress(cause: variation.Cause) -> bool:
+    """The clock and the data may hold one rank back now and then, and keep none away for good."""
+    value = cause.value
+    return isinstance(value, Array) or (isinstance(value, Unknown) and value.differs)
+
+
+def _is_behind_a_decorator(session: Session, event: Event) -> bool:
+    """One that the run cannot see may be for rank 0 alone, unless the job is joined inside it."""
+    calls = processes.inside_the_job(session, event.context.links(Way.CALL))
+    return any(WRAPPED in link.detail.function.cells for link in calls)

@@ -1,0 +1,94 @@
+"""Which code is run by each process of a job, and which by a lone program or the ranks' parent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.contexts import Context, Way
+from shardlint.analysis.events import Event
+from shardlint.analysis.refs import Session
+from shardlint.analysis.values import Lib, Rank, possible
+from shardlint.libraries.collectives import Collective
+from shardlint.libraries.joining import Joined
+
+from . import making
+
+
+def several(session: Session, event: Event) -> Cond:
+    """When the code around an event is run by each process of a job that has more than one."""
+    run = session.run
+    found = run.logic.false
+    joins = [each for each in session.events(Joined) if _covers(session, each, event)]
+    for joined in joins:
+        if not joined.is_optional or _is_meant_for_several(session, event):
+            found |= joined.when & _more_than_one(session, joined.by_host)
+    if not (joins or run.is_program) and _is_meant_for_several(session, event):
+        return _more_than_one(session, session.once(_uses_jax))
+    return found.blurred()
+
+
+def _more_than_one(session: Session, by_host: bool) -> Cond:
+    return session.run.where(lambda world: (world.hosts if by_host else world.devices) > 1)
+
+
+def _uses_jax(session: Session) -> bool:
+    return session.index.imports_package(session.run.site.path, "jax")
+
+
+def _covers(session: Session, joined: Joined, event: Event) -> bool:
+    """A parent that starts the ranks is not one of them."""
+    if not is_same_root(session, joined, event):
+        return False
+    if joined.starts_others and making.position(session, event) < making.position(session, joined):
+        return False
+    return _process_of(joined.context) is _process_of(event.context)
+
+
+def _process_of(context: Context) -> Context | None:
+    """The link at which a worker starts, or a function that something unseen calls back."""
+    for link in context.links(Way.WITH, Way.CALL):
+        if link.way is Way.CALL:
+            if link.detail.call.site == link.detail.function.site and link.detail.call.outside:
+                return link
+        elif isinstance(link.detail, Lib):
+            return link
+    return None
+
+
+def _is_meant_for_several(session: Session, event: Event) -> bool:
+    run = session.run
+    if run.is_program and any(topology.devices > 1 for topology in run.launch.topologies):
+        return True
+    aware = session.once(_aware_of_ranks)
+    return bool(aware) if run.is_program else event.context.start in aware
+
+
+def _aware_of_ranks(session: Session) -> set[Context]:
+    """The starts of the runs that ask for the rank, or wait for the other ranks."""
+    asking = {
+        context
+        for _, value, context, _ in session.run.seen
+        if any(isinstance(option, Rank) for option in possible(value))
+    }
+    if not session.run.is_program:
+        asking |= {event.context for event in session.events(Collective)}
+    return {context.start for context in asking}
+
+
+def is_in_the_parent(session: Session, event: Event) -> bool:
+    """Whether it happens once, before the program starts its ranks, which all get its result."""
+    joins = session.events(Joined)
+    workers = [_process_of(joined.context) for joined in joins]
+    is_started = bool(joins) and all(link and link.way is Way.WITH for link in workers)
+    return is_started and _process_of(event.context) is None
+
+
+def inside_the_job(session: Session, links: Iterable[Context]) -> list[Context]:
+    """Without those around the call that joins the job, which every rank has got past."""
+    around = {link for joined in session.events(Joined) for link in joined.context.links()}
+    return [link for link in links if link not in around]
+
+
+def is_same_root(session: Session, one: Event, other: Event) -> bool:
+    return session.run.is_program or one.context.start is other.context.start

@@ -1,0 +1,1 @@
+"""Files and folders that the ranks of a job share."""

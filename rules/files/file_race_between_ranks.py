@@ -1,0 +1,95 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import libcst as cst
+
+from shardlint.analysis.refs import Ref
+from shardlint.analysis.surroundings import frame_of
+from shardlint.findings import Fix
+from shardlint.fixes import edits, other_users
+from shardlint.libraries import joining
+from shardlint.libraries.python import files
+from shardlint.libraries.python.files import FileUsed
+from shardlint.rule import Report, Rule
+
+from ..ranks import rank_tests
+from . import paths, races
+
+
+class FileRaceBetweenRanks(Rule):
+    """The ranks of a job race for one file or folder.
+
+    ## What it finds
+    In a program that joins a job, with no test of the rank on the way: a checkpoint or a download
+    that every rank writes to one path, a removal, a folder made without `exist_ok`, and a folder
+    that each rank numbers by counting those that exist. Also a file that one rank writes and the
+    others read, or a folder that one makes and the others write into, with no barrier between.
+
+    It is silent on a path for each rank, on `exist_ok`, `missing_ok` and a handler for the error,
+    under a lock or where the main rank goes first, on a collective save, and on appending to a log.
+    A text file that all ranks write is latent, unless its text differs by rank or a rank reads it
+    before they have met.
+
+    ## Why it matters
+    With one process nothing is wrong. With more, the slower rank now and then stops with
+    "FileExistsError: [Errno 17] File exists" or "FileNotFoundError", or the checkpoint is a mix of
+    several, and loading it fails with "PytorchStreamReader failed reading zip archive".
+
+    ## Example
+    ```python
+    dist.init_process_group("nccl")
+    if not os.path.exists(out):
+        os.makedirs(out)
+    torch.save(model.state_dict(), f"{out}/last.pt")
+    ```
+
+    ## Remedy
+    Pass `exist_ok=True`. Write and remove on one rank, and put a barrier before the others use the
+    result. Put the rank into the name of a file that each rank needs for itself.
+
+    ## Fix safety
+    The fix adds `exist_ok=True`. It is safe behind a test that the folder is not there, unless a
+    caller handles the error. Without such a test it is unsafe, since the error may be what keeps
+    one run from overwriting another.
+    """
+
+    code = "SHL605"
+    name = "file-race-between-ranks"
+    origins = (FileUsed,)
+    near = (*joining.DISTINCTIVE, *rank_tests.WORDS)
+    hops = 0
+    beside = ("os.remove", "shutil.rmtree", "torch.save")
+    fixable = True
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        event = origin.event
+        assert isinstance(event, FileUsed)
+        for race in races.at(origin.session, event):
+            fix = partial(_exist_ok, origin, event, race) if race.wants_exist_ok else None
+            yield Report(origin, race.message, race.trail, fix, when=race.when, doubt=race.doubt)
+
+
+def _exist_ok(call: Ref, event: FileUsed, race: races.Race) -> Fix | None:
+    node = call.node
+    if not isinstance(node, cst.Call) or any(arg.star for arg in node.args):
+        return None
+    if event.call.arg(2, "exist_ok") or len(event.call.values) != len(node.args):
+        return None  # the user has chosen, or some arguments come through `partial`
+    looked = files.looked_for(race.check.call) if race.check else None
+    is_checked = looked is not None and bool(paths.same(call.session, looked, event.path))
+    is_own_check = race.check is not None and frame_of(race.check.context) is frame_of(
+        event.context
+    )
+    safe = (
+        is_checked
+        and is_own_check
+        and not other_users.is_handled(call, "FileExistsError", "OSError")
+    )
+    flag = cst.Arg(
+        cst.Name("True"),
+        cst.Name("exist_ok"),
+        cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace("")),
+    )
+    return edits.fix("Pass `exist_ok=True`", edits.add_argument(call, flag), safe=safe)

@@ -1,0 +1,68 @@
+"""What keeps the ranks from being at a file at once: collectives, turns and locks."""
+
+from __future__ import annotations
+
+from shardlint.analysis.contexts import Way
+from shardlint.analysis.events import Called, Event, Skipped
+from shardlint.analysis.refs import Session
+from shardlint.analysis.values import Call, Instance, Unknown, Value, possible
+from shardlint.libraries.collectives import Collective
+from shardlint.libraries.jax.transformations import Transformed
+from shardlint.libraries.joining import Joined
+from shardlint.libraries.python import files
+
+from ..across_ranks import company, making, processes
+
+UNSEEN_WAIT = "a call that the run did not enter may make the ranks wait"
+# Calls that may wait for other ranks, though not for all of them or not in every job.
+_MAY_WAIT = (
+    *("barrier", "monitored_barrier", "all_reduce", "broadcast", "broadcast_object_list"),
+    *("all_gather", "all_gather_object", "new_group", "recv", "block_all", "rendezvous"),
+    *("backward", "step", "train", "fit", "prepare", "sleep", "wait", "synchronize"),
+)
+_MAIN_FIRST = ("main_process_first", "local_main_process_first", "rank_zero_first")
+_NO_LOCKS = (
+    *("open", "autocast", "no_grad", "inference_mode", "record_function", "tqdm", "device"),
+    *("TemporaryDirectory", "accumulate", "start_run"),
+)
+
+
+def _last_name(call: Call) -> str:
+    return call.name.rpartition(".")[2]
+
+
+def meet_between(session: Session, first: Event, last: Event) -> bool:
+    """Whether the ranks may wait for each other on the way from one event to another."""
+    return any(
+        last.context.allows(event.context.since(last.context.fork(event.context).time))
+        for event in making.between(session, first, last)
+        if isinstance(event, (Collective, Joined, Transformed))
+        or (isinstance(event, Called) and _last_name(event.call).lower() in _MAY_WAIT)
+    )
+
+
+def doubt_between(session: Session, first: Event, last: Event) -> str:
+    skipped = (e for e in making.between(session, first, last) if isinstance(e, Skipped))
+    return UNSEEN_WAIT if any(not company.is_for_some(e.context) for e in skipped) else ""
+
+
+def take_turns(session: Session, event: Event) -> bool:
+    """Whether a lock is held at an event, or one rank has gone first."""
+    links = processes.inside_the_job(session, event.context.links(Way.WITH))
+    managers = (value for link in links for value in possible(link.detail))
+    if any(_may_be_a_lock(session, manager) for manager in managers):
+        return True
+    for earlier in reversed(session.run.events[: making.position(session, event)]):
+        if isinstance(earlier, Collective):
+            is_open = processes.is_same_root(session, earlier, event)
+            return is_open and company.is_for_some(earlier.context)
+        if isinstance(earlier, Called) and earlier.call.name in files.LOCKS:
+            return True
+    return False
+
+
+def _may_be_a_lock(session: Session, manager: Value) -> bool:
+    if made := making.maker(session, manager):
+        name = _last_name(made.call)
+        return name in _MAIN_FIRST or name not in _NO_LOCKS
+    return isinstance(manager, Instance) or type(manager) is Unknown

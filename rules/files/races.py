@@ -1,0 +1,305 @@
+"""The ways in which the ranks of a job race for a path."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.contexts import Site, Way
+from shardlint.analysis.events import Called, Event, Raised
+from shardlint.analysis.refs import Session, Step
+from shardlint.analysis.values import Array, Const, Rank, Value, ancestry, possible
+from shardlint.libraries.python import files
+from shardlint.libraries.python.files import FileUsed, Use
+
+from ..across_ranks import company, making, processes, variation
+from . import ordering, paths
+
+_ERRORS = {Use.CREATE: "FileExistsError", Use.REMOVE: "FileNotFoundError"}
+_ANY_ERROR = ("OSError", "IOError", "Exception", "BaseException")
+_OWN_PATHS = "the run could not see whether each rank has a path of its own"
+_KEEPS_TO_ONE = "the library may write on one rank only"
+_SAME_TEXT = "the ranks may all write the same text, which nothing reads"
+
+
+class Race(NamedTuple):
+    """`check` is the test that the path is not there yet, for a race to create it."""
+
+    message: str
+    trail: list[Step]
+    when: Cond
+    doubt: str = ""
+    check: Called | None = None
+    wants_exist_ok: bool = False
+
+
+def at(session: Session, event: FileUsed) -> Iterator[Race]:
+    if not (in_job := processes.several(session, event)):
+        return
+    yield from _too_early(session, event, in_job)
+    if event.use in (Use.READ, Use.APPEND) or not (ranks := company.everyone(session, event)):
+        return
+    if (doubt := _doubt_of_the_path(session, event)) is None or ordering.take_turns(session, event):
+        return
+    if any(company.may_be_for_some(session, other) for other in _like(session, event)):
+        doubt = company.UNSEEN_GUARD
+    find = {Use.WRITE: _written, Use.CREATE: _created, Use.REMOVE: _removed}[event.use]
+    for race in find(session, event):
+        doubt = ranks.doubt or doubt or race.doubt
+        yield race._replace(when=race.when & ranks.when, doubt=doubt)
+
+
+def _place(event: Event) -> tuple[Site, ...]:
+    return (event.site, *(link.site for link in event.context.links(Way.CALL)))
+
+
+def _by_place(session: Session) -> dict[tuple[Site, ...], list[FileUsed]]:
+    found = defaultdict(list)
+    for event in session.events(FileUsed):
+        found[_place(event)].append(event)
+    return found
+
+
+def _like(session: Session, event: FileUsed) -> Iterator[FileUsed]:
+    """The same call by the same caller, where the program is started in another way."""
+    places = session.once(_by_place).items()
+    return (each for place, same in places if place[:2] == _place(event)[:2] for each in same)
+
+
+def _doubt_of_the_path(session: Session, event: FileUsed) -> str | None:
+    """None if the ranks have different paths. A later pass of a loop may have lost that."""
+    passes = session.once(_by_place)[_place(event)]
+    causes = [cause for each in passes for cause in variation.causes(session, each.path)]
+    if not all(cause.is_unseen for cause in causes) or _is_an_open_file(session, event.path):
+        return None
+    # A function that adds a name to the folder that it is given would add the rank as well.
+    is_named = not any(map(variation.is_parameter, possible(event.path)))
+    unseen = (c for c in causes if not (is_named and variation.is_parameter(c.value)))
+    return _OWN_PATHS if any(unseen) else ""
+
+
+def _is_an_open_file(session: Session, target: Value) -> bool:
+    makers = filter(None, (making.maker(session, option) for option in possible(target)))
+    return any(made.call.name.endswith(("open", "BytesIO", "StringIO")) for made in makers)
+
+
+def _earlier(session: Session, event: FileUsed) -> list[FileUsed]:
+    """The nearest first."""
+    uses = session.events(FileUsed)
+    return [e for e in uses[: uses.index(event)][::-1] if processes.is_same_root(session, e, event)]
+
+
+def _is_made_already(session: Session, event: FileUsed) -> Cond:
+    """When an earlier call of this rank, or of one that it waited for, has made the path."""
+    found = session.run.logic.false
+    for other in _earlier(session, event):
+        if other.use is Use.REMOVE and paths.within(session, event.path, other.path):
+            break
+        if other.use is Use.REMOVE or other.site == event.site:
+            continue
+        if there := paths.within(session, other.path, event.path):
+            if not company.is_for_some(other.context) or ordering.meet_between(
+                session, other, event
+            ):
+                found |= there
+    return found
+
+
+def _checks(session: Session, event: Event, path: Value) -> Iterator[tuple[Called, bool]]:
+    """The looks for a path that decide whether an event happens, each with what it must find."""
+    for link in event.context.links(Way.TEST, Way.LEFT):
+        for subject in making.tested(session, link.cond):
+            check = making.maker(session, subject)
+            wanted = check and files.looked_for(check.call)
+            if check and wanted and paths.within(session, path, wanted):
+                is_there = session.run.truth(subject)
+                if not (link.cond & is_there and link.cond & ~is_there):
+                    yield check, bool(link.cond & is_there)
+
+
+def _absence(session: Session, event: FileUsed) -> Called | None:
+    return next((c for c, is_there in _checks(session, event, event.path) if not is_there), None)
+
+
+def _written(session: Session, event: FileUsed) -> Iterator[Race]:
+    is_download = event.call.name.startswith("torchvision.")
+    check, when = _absence(session, event), session.run.logic.true
+    if is_download and any(
+        paths.same(session, e.path, event.path) for e in _earlier(session, event)
+    ):
+        return
+    if check:
+        when = ~_is_made_already(session, event)
+    trail = [Step(session.of(check), "each rank looks for it in its own time")] if check else []
+    trail.append(Step(session.of(event), "all ranks write to the same path at once"))
+    verb = "downloads into this folder" if is_download else "writes this file"
+    message = f"every rank {verb}, and they overwrite each other; leave it to one rank"
+    is_harmless = event.is_text and not _is_text_at_risk(session, event)
+    doubt = _SAME_TEXT if is_harmless else _KEEPS_TO_ONE * _may_keep_to_one_rank(session, event)
+    yield Race(message, trail, when, doubt)
+
+
+def _may_keep_to_one_rank(session: Session, event: FileUsed) -> bool:
+    if event.call.name != files.SAVE_PRETRAINED:
+        return False
+    makers = (making.maker(session, source) for source in ancestry(event.call.receiver))
+    return not any(made and made.call.name.startswith(files.SAVE_ON_ANY_RANK) for made in makers)
+
+
+def _is_text_at_risk(session: Session, event: FileUsed) -> bool:
+    """Ranks that write the same short text leave it whole, unless one reads it meanwhile."""
+    written = [event.content] if event.content else []
+    later = session.run.events[making.position(session, event) + 1 :]
+    handle = next(e.result for e in later if isinstance(e, Called) and e.site == event.site)
+    for other in later:
+        if isinstance(other, Called):
+            given = (other.call.receiver, *other.call.values)
+            if making.identity(handle) in map(making.identity, given):
+                written += [value for value in given if value is not handle]
+        elif isinstance(other, FileUsed) and other.use is Use.READ:
+            if paths.same(session, other.path, event.path):
+                if not ordering.meet_between(session, event, other):
+                    return True
+    # Any rank's time will do, and so will its copy of the settings.
+    causes = (cause for value in written for cause in variation.causes(session, value))
+    return any(
+        isinstance(c.value, Array) or (c.is_sure and isinstance(c.value, Rank)) for c in causes
+    )
+
+
+def _is_forgiven(event: FileUsed) -> bool:
+    return not event.is_strict or event.context.handles(_ERRORS[event.use], *_ANY_ERROR)
+
+
+def _created(session: Session, event: FileUsed) -> Iterator[Race]:
+    yield from _numbered(session, event)
+    yield from _refused(session, event)
+    if _is_forgiven(event):
+        return
+    check = _absence(session, event)
+    has_flag = event.call.name in files.MAKE_FOLDERS
+    remedy = "pass `exist_ok=True`" if has_flag else "leave it to one rank"
+    trail = [Step(session.of(check), "several ranks find that it is not there")] if check else []
+    trail.append(Step(session.of(event), "the slower rank gets a FileExistsError"))
+    message = f"every rank creates this path, and all but the first fail; {remedy}"
+    when = ~_is_made_already(session, event) if check else session.run.logic.true
+    yield Race(message, trail, when, check=check, wants_exist_ok=has_flag)
+
+
+def _numbered(session: Session, event: FileUsed) -> Iterator[Race]:
+    """A new folder is named by what its parent holds, which the first rank changes."""
+    for source in ancestry(event.path):
+        listing = making.maker(session, source)
+        if not listing or not (listed := files.listed(listing.call)):
+            continue
+        is_pattern = listing.call.name.startswith("glob.")
+        here = session.run.logic.false
+        for new in paths.spellings(session, event.path):
+            for old in paths.spellings(session, listed):
+                if new.parts[:-1] == (old.parts[:-1] if is_pattern else old.parts):
+                    here |= new.needs & old.needs
+        is_counted = any(_is_a_count(session, each, source) for each in ancestry(event.path))
+        if here and is_counted and not ordering.meet_between(session, listing, event):
+            trail = [
+                Step(session.of(listing), "each rank counts the entries in its own time"),
+                Step(session.of(event), "a faster rank adds one"),
+            ]
+            message = (
+                "every rank numbers this folder by those that exist, so they end up in different"
+                " ones; have one rank choose, and broadcast the name"
+            )
+            yield Race(message, trail, here, ordering.doubt_between(session, listing, event))
+
+
+def _is_a_count(session: Session, value: Value, listing: Value) -> bool:
+    made = making.maker(session, value)
+    is_total = made is not None and made.call.name in ("len", "max")
+    return is_total and making.identity(listing) in map(making.identity, ancestry(value))
+
+
+def _refused(session: Session, event: FileUsed) -> Iterator[Race]:
+    """The program refuses a folder that exists, and then a faster rank makes it."""
+    end = making.position(session, event)
+    for stop in session.events(Raised):
+        if making.position(session, stop) > end or company.is_for_some(stop.context):
+            continue
+        for check, is_there in _checks(session, stop, event.path):
+            looked = files.looked_for(check.call) or Const(None)
+            asked = (
+                making.maker(session, subject)
+                for link in stop.context.links(Way.TEST)
+                for subject in making.tested(session, link.cond)
+            )
+            if not is_there or any(each and files.listed(each.call) for each in asked):
+                continue
+            here = paths.same(session, looked, event.path)
+            if here and not ordering.meet_between(session, check, event):
+                trail = [
+                    Step(session.of(event), "a faster rank makes it"),
+                    Step(session.of(stop), "a slower one finds it there, and stops"),
+                ]
+                message = (
+                    "a rank that finds this folder made by a faster one refuses to go on; check"
+                    " on one rank, or put a barrier between the check and this call"
+                )
+                yield Race(message, trail, here, ordering.doubt_between(session, check, event))
+
+
+def _removed(session: Session, event: FileUsed) -> Iterator[Race]:
+    is_own = event.call.name == ".unlink" and not _is_a_path(session, event.path)
+    if not _is_forgiven(event) and not is_own:
+        trail = [Step(session.of(event), "the slower rank gets a FileNotFoundError")]
+        message = "every rank removes this path, and all but the first fail; leave it to one rank"
+        yield Race(message, trail, session.run.logic.true)
+
+
+def _is_a_path(session: Session, value: Value) -> bool:
+    """Shared memory and other things have an `unlink` too."""
+    made = making.maker(session, value)
+    return made is None or made.call.name.endswith((*files.JOINERS, *files.PATH_METHODS))
+
+
+def _too_early(session: Session, event: FileUsed, in_job: Cond) -> Iterator[Race]:
+    """A rank reads what another writes, or writes into the folder that another makes."""
+    if event.use is Use.REMOVE or event.context.handles("FileNotFoundError", *_ANY_ERROR):
+        return
+    if event.use is Use.CREATE and (event.call.name != "os.mkdir"):
+        return  # it makes the parents too
+    for maker in _earlier(session, event):
+        if maker.use not in (Use.WRITE, Use.CREATE):
+            continue
+        is_read = event.use is Use.READ
+        if is_read != (maker.use is Use.WRITE):
+            continue
+        depths = range(1) if is_read else range(1, 2)
+        if not (here := paths.within(session, event.path, maker.path, depths)):
+            continue
+        if not company.is_for_some(maker.context) or ordering.meet_between(session, maker, event):
+            return
+        if any(_checks(session, event, event.path)) or ordering.take_turns(session, event):
+            return
+        if when := _without(session, maker, event) & here & in_job:
+            if any(not cause.is_unseen for cause in variation.causes(session, maker.path)):
+                return
+            what = "reads the file" if is_read else "writes into the folder"
+            trail = [
+                Step(session.of(maker), "one rank makes it"),
+                Step(session.of(event), "the others may get here first"),
+            ]
+            message = f"a rank {what} that another may not have made yet; put a barrier between"
+            yield Race(message, trail, when, ordering.doubt_between(session, maker, event))
+            return
+
+
+def _without(session: Session, maker: Event, user: Event) -> Cond:
+    """When the first rank makes something, and another that does not goes on to use it."""
+    run = session.run
+    found, making_it = run.logic.false, maker.context.since(user.context.fork(maker.context).time)
+    for mask in run.worlds.masks.values():
+        (first, _), *others = run.worlds.within(mask)
+        for other, _ in others if mask & (run.usual | run.worlds.on_hosts) else ():
+            if not making_it.worlds >> other & 1:
+                found |= making_it.on(first) & user.when & run.logic.within(1 << other)
+    return found
