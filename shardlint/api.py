@@ -22,6 +22,7 @@ def check(
     exclude: Iterable[str] | None = None,
     device_counts: Iterable[int] | None = None,
     hosts: int | Iterable[int] | None = None,
+    launch: str | Iterable[str] = (),
     config: str | os.PathLike[str] | None = None,
     isolated: bool = False,
     baseline: str | os.PathLike[str] | None = None,
@@ -50,6 +51,7 @@ def check(
             cache=cache,
             jobs=jobs,
             latent=latent,
+            launches=(launch,) if isinstance(launch, str) else tuple(launch),
         )
     )
     if report.failures:

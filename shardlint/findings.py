@@ -58,6 +58,8 @@ class Payload:
 
     attribute: str | None = None
     """The attribute of an object that the finding is about."""
+    is_launched: bool = False
+    """Whether its job is that of a launch command."""
 
 
 @dataclass(frozen=True)

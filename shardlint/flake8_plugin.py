@@ -34,10 +34,12 @@ with _trusted_imports():
     from typing import ClassVar
 
     from shardlint.cli.output.escape import printable
+    from shardlint.cli.output.places import place
     from shardlint.cli.output.streams import complain
     from shardlint.engine import pipeline
     from shardlint.engine.catalog import UNREADABLE
     from shardlint.engine.request import Request
+    from shardlint.engine.user_places import in_python
     from shardlint.engine.workers import cores
     from shardlint.errors import UsageError, internal
     from shardlint.project.roots import absolute, upward
@@ -140,8 +142,11 @@ def _analyse(request: Request) -> _Result:
     if request.overlay:
         result.paths.add(absolute(request.overlay.path))
     for finding in report.findings:
-        at = finding.location
-        result.add(finding.filename, at.row, at.column, f"{finding.code} {finding.message}")
+        # flake8 reads only Python, so the message has to say which other file is to be edited.
+        moved = in_python(finding)
+        where = "" if moved is finding else f" (set at {place(finding)})"
+        text = f"{finding.code} {finding.message}{where}"
+        result.add(moved.filename, moved.location.row, moved.location.column, text)
     for name, why in report.failures:
         result.add(name, 1, 1, f"{UNREADABLE.code} internal error: {why}")
     return result

@@ -49,6 +49,8 @@ class Rule(ABC):
 
     `topologies` are those on which it counts: the
     ones that the project shows, those and their like on several "hosts", or "all".
+
+    A rule with a `subject`, "split" or "collective", has those counted in the coverage.
     """
 
     code: ClassVar[str]
@@ -63,6 +65,7 @@ class Rule(ABC):
     severity: ClassVar[Severity] = "error"
     default: ClassVar[bool] = True
     fixable: ClassVar[bool] = False
+    subject: ClassVar[str] = ""
 
     def words(self) -> set[str]:
         return _words((*self.origins, *self.near))
@@ -76,6 +79,10 @@ class Rule(ABC):
     def worth_parsing(self, code: str, words: Sequence[str]) -> bool:
         """Is not asked. It stays for the rules that override it."""
         return True
+
+    def unresolved(self, origin: Ref) -> str | None:
+        """What keeps it from judging an origin: nothing if it can, and None for no subject."""
+        return ""
 
     @abstractmethod
     def check(self, origin: Ref) -> Iterator[Report]: ...

@@ -62,6 +62,10 @@ class IndivisibleBatchSize(Rule):
     origins = (*splits.ORIGINS, Divided)
     near = (*splits.NEAR, "jax.process_count", DATA_LOADER)
     fixable = True
+    subject = "split"
+
+    def unresolved(self, origin: Ref) -> str | None:
+        return sizes.unresolved(origin)
 
     def check(self, origin: Ref) -> Iterator[Report]:
         is_remainder = isinstance(origin.event, Divided) and origin.event.operator == "%"

@@ -12,6 +12,7 @@ from shardlint.analysis.refs import Ref, Session, Step
 from shardlint.analysis.values import Const, Count, Value, possible
 from shardlint.jobs.liveness import is_test
 from shardlint.libraries.jax import shardings, transformations
+from shardlint.libraries.splits import Cut
 
 from . import splits
 from .splits import Split
@@ -70,6 +71,19 @@ def fixed_sizes(origin: Ref) -> Iterator[FixedSize]:
             uneven = mask(total.value // shared % parts for shared, parts in pairs)
             if uneven:
                 yield FixedSize(total, split, tuple(a * b for a, b in pairs), uneven)
+
+
+def unresolved(origin: Ref) -> str | None:
+    """For the coverage: nothing where the size is known, and None where nothing is split."""
+    event = origin.event
+    if isinstance(event, Divided):
+        if event.operator != "//" or not any(splits.counts(origin.session, event.right)):
+            return None
+        rows = possible(event.left)
+    elif not (rows := [split.rows for split in splits.at(origin)]) and not isinstance(event, Cut):
+        return None
+    is_known = any(isinstance(size, (Const, Count)) for size in rows)
+    return "" if is_known else "the size that is split here is not known"
 
 
 def mask(flags: Iterable[object]) -> int:

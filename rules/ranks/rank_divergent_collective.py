@@ -57,6 +57,13 @@ class RankDivergentCollective(Rule):
     )
     hops = 2
     beside = (*rank_tests.WORDS, *CLOCKS, *file_checks.WORDS, "?isnan", "?isfinite", "?isinf")
+    subject = "collective"
+
+    def unresolved(self, origin: Ref) -> str:
+        session, event = origin.session, origin.event
+        assert isinstance(event, Collective)
+        found = session.once(divergence.unmatched).get(event)
+        return divergence.doubt(session, event, found) if found else ""
 
     def check(self, origin: Ref) -> Iterator[Report]:
         session, event = origin.session, origin.event

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Context, Site
@@ -95,9 +96,23 @@ class Refused(Event):
     by: Site | None
 
 
+class Limit(Enum):
+    QUOTA = auto()
+    DEPTH = auto()
+    RECURSION = auto()
+    REPEATS = auto()
+    CASES = auto()
+
+
 @dataclass(slots=True, eq=False)
 class Skipped(Event):
     """A call of the project's own code that a limit kept the run from entering."""
 
     function: Value
     call: Call
+    limit: Limit
+
+
+@dataclass(slots=True, eq=False)
+class Unfollowed(Event):
+    """A call whose callee is one choice too many."""

@@ -26,6 +26,7 @@ _CONFLICTS = (
     ("diff", "statistics"),
     ("diff", "write-baseline"),
     ("fix", "write-baseline"),
+    *(("coverage", other) for other in ("diff", "statistics", "write-baseline")),
 )
 _INPUT_SUFFIXES = (".py", ".ipynb", ".toml")
 
@@ -50,8 +51,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     # An unset variable in a CI script must not switch every rule off.
     if args.select == []:
         raise UsageError("--select names no rule (see --list-rules)")
-    if args.statistics and args.output_format in ("github", "sarif"):
-        raise UsageError(f"--statistics has no {args.output_format} form; use full or json")
+    for option in ("statistics", "coverage"):
+        if _value(args, option) and args.output_format in ("github", "sarif"):
+            raise UsageError(f"--{option} has no {args.output_format} form; use full or json")
     return args
 
 
@@ -80,6 +82,8 @@ def request_of(args: argparse.Namespace) -> Request:
         cache=not args.no_cache,
         jobs=args.jobs or cores(),
         latent=args.latent,
+        coverage=args.coverage,
+        launches=tuple(args.launch),
     )
 
 
@@ -155,6 +159,7 @@ def _parser() -> _Parser:
         ("--hosts", _counts, "COUNTS", "the numbers of hosts that those devices are spread over"),
     ):
         add(option, action="extend", type=convert, metavar=metavar, help=text)
+    add("--launch", action="append", default=[], metavar="COMMAND", help="check only this job")
     add("--force-exclude", action="store_true", help="skip excluded files even if they are named")
 
     add = parser.add_argument_group("fixes").add_argument
@@ -167,6 +172,7 @@ def _parser() -> _Parser:
     add("--output-format", choices=FORMATS, default="full", help="default: full")
     add("-o", "--output-file", type=_output, metavar="FILE", help="write here, not to stdout")
     add("--latent", action="store_true", help="also list the findings that no job is shown to meet")
+    add("--coverage", action="store_true", help="list the jobs, and what their runs did not see")
     add("--statistics", action="store_true", help="count the findings of each rule")
     add("-q", "--quiet", action="store_true", help="print findings and errors only")
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from importlib import import_module
 
 from shardlint.cli import arguments
-from shardlint.cli.output import summary
+from shardlint.cli.output import coverage, summary
 from shardlint.cli.output.progress import progress_bar
 from shardlint.cli.output.streams import Line, complain, is_terminal, plain, show, write
 from shardlint.engine import catalog, pipeline
@@ -54,8 +54,11 @@ def _findings(report: Report, request: Request, args: Namespace) -> bool:
         from shardlint.cli.output import statistics
 
         lines = statistics.render(report, as_json=args.output_format == "json")
+    elif args.coverage and args.output_format == "json":
+        lines = coverage.as_json(report)
     else:
         lines = import_module(f"shardlint.cli.output.{args.output_format}").render(report)
+        lines += coverage.render(report) if args.coverage else []
     closing = [] if args.quiet else summary.of_findings(report, fixing=args.fix)
     if args.output_format in _FOR_PEOPLE and not args.output_file:
         lines, closing = lines + closing, []

@@ -5,25 +5,30 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from posixpath import basename, dirname, join
 
 from shardlint.engine import scheduling
 from shardlint.engine.baseline import Baseline
 from shardlint.engine.catalog import UNREADABLE
+from shardlint.engine.coverage import Coverage
 from shardlint.engine.report import Fixable
 from shardlint.engine.request import Request
 from shardlint.engine.suppression import Suppression, suppressions
-from shardlint.engine.user_places import renamed
+from shardlint.engine.user_places import in_python, renamed
 from shardlint.findings import Finding, Location
 from shardlint.project.roots import is_within, relative
 from shardlint.project.source import Source
 from shardlint.project.survey import Project
-from shardlint.settings.options import Options
+from shardlint.project.text import with_newlines
+from shardlint.settings.file import SETTINGS_FILES
+from shardlint.settings.options import COMMAND_LINE, GivenCommand, Options
 from shardlint.settings.resolution import Resolver, Settings
 
 
 class Linter:
-    """`failures`, `baselined`, `latent` and `exhausted` describe the last call of `lint`."""
+    """`failures`, `baselined`, `latent`, `exhausted` and `coverage` are of the last `lint`."""
 
     def __init__(
         self,
@@ -42,17 +47,28 @@ class Linter:
             settings: self._options_of(settings)
             for settings in dict.fromkeys(map(self._settings, project.sources))
         }
+        given = (each for options in self._options.values() for each in options.launches)
+        if typed := dict.fromkeys(each.text for each in given if each.path == COMMAND_LINE):
+            project.documents = project.documents.edited({COMMAND_LINE: "\n".join(typed)})
+        self._asked = project.asked | self._governed()
         self._baselines: dict[str, Baseline] = {}
-        for name in sorted(project.asked):
+        for name in sorted(project.asked & {*project.sources, *project.unreadable}):
             self._baseline(name)  # a bad one is an error on a clean project too
         self.failures: list[tuple[str, str]] = []
         self.baselined = 0
         self.latent: list[Finding] = []
         self.exhausted: set[tuple[str, int]] = set()
+        self.coverage = Coverage()
+
+    def _governed(self) -> set[str]:
+        """Asking for a settings file, as a hook does when it changes, asks for all below it."""
+        asked = (name for name in self._project.asked if basename(name) in SETTINGS_FILES)
+        folders = tuple(join(dirname(name), "") for name in asked)
+        return {name for name in self._project.sources if name.startswith(folders)}
 
     def lint(self, sources: Mapping[str, Source]) -> list[Finding]:
         """The findings that are shown. Fixes and baselines see no others."""
-        self.failures, self.exhausted = [], set()
+        self.failures, self.exhausted, self.coverage = [], set(), Coverage()
         places = {
             (found.filename, found.location, found.code): found
             for found in sorted((*self._unreadable(), *self._searched(sources)), key=_is_shown)
@@ -109,7 +125,10 @@ class Linter:
             if self._request.baseline
             or self._baselines.get(self._settings(finding.filename).baseline) is baseline
         ]
-        known = set(own) - set(baseline.new_among(own, self._project.root, sources))
+        texts = {
+            f.filename: text for f in own if (text := self._project.source(f.filename, sources))
+        }
+        known = set(own) - set(baseline.new_among(own, self._project.root, texts))
         return [finding for finding in findings if finding not in known]
 
     def _options_of(self, settings: Settings) -> Options:
@@ -118,7 +137,16 @@ class Linter:
             if not os.path.isdir(folder):
                 self._warn(f"the 'src' entry {relative(folder, os.getcwd())} is not a folder")
         src = tuple(relative(folder, root) for folder in settings.src if is_within(folder, root))
-        return Options(settings.device_counts, settings.shard_attributes, src, settings.hosts)
+        typed = [
+            GivenCommand(with_newlines(text), "", os.getcwd()) for text in self._request.launches
+        ]
+        launches = [_within(command, root) for command in typed or settings.launches]
+        return Options(
+            *(settings.device_counts, settings.shard_attributes, src, settings.hosts),
+            launches=tuple(launches),
+            only_launches=bool(typed),
+            unnamed=tuple(sorted(settings.codes - settings.named)),
+        )
 
     def _unreadable(self) -> Iterator[Finding]:
         rule = UNREADABLE
@@ -146,27 +174,47 @@ class Linter:
                 progress=self._request.progress,
             )
             self.failures += outcome.failures
+            self.coverage.add(outcome.coverage)
             self.exhausted |= {(aliases.get(name, name), row) for name, row in outcome.exhausted}
             for finding in (*outcome.findings, *outcome.latent):
                 if aliases:
                     finding = renamed(finding, lambda name: aliases.get(name, name))
-                if self._options[self._settings(finding.filename)] == options:
+                if (
+                    self._options.get(self._settings(in_python(finding).filename), options)
+                    == options
+                ):
                     yield finding
 
     def _unsuppressed(
         self, findings: list[Finding], sources: Mapping[str, Source]
     ) -> Iterator[Finding]:
-        comments: dict[str, list[Suppression]] = {
-            name: suppressions(sources[name].text, noqa=self._request.noqa)
-            for name in {finding.filename for finding in findings} & sources.keys()
-        }
+        """One in a config or a script is also silenced at its first step in Python."""
+
+        @cache
+        def comments(name: str) -> list[Suppression]:
+            source = self._project.source(name, sources)
+            return suppressions(source.text, name, noqa=self._request.noqa) if source else []
+
         for finding in findings:
-            if not any(comment.covers(finding) for comment in comments.get(finding.filename, ())):
+            spots = (finding, in_python(finding))
+            if not any(each.covers(spot) for spot in spots for each in comments(spot.filename)):
                 yield finding
 
     def _is_asked(self, finding: Finding) -> bool:
         names = (finding.filename, *(step.filename for step in finding.related))
-        return not self._project.asked.isdisjoint(names)
+        if not self._asked.isdisjoint(names):
+            return True
+        # A config may switch the value that a job gets, and not be on its trail.
+        jobs = (job.covered for job in self.coverage.jobs if job.covered.name == finding.job)
+        return any(not self._asked.isdisjoint(seen.documents) for seen in jobs)
+
+
+def _within(command: GivenCommand, root: str) -> GivenCommand:
+    """With its paths from the root of the project."""
+    is_in_file = command.path and is_within(command.path, root)
+    folder = relative(command.folder, root) if is_within(command.folder, root) else "."
+    path = relative(command.path, root) if is_in_file else COMMAND_LINE
+    return GivenCommand(command.text, path, "" if folder == "." else folder)
 
 
 def _is_shown(finding: Finding) -> bool:

@@ -51,7 +51,8 @@ def judge(rule: Rule, origin: Ref, report: Report) -> str | None:
     if rule.topologies == "all" or witness.worlds & run.usual or not witness.sampled:
         return ""
     if witness.worlds & worlds.on_hosts and run.usual:
-        return "" if rule.topologies == "hosts" or run.spans_hosts else LIBRARY_ON_HOSTS
+        is_wanted = rule.topologies == "hosts" and rule.code not in run.settings.unnamed
+        return "" if is_wanted or run.spans_hosts else LIBRARY_ON_HOSTS
     return OTHER_TOPOLOGY
 
 
@@ -79,5 +80,10 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
     return [first[place] for place in sorted(first)]
 
 
-def _rank(finding: Finding) -> tuple[bool, bool]:
-    return bool(finding.latent), not finding.fix or finding.fix.applicability != "safe"
+def _rank(finding: Finding) -> tuple[bool, bool, bool]:
+    """A launch is named only where the program's defaults do not show the same."""
+    return (
+        bool(finding.latent),
+        finding.payload.is_launched,
+        not finding.fix or finding.fix.applicability != "safe",
+    )

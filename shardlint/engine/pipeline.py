@@ -5,19 +5,22 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from shardlint.engine import catalog
+from shardlint.engine.coverage import Spot
 from shardlint.engine.filtering import Linter
 from shardlint.engine.report import Fixable, Report, Rewrite
 from shardlint.engine.request import Request
 from shardlint.engine.user_places import in_cells, renamed
 from shardlint.errors import UsageError
 from shardlint.findings import Finding, Location, Related
-from shardlint.project.roots import relative
+from shardlint.project.roots import is_within, relative
 from shardlint.project.source import Source
 from shardlint.project.survey import Project, Survey, Targets
 from shardlint.settings.file import Config, read_config
+from shardlint.settings.options import COMMAND_LINE
 from shardlint.settings.resolution import Resolver
 
 CACHE_FOLDER = ".shardlint_cache"
@@ -39,15 +42,25 @@ class _Run:
         rules = catalog.rules(self._cache_dir(self._targets.root_of(starts[0])) if starts else None)
         search = not request.isolated and request.config_file is None
         self._resolver = Resolver(layers, rules, search=search)
-        self._report = Report({rule.code: rule for rule in rules}, lists_latent=request.latent)
+        self._report = Report(
+            {rule.code: rule for rule in rules},
+            lists_latent=request.latent,
+            lists_coverage=request.coverage,
+        )
 
     def report(self) -> Report:
         force = self._request.force_exclude
         survey = Survey(self._targets, self._resolver, self._warn, force_exclude=force)
         for project in survey.projects():
+            if self._request.launches and not is_within(self._cwd, project.root):
+                continue
             with self._working_cache(project.root) as cache_dir:
                 linter = Linter(project, self._resolver, self._request, cache_dir, self._warn)
                 self._add(project, linter)
+        if self._request.launches and not (self._report.coverage.jobs or self._report.failures):
+            raise UsageError(
+                "--launch checked no job; run it in the project, with some rule selected"
+            )
         # A repository inside another is read with both, so both may hold a finding.
         findings = {_place(finding): finding for finding in self._report.findings}
         self._report.findings = sorted(findings.values(), key=_place)
@@ -88,11 +101,12 @@ class _Run:
             (report.latent if finding.latent else report.findings).append(shown)
             report.fixable[shown] = linter.fixable(finding)
             for name in {finding.filename, *(step.filename for step in finding.related)}:
-                if name in sources:
-                    report.sources[self._name(project, name)] = sources[name]
+                if source := project.source(name, sources):
+                    report.sources[self._name(project, name)] = source
         for name, row in sorted(linter.exhausted):
             cell, at = sources[name].place(Location(max(row, 1), 1))
             report.exhausted.append(Related(self._name(project, name), at, at, _GAVE_UP, cell))
+        report.coverage.add(linter.coverage.moved(partial(self._spot, project, sources)))
         report.baselined += linter.baselined
         report.failures += [(self._name(project, name), why) for name, why in linter.failures]
 
@@ -121,7 +135,12 @@ class _Run:
         return done.sources, done.findings
 
     def _name(self, project: Project, name: str) -> str:
-        return relative(project.path(name), self._cwd)
+        return name if name == COMMAND_LINE else relative(project.path(name), self._cwd)
+
+    def _spot(self, project: Project, sources: Mapping[str, Source], spot: Spot) -> Spot:
+        at = Location(spot.row, spot.column)
+        cell, at = sources[spot.path].place(at) if spot.path in sources else (None, at)
+        return Spot(self._name(project, spot.path), at.row, at.column, cell)
 
     def _shown(self, finding: Finding, project: Project, sources: Mapping[str, Source]) -> Finding:
         return renamed(in_cells(finding, sources), lambda name: self._name(project, name))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
+from shardlint.engine.coverage import Coverage
 from shardlint.findings import Finding, Related
 
 if TYPE_CHECKING:
@@ -49,6 +50,8 @@ class Report:
     latent: list[Finding] = field(default_factory=list)
     lists_latent: bool = False
     exhausted: list[Related] = field(default_factory=list)
+    coverage: Coverage = field(default_factory=Coverage)
+    lists_coverage: bool = False
 
     @property
     def listed(self) -> list[Finding]:

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Request:
-    """`overrides` and `baseline` win over settings files. `noqa` off leaves those to flake8."""
+    """`overrides` and `baseline` win over settings files. `noqa` off leaves those to flake8.
+
+    With `launches`, only the jobs of those commands are checked.
+    """
 
     paths: tuple[str, ...]
     overlay: Overlay | None = None
@@ -29,3 +32,5 @@ class Request:
     jobs: int = 1
     progress: Progress | None = None
     latent: bool = False
+    coverage: bool = False
+    launches: tuple[str, ...] = ()

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardlint.engine.cache import dump_finding, load_finding
+from shardlint.engine.coverage import Covered, load_covered
 from shardlint.findings import Finding
 from shardlint.project.index import Index, Query
 
@@ -22,6 +23,7 @@ class Result(NamedTuple):
     runs: int = 0
     asked: Sequence[Query] = ()
     failure: str = ""
+    covered: Covered = Covered()
 
 
 def dump(index: Index, results: Mapping[str, Result]) -> dict[str, Any]:
@@ -32,6 +34,7 @@ def dump(index: Index, results: Mapping[str, Result]) -> dict[str, Any]:
             [result.reached, result.exposed, result.exhausted],
             result.runs,
             [numbers.setdefault(query, len(numbers)) for query in result.asked],
+            result.covered,
         ]
         for label, result in results.items()
         if not result.failure
@@ -54,8 +57,9 @@ def still_valid(index: Index, stored: Any) -> dict[str, Result]:
             _places(exhausted),
             runs,
             [queries[i] for i in asked],
+            covered=load_covered(covered),
         )
-        for label, (findings, (reached, exposed, exhausted), runs, asked) in stored[
+        for label, (findings, (reached, exposed, exhausted), runs, asked, covered) in stored[
             "results"
         ].items()
         if stale.isdisjoint(asked)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import gc
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 
 from shardlint.analysis import limits, origins
@@ -14,9 +15,11 @@ from shardlint.analysis.contexts import Site, Way
 from shardlint.analysis.interpreter import Interpreter, entries
 from shardlint.analysis.refs import Ref, Session
 from shardlint.analysis.run import Run
-from shardlint.engine import catalog, gate
+from shardlint.engine import catalog, gate, observing
+from shardlint.engine.coverage import Subject
 from shardlint.engine.results import Result
 from shardlint.findings import Finding, Fix, Related
+from shardlint.jobs.launches.launch import Launch
 from shardlint.jobs.programs import Job
 from shardlint.libraries import registry
 from shardlint.project.index import Index, Query
@@ -76,15 +79,18 @@ class Runner:
         reached += [(path, 0) for path in (job.path, *(m.path for m in run.modules.values()))]
         exhausted = list(map(_place, run.exhausted))
         found: list[tuple[Finding, tuple[str, int] | None]] = []
+        subjects: list[Subject] = []
         for rule in self._rules:
             with run.allowance(limits.RULE_STEPS, limits.ROOT_DEPTH, run.site):
                 found += _findings(rule, session, job)
+                subjects += observing.subjects(rule, session)
         return Result(
             found,
             reached=reached if job.roots is None else [],
             exposed=list(map(_place, run.exposed)),
             runs=len(job.roots or [0]),
             exhausted=list(dict.fromkeys([*exhausted, *map(_place, run.exhausted)])),
+            covered=observing.covered(session, job.name, subjects),
         )
 
 
@@ -104,8 +110,8 @@ def _findings(
             key = (report.at.span(), latent, root)
             if latent is not None and key not in done:
                 done.add(key)
-                name = _name(session, job, root)
-                yield _finding(rule, report, name, latent), root and _place(root)
+                finding = _finding(rule, report, _name(session, job, root), latent)
+                yield _launched(finding, job.launch), root and _place(root)
 
 
 def _root(run: Run, origin: Ref, report: Report) -> Site | None:
@@ -118,7 +124,16 @@ def _root(run: Run, origin: Ref, report: Report) -> Site | None:
 def _name(session: Session, job: Job, root: Site | None) -> str:
     if root:
         return f"{root.path}::{session.index.unit_at(*_place(root)).key.partition('~')[0]}"
-    return f"{job.path} with {job.config}" if job.config else job.path
+    return job.name
+
+
+def _launched(finding: Finding, launch: Launch) -> Finding:
+    """Its trail starts at the command, which the finding depends on."""
+    if not launch.at:
+        return finding
+    where = f" on {launch.topologies[0]}" if launch.is_stated else ""
+    trail = (Related(*launch.at, f"the job is launched{where}"), *finding.related)
+    return replace(finding, related=trail, payload=replace(finding.payload, is_launched=True))
 
 
 def _fix(report: Report) -> Fix | None:

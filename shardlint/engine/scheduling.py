@@ -8,12 +8,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from shardlint.engine import catalog, gate, results, workers
+from shardlint.engine import catalog, coverage, gate, results, workers
 from shardlint.engine.cache import Cache, dump_finding, dump_outline, load_finding, load_outline
 from shardlint.engine.catalog import RuleInfo
+from shardlint.engine.coverage import Coverage, Gap, JobCoverage, Spot
+from shardlint.engine.launching import Launching
 from shardlint.engine.results import Place, Result
 from shardlint.findings import Finding, Location
-from shardlint.jobs import programs, roots
+from shardlint.jobs import roots
 from shardlint.jobs.liveness import Liveness
 from shardlint.jobs.programs import Job
 from shardlint.project.documents import Documents
@@ -39,6 +41,7 @@ class Outcome:
     runs: int = 0
     exhausted: list[Place] = field(default_factory=list)
     failures: list[tuple[str, str]] = field(default_factory=list)
+    coverage: Coverage = field(default_factory=Coverage)
 
 
 def search(
@@ -59,14 +62,17 @@ def search(
     last = cache.load(f"findings-{settings}")
     if last and last["tree"] == tree and _are_same(documents, last["documents"]):
         exhausted = [(path, row) for path, row in last["exhausted"]]
-        return _outcome(map(load_finding, last["findings"]), last["runs"], exhausted)
+        outcome = _outcome(map(load_finding, last["findings"]), last["runs"], exhausted)
+        outcome.coverage = coverage.load(last["coverage"])
+        return outcome
 
     with workers.collector_paused():
         outlines = _outlines(sources, digests, cache, jobs, report)
         index = Index(sources, outlines, options.src, documents)
         starts = _starts(index, catalog.rules(cache_dir))
         work = _Work(index, cache, f"jobs-{settings}", jobs, report)
-        _run_jobs(work, index, starts, catalog.rules(cache_dir), codes, options)
+        launching = Launching(index, options, cache)
+        _run_jobs(work, launching, index, starts, catalog.rules(cache_dir), codes, options)
         work.keep()
         done = work.done.values()
         liveness = Liveness(index, {place for result in done for place in result.exposed})
@@ -76,9 +82,11 @@ def search(
     exhausted = sorted({place for result in done for place in result.exhausted})
     outcome = _outcome(findings, sum(result.runs for result in done), exhausted)
     outcome.failures = sorted({(job.path, r.failure) for job, r in work.done.items() if r.failure})
+    outcome.coverage = _coverage(work.done, launching)
     if not outcome.failures:
         stored = {"findings": list(map(dump_finding, findings)), "exhausted": exhausted}
         stored["documents"] = index.document_answers()
+        stored["coverage"] = coverage.dump(outcome.coverage)
         cache.store(f"findings-{settings}", {"tree": tree, "runs": outcome.runs, **stored})
     return outcome
 
@@ -93,6 +101,21 @@ def _outcome(findings: Iterable[Finding], runs: int, exhausted: list[Place]) -> 
     for finding in findings:
         (outcome.latent if finding.latent else outcome.findings).append(finding)
     return outcome
+
+
+def _coverage(done: Mapping[Job, Result], launching: Launching) -> Coverage:
+    found = Coverage(alike=launching.alike, gaps=list(launching.gaps))
+    found.subjects = coverage.merged(s for result in done.values() for s in result.covered.subjects)
+    for job, result in sorted(done.items(), key=lambda pair: (pair[0].path, pair[0].name)):
+        if result.failure:
+            found.gaps.append(Gap(Spot(job.path, 1, 1), "failure", result.failure))
+        elif job.roots is not None:
+            found.roots += result.runs
+        else:
+            at = job.launch.at
+            place = at and Spot(at.path, at.start.row, at.start.column)
+            found.jobs.append(JobCoverage(job.path, place, job.launch.is_stated, result.covered))
+    return found
 
 
 def _syntax_errors(outlines: Mapping[str, Outline]) -> Iterable[Finding]:
@@ -145,7 +168,7 @@ class _Work:
         self.is_kept = bool(cache)
         self.done: dict[Job, Result] = {}
 
-    def do(self, jobs: Sequence[Job], runner: Callable[[], Any]) -> None:
+    def do(self, jobs: Sequence[Job], runner: Callable[[], Any]) -> Mapping[Job, Result]:
         """`runner` is made only if there is something to run, since that imports LibCST."""
         pending = [job for job in jobs if job.label not in self._stored]
         size = _JOBS_PER_BATCH
@@ -157,6 +180,7 @@ class _Work:
             self._report("Analysing", count, len(batches))
         self._is_changed |= bool(pending)
         self.done.update({job: self._stored[job.label] for job in jobs})
+        return self.done
 
     def keep(self) -> None:
         if self._cache and self._is_changed:
@@ -185,6 +209,7 @@ def _everyday(rules: Sequence[RuleInfo]) -> list[str]:
 
 def _run_jobs(
     work: _Work,
+    launching: Launching,
     index: Index,
     starts: set[UnitId],
     rules: Sequence[RuleInfo],
@@ -202,6 +227,8 @@ def _run_jobs(
         return Runner(index, options, codes, keep_queries=work.is_kept)
 
     paths = {path for path, _ in (*index.near, *roots.near(index, _everyday(rules), 0))}
-    work.do(programs.programs(index, paths), runner)
+    launching.run_programs(paths, lambda jobs: work.do(jobs, runner))
+    if options.only_launches:
+        return
     reached = {place for result in work.done.values() for place in result.reached}
-    work.do(roots.jobs(index, starts, reached), runner)
+    work.do(launching.with_defaults(roots.jobs(index, starts, reached)), runner)

@@ -6,11 +6,13 @@ import io
 import re
 import tokenize
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from shardlint.engine.user_places import is_python
 from shardlint.findings import Finding
+from shardlint.jobs.launches.reading import MARKDOWN
 from shardlint.settings.selection import names_rule
 
 _ANY = re.compile(r"noqa|shardlint\s*:", re.IGNORECASE)
@@ -23,6 +25,10 @@ _IGNORE = re.compile(
     r"#\s*shardlint\s*:\s*ignore(?P<file>-file)?"
     r"(?:\s*\[(?P<codes>[^\]]*)\]|(?![\w-]|[\s:=]*(?:[\[(]|[A-Z]+[0-9])))",
     re.IGNORECASE,
+)
+# In YAML, TOML, gin, shell and Make, and in the JSON that allows comments. Strings are passed over.
+_COMMENT = re.compile(
+    r"""(?P<code>(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^"'])*?)(?<!\S)(?P<opening>#|//|<!--)(?P<text>.*)"""
 )
 _WORD = re.compile(r"[^,\s]+")
 
@@ -42,10 +48,12 @@ class Suppression:
         )
 
 
-def suppressions(text: str, *, noqa: bool = True) -> list[Suppression]:
+def suppressions(text: str, name: str = "", *, noqa: bool = True) -> list[Suppression]:
     """With `noqa` off, flake8's comments are left for flake8 to read."""
     if not _ANY.search(text):
         return []
+    if not is_python(name):
+        return _outside_python(text, name)
     found = []
     for comment, rows in _comments(text):
         for match in _IGNORE.finditer(comment.string):
@@ -57,6 +65,35 @@ def suppressions(text: str, *, noqa: bool = True) -> list[Suppression]:
         elif whole := _NOQA_FILE.match(comment.line.lstrip()):
             found.append(Suppression(None, _selectors(whole)))
     return found
+
+
+def _outside_python(text: str, name: str) -> list[Suppression]:
+    """A comment covers the command or the entry that it ends, or alone on its line the next one.
+
+    No comment can follow a backslash. In Markdown an HTML comment covers the next code block.
+    """
+    lines, found = text.split("\n"), []
+    for row, line in enumerate(lines, 1):
+        comment = _COMMENT.match(line)
+        if comment and name.lower().endswith(MARKDOWN) and comment["opening"] == "<!--":
+            from shardlint.jobs.launches.markdown import code_blocks
+
+            rows = next((rows for _, rows, _ in code_blocks(text) if rows.start > row), range(0))
+        elif comment:
+            rows = _joined(lines, row if comment["code"].strip() else row + 1)
+        for match in _IGNORE.finditer("#" + comment["text"]) if comment else ():
+            found.append(Suppression(None if match["file"] else rows, _selectors(match)))
+    return found
+
+
+def _joined(lines: Sequence[str], row: int) -> range:
+    """The rows that backslashes join to one."""
+    first = last = row
+    while first > 1 and lines[first - 2].rstrip().endswith("\\"):
+        first -= 1
+    while last < len(lines) and lines[last - 1].rstrip().endswith("\\"):
+        last += 1
+    return range(first, last + 1)
 
 
 def _selectors(match: re.Match[str]) -> tuple[str, ...] | None:

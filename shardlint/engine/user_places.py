@@ -7,7 +7,9 @@ from dataclasses import replace
 from typing import TypeVar
 
 from shardlint.findings import Finding, Fix, Related
+from shardlint.project.documents import is_document
 from shardlint.project.source import Source
+from shardlint.settings.options import COMMAND_LINE
 
 _Spot = TypeVar("_Spot", Finding, Related)
 
@@ -23,6 +25,24 @@ def _renamed_fix(fix: Fix | None, rename: Callable[[str], str]) -> Fix | None:
         return None
     edits = tuple(replace(edit, filename=rename(edit.filename)) for edit in fix.edits)
     return replace(fix, edits=edits, instead=_renamed_fix(fix.instead, rename))
+
+
+def is_python(name: str) -> bool:
+    return name != COMMAND_LINE and not is_document(name)
+
+
+def in_python(finding: Finding) -> Finding:
+    """A finding in a config or a script, moved to the first step of its trail that is in Python."""
+    step = next((step for step in finding.related if is_python(step.filename)), None)
+    if is_python(finding.filename) or not step:
+        return finding
+    return replace(
+        finding,
+        filename=step.filename,
+        location=step.location,
+        end_location=step.end_location,
+        cell=step.cell,
+    )
 
 
 def in_cells(finding: Finding, sources: Mapping[str, Source]) -> Finding:

@@ -19,6 +19,12 @@ class Job(NamedTuple):
     launch: Launch = Launch()
 
     @property
+    def name(self) -> str:
+        config = f" with {self.config}" if self.config else ""
+        at = self.launch.at
+        return self.path + config + (f" from {at.path}:{at.start.row}" if at else "")
+
+    @property
     def label(self) -> str:
         return repr(tuple(self))
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Protocol
 
 from shardlint.errors import UnreadableError, UsageError, reason
 from shardlint.project.discovery import Discovery
-from shardlint.project.documents import Documents
+from shardlint.project.documents import Documents, decode, is_document
 from shardlint.project.imported import imported_files
 from shardlint.project.roots import Roots, above_top_package, absolute, is_within, relative, upward
 from shardlint.project.source import Source, decode_source, is_notebook, read_source
@@ -27,6 +28,9 @@ class Overlay:
 
     path: str
     content: bytes | str
+
+    def document(self) -> str:
+        return self.source().text if isinstance(self.content, str) else decode(self.content).text
 
     def source(self) -> Source:
         if isinstance(self.content, str):
@@ -46,6 +50,12 @@ class Project:
     asked: set[str] = field(default_factory=set)
     editable: set[str] = field(default_factory=set)
     documents: Documents = field(default_factory=Documents)
+
+    def source(self, name: str, sources: Mapping[str, Source]) -> Source | None:
+        """Of any file, where `sources` are the Python files and what fixes have changed."""
+        with suppress(UnreadableError):
+            return sources.get(name) or self.documents.source(name)
+        return None
 
     def path(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.root, name))
@@ -126,7 +136,10 @@ class Survey:
     def _asked(self) -> set[str]:
         asked = set(filter(self._is_wanted, self._targets.files))
         for folder in filter(self._is_wanted, self._targets.folders):
-            asked.update(self._discovery.walk(folder))
+            # A folder of configs or scripts belongs to a project too.
+            code = list(self._discovery.walk(folder))
+            is_part = not code and self._roots.marked(folder) not in (None, folder)
+            asked.update(self._discovery.documents(folder, _FOLDERS_AROUND) if is_part else code)
         return asked | set(self._discovery.unlisted)
 
     def _is_wanted(self, path: str) -> bool:
@@ -135,7 +148,8 @@ class Survey:
     def _read(self, root: str, asked: set[str]) -> Project:
         project = Project(root)
         whole = self._whole(root) if self._roots.marked(root) else None
-        files = asked | (self._neighbours(root, asked) if whole is None else whole)
+        files = {path for path in asked if not is_document(path)}
+        files |= self._neighbours(root, asked) if whole is None else whole
         pending = sorted(files)
         while pending:
             path = pending.pop()
@@ -150,7 +164,21 @@ class Survey:
                 pending += fresh
         self._follow_links(project, files, asked)
         project.documents = self._documents(root, whole is not None or self._targets.covers(root))
+        self._ask_for_documents(project)
         return project
+
+    def _ask_for_documents(self, project: Project) -> None:
+        targets, root = self._targets, project.root
+        unsaved = {
+            relative(path, root): overlay.document()
+            for path, overlay in targets.unsaved.items()
+            if is_document(path) and is_within(path, root)
+        }
+        project.documents = project.documents.edited(unsaved)
+        is_all = targets.covers(root)
+        covered = {n for n in project.documents.names if is_all or targets.covers(project.path(n))}
+        project.asked |= covered
+        project.editable |= covered
 
     def _documents(self, root: str, is_whole: bool) -> Documents:
         around = 1 if self._roots.is_shared(root) else _FOLDERS_AROUND

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from shardlint.errors import UsageError, nearest, reason
 from shardlint.project.roots import relative
 from shardlint.project.text import decode_document
+
+SETTINGS_FILES = ("shardlint.toml", "pyproject.toml")
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Config:
     folder: str
     origin: str = ""
     """What its errors start with."""
+    path: str = ""
     select: tuple[str, ...] | None = None
     extend_select: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
@@ -31,12 +34,13 @@ class Config:
     shard_attributes: tuple[str, ...] | None = None
     device_counts: tuple[int, ...] | None = None
     hosts: tuple[int, ...] | None = None
+    launches: tuple[str, ...] | None = None
     baseline: str | None = None
 
 
 def config_in(folder: str) -> Config | None:
     """The settings that a folder holds itself; shardlint.toml wins over pyproject.toml."""
-    for name in ("shardlint.toml", "pyproject.toml"):
+    for name in SETTINGS_FILES:
         path = os.path.join(folder, name)
         if os.path.isfile(path) and (config := read_config(path, folder)):
             return config
@@ -55,7 +59,11 @@ def read_config(path: str, folder: str) -> Config | None:
     # Other tools' settings, which may be templates or broken on purpose, are not ours to judge.
     if shared and "shardlint" not in text:
         return None
-    document = _parse(text, origin)
+    config = _of_document(_parse(text, origin), folder, origin, shared)
+    return config and replace(config, path=os.path.abspath(path))
+
+
+def _of_document(document: dict[str, Any], folder: str, origin: str, shared: bool) -> Config | None:
     match document:
         case {"tool": {"shardlint": dict(table)}} if shared or len(document) == 1:
             return config_of(table, folder, origin)
@@ -152,5 +160,6 @@ _KEYS: dict[str, tuple[Callable[[object], object], str]] = {
     "shard-attributes": (_names, 'a list of attribute names, such as ["_part"]'),
     "device-counts": (_counts, "a list of positive whole numbers, such as [1, 8]"),
     "hosts": (_hosts, "a positive whole number or a list of them, such as [1, 4]"),
+    "launches": (_strings, 'a list of commands, such as ["torchrun --nproc-per-node 8 train.py"]'),
     "baseline": (_path, 'the path of a file, such as "shardlint-baseline.json"'),
 }

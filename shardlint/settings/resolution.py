@@ -13,7 +13,8 @@ from shardlint.project.discovery import excluded_by_default
 from shardlint.project.patterns import Patterns
 from shardlint.project.roots import upward
 from shardlint.settings.file import Config, config_in
-from shardlint.settings.selection import Selection, matching, selected
+from shardlint.settings.options import GivenCommand
+from shardlint.settings.selection import Selection, matching, named, selected
 
 if TYPE_CHECKING:
     from shardlint.engine.catalog import RuleInfo
@@ -34,6 +35,10 @@ class Settings:
     unsafe_fixes: bool
     device_counts: tuple[int, ...]
     hosts: tuple[int, ...]
+    launches: tuple[GivenCommand, ...]
+    """With absolute paths, of which the file's is empty for the command line."""
+    named: frozenset[str]
+    """The codes that are selected by their own code or name."""
     shard_attributes: tuple[str, ...]
     src: tuple[str, ...]
     default_excludes: bool
@@ -107,6 +112,8 @@ def _merge(layers: Sequence[Config], rules: Sequence[RuleInfo]) -> Settings:
         unsafe_fixes=bool(_last(c.unsafe_fixes for c in layers)),
         device_counts=_last(c.device_counts for c in layers) or (),
         hosts=_last(c.hosts for c in layers) or (),
+        launches=_last(_commands(c) for c in layers if c.launches is not None) or (),
+        named=named((s for c in layers for s in (*(c.select or ()), *c.extend_select)), rules),
         shard_attributes=_last(c.shard_attributes for c in layers) or (),
         src=_last(_folders(c.src, c.folder) for c in layers if c.src is not None) or (),
         default_excludes=exclude is None,
@@ -114,6 +121,10 @@ def _merge(layers: Sequence[Config], rules: Sequence[RuleInfo]) -> Settings:
         file_ignores=ignores or (),
         baseline=_last(c.baseline and os.path.join(c.folder, c.baseline) for c in layers) or "",
     )
+
+
+def _commands(config: Config) -> tuple[GivenCommand, ...]:
+    return tuple(GivenCommand(text, config.path, config.folder) for text in config.launches or ())
 
 
 def _last(values: Iterable[_T | None]) -> _T | None:

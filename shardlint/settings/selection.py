@@ -53,6 +53,12 @@ def selected(layers: Iterable[Selection], rules: Sequence[RuleInfo]) -> frozense
     return frozenset(codes)
 
 
+def named(selectors: Iterable[str], rules: Sequence[RuleInfo]) -> frozenset[str]:
+    """The rules that are given one by one, and not by a prefix or by `ALL`."""
+    given = {selector.lower() for selector in selectors}
+    return frozenset(rule.code for rule in rules if given & {rule.code.lower(), rule.name})
+
+
 def _specificity(selector: str, rules: Sequence[RuleInfo]) -> int:
     if selector.upper() == "ALL":
         return 0

@@ -22,7 +22,7 @@ SIZES, BATCH_SIZE = "sizes.py SHL201", "train.py SHL401"
 def test_exit_status_tells_clean_from_not(work):
     work.write({"good.py": ZERO_DIM_FIXED, "bad.py": ZERO_DIM})
     clean = work.run("good.py")
-    assert (clean.status, clean.out, clean.err) == (0, "All checks passed!\n", "")
+    assert (clean.status, clean.verdict, clean.err) == (0, "All checks passed!\n", "")
     assert work.run().status == 1
     assert work.run("--exit-zero").status == 0
     assert work.run("--quiet", "good.py").out == ""
@@ -155,14 +155,14 @@ def test_failed_rule_is_no_clean_run(work, monkeypatch):
     outcome = scheduling.Outcome(failures=[("train.py", "a rule broke")])
     monkeypatch.setattr(scheduling, "search", lambda *args, **options: outcome)
     done = work.run()
-    assert (done.status, done.out) == (2, "The check is incomplete.\n")
+    assert (done.status, done.verdict) == (2, "The check is incomplete.\n")
     assert "train.py: internal error: a rule broke" in done.err
 
 
 def test_linted_code_is_never_imported(work):
     trap = "open('imported', 'w')\n"
     work.write({f"{name}.py": trap for name in ("argparse", "dataclasses", "json", "libcst")})
-    assert work.python("-m", "shardlint").out == "All checks passed!\n"
+    assert work.python("-m", "shardlint").verdict == "All checks passed!\n"
     assert not (work.root / "imported").exists()
 
 

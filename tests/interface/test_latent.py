@@ -52,7 +52,7 @@ def _only_rule(work, monkeypatch):
 def test_latent_finding_is_counted_and_changes_no_status(work):
     done = work.run()
     assert done.status == 0
-    assert done.out == "All checks passed!\n1 latent finding (listed by --latent).\n"
+    assert done.verdict == "All checks passed!\n1 latent finding (listed by --latent).\n"
     assert work.findings() == []
     assert work.run("--quiet").out == ""
 
@@ -69,7 +69,7 @@ def test_it_follows_the_others_and_is_marked(work):
     work.write({"train.py": BOTH})
     done = work.run("--latent", "--output-format", "concise")
     assert done.status == 1
-    assert done.out.splitlines() == [
+    assert done.verdict.splitlines() == [
         "train.py:9:5: SHL999 [*] it is risky",
         f"train.py:5:5: SHL999 latent: it is risky [{gate.DEAD}]",
         "Found 1 problem.",
@@ -122,9 +122,9 @@ def test_it_honours_comments_selection_and_paths(work):
     work.write({"other.py": "x = 1\n"})
     assert work.found("--latent") == ["train.py SHL999"]
     for options in (["--ignore", "SHL999"], ["other.py"]):
-        assert work.run("--latent", *options).out == "All checks passed!\n"
+        assert work.run("--latent", *options).verdict == "All checks passed!\n"
     work.write({"train.py": PROGRAM.replace("risky()", "risky()  # shardlint: ignore[risky]")})
-    assert work.run("--latent").out == "All checks passed!\n"
+    assert work.run("--latent").verdict == "All checks passed!\n"
 
 
 def test_check_lists_it_on_request():
@@ -140,7 +140,7 @@ def test_run_that_gave_up_is_never_a_bare_pass(work, monkeypatch):
     note = "1 run used up its steps, so findings may be missing, from:\n  train.py:1:1\n"
     for _cold_then_cached in range(2):
         done = work.run()
-        assert (done.status, done.out) == (0, "Found no problem in what was run.\n" + note)
+        assert (done.status, done.verdict) == (0, "Found no problem in what was run.\n" + note)
     for options in (["--output-format", "json"], ["--diff"], ["--write-baseline", "known.json"]):
         assert work.run(*options).err.endswith(note)
     [run] = json.loads(work.run("--output-format", "sarif").out)["runs"]

@@ -73,7 +73,7 @@ def test_baseline_lets_only_new_findings_fail(work, monkeypatch):
     moved = "# a new header\n\n" + TRAIN.replace("BATCH_SIZE = 6", "BATCH_SIZE=6  # six")
     work.write({"train.py": moved})
     done = work.run("--baseline", "ci/known.json")
-    assert (done.status, done.out) == (0, "All checks passed! The baseline hides 2 problems.\n")
+    assert (done.status, done.verdict) == (0, "All checks passed! The baseline hides 2 problems.\n")
 
     work.write({"a.py": ZERO_DIM})
     monkeypatch.chdir("ci")

@@ -1,6 +1,7 @@
 """A project on disk, and ways to run shardlint in it."""
 
 import json
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -20,6 +21,11 @@ class Run:
     @property
     def out(self) -> str:
         return self.raw.decode()
+
+    @property
+    def verdict(self) -> str:
+        """The output without the line that counts what was checked."""
+        return re.sub(r"(?m)^Checked \d+ job.*\n", "", self.out)
 
     def refused(self, *words: str) -> bool:
         """Whether the run ended as bad input should, with a line that has all these words."""

@@ -9,7 +9,7 @@ from itertools import takewhile
 from shardlint.analysis import limits
 from shardlint.analysis.conditions import Chance
 from shardlint.analysis.contexts import Context, Site, Way
-from shardlint.analysis.events import Called, Refused, Skipped
+from shardlint.analysis.events import Called, Limit, Refused, Skipped, Unfollowed
 from shardlint.analysis.interpreter import bodies, outsiders, truth
 from shardlint.analysis.run import Run
 from shardlint.analysis.state import Exit, Lazy, Leaving
@@ -60,6 +60,7 @@ def invoke(run: Run, callee: Value, call: Call) -> Value:
         case Class():
             return _instantiate(run, callee, call)
         case Either() if _cases_at(run, call.site) >= limits.NESTED_CASES:
+            run.record(Unfollowed(call.site))
             return run.unknown(call.site, callee, *call.values)
         case Either():
             usable = truth.usable(run, callee, call.site)
@@ -157,14 +158,14 @@ def _function(run: Run, function: Function, call: Call) -> Value:
     if body.is_stub:  # an heir, or a library, has the real one
         run.entered[node] = function
         return run.unknown(call.site, *call.values)
-    if (
-        run.room < depth
-        or len(run.stack) > limits.DEEPEST
-        or run.stack.count(node) >= limits.RECURSIONS
-        or (calls > 1 and steps > limits.REPEAT_STEPS and steps > calls * limits.COSTLY_CALL)
-        or not _is_afforded(run, function, body.size)
-    ):
-        return _skip(run, function, call)
+    if run.room < depth or len(run.stack) > limits.DEEPEST:
+        return _skip(run, function, call, Limit.DEPTH)
+    if run.stack.count(node) >= limits.RECURSIONS:
+        return _skip(run, function, call, Limit.RECURSION)
+    if calls > 1 and steps > limits.REPEAT_STEPS and steps > calls * limits.COSTLY_CALL:
+        return _skip(run, function, call, Limit.REPEATS)
+    if not _is_afforded(run, function, body.size):
+        return _skip(run, function, call, Limit.QUOTA)
     caller, base, before, skips = run.frame, run.context, run.logic.steps, run.skips
     exits, atoms = len(run.exits), run.logic.mark()
     outer = function.frame
@@ -250,10 +251,10 @@ def _generated(run: Run, frame: Frame, site: Site) -> Value:
     return run.seq("iterator", Items(tuple(values[:sure]), rest), site)
 
 
-def _skip(run: Run, function: Function, call: Call) -> Value:
+def _skip(run: Run, function: Function, call: Call, limit: Limit) -> Value:
     """What it would have set on its first argument, or in its module, is unknown from here on."""
     run.skips += 1
-    run.record(Skipped(call.site, function, call))
+    run.record(Skipped(call.site, function, call, limit))
     if call.args:
         for name in bodies.of(function.node).stored:
             for owner in possible(call.args[0].value):

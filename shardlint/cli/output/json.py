@@ -10,7 +10,7 @@ from shardlint.findings import Finding, Location, Related
 
 
 def render(report: Report) -> list[Line]:
-    return document([_finding(finding) for finding in report.listed])
+    return document([entry(finding) for finding in report.listed])
 
 
 def document(content: object) -> list[Line]:
@@ -18,7 +18,7 @@ def document(content: object) -> list[Line]:
     return [[(json.dumps(content, indent=2).replace("##[", "##\\u005b"), "")]]
 
 
-def _finding(finding: Finding) -> dict[str, object]:
+def entry(finding: Finding) -> dict[str, object]:
     fix = finding.fix
     return {
         "code": finding.code,

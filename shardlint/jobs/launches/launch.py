@@ -54,3 +54,23 @@ class Launch(NamedTuple):
             return worlds_for(self.topologies, () if self.is_stated else USUAL_COUNTS)
         stated = of_settings(options.device_counts, options.hosts)
         return worlds_for(stated, () if options.hosts else None)
+
+
+class Machines(NamedTuple):
+    """What a command says of them. `hosts` is None where there may be several.
+
+    A starter such as `srun` runs some `processes` on each host, which share its `devices`.
+    """
+
+    hosts: int | None = 1
+    per_host: int | None = None
+    processes: int = 1
+    devices: int | None = None
+
+
+class Start(NamedTuple):
+    """A launch as it is read, before the settings fill in what it leaves open."""
+
+    program: str
+    launch: Launch
+    machines: Machines

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from itertools import takewhile
 from typing import NamedTuple
 
 from shardlint.findings import Location
+from shardlint.jobs.launches import limits
 from shardlint.project.documents import Span
 
 
@@ -18,6 +19,9 @@ class Piece(NamedTuple):
     text: str | None
     at: Span
     uses: tuple[tuple[str, Span], ...] = ()
+
+    def through(self, use: tuple[str, Span]) -> Piece:
+        return Piece(self.text, self.at, (*self.uses[: limits.USES - 1], use))
 
     def part(self, first: int, last: int | None = None) -> Piece:
         """The place narrows with the text, if the text is written there letter for letter."""
@@ -45,9 +49,14 @@ class Word(NamedTuple):
     @property
     def head(self) -> str:
         """Its text up to the first part that is not known."""
-        return "".join(text if text is not None else "\0" for text, *_ in self.pieces).split("\0")[
-            0
-        ]
+        known = takewhile(lambda piece: piece.text is not None, self.pieces)
+        return "".join(piece.text or "" for piece in known)
+
+    @property
+    def tail(self) -> str:
+        """Its text after the last part that is not known."""
+        known = takewhile(lambda piece: piece.text is not None, reversed(self.pieces))
+        return "".join(piece.text or "" for piece in reversed(list(known)))
 
     @property
     def origin(self) -> Piece:
@@ -69,7 +78,3 @@ class Word(NamedTuple):
         """The two sides of `--name=value` or `key=value`. With no `=`, the head and None."""
         name, equals, _ = self.head.partition("=")
         return name, self.after(len(name) + 1) if equals else None
-
-
-def joined(words: Iterable[Word]) -> Word:
-    return Word(tuple(piece for word in words for piece in word.pieces))

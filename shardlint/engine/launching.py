@@ -1,0 +1,117 @@
+"""Runs a project's programs: with their defaults, and as its launches start them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from shardlint.engine.cache import Cache
+from shardlint.engine.coverage import Gap, Spot
+from shardlint.engine.results import Result
+from shardlint.errors import UsageError
+from shardlint.findings import Location
+from shardlint.jobs import programs
+from shardlint.jobs.launches import limits, reading, storing
+from shardlint.jobs.launches.launch import Launch
+from shardlint.jobs.launches.project import Launches
+from shardlint.jobs.launches.thinning import Lesson, Thinning, stem
+from shardlint.jobs.programs import Job
+from shardlint.project.index import Index
+from shardlint.project.outline import digest
+from shardlint.settings.options import Options
+
+_Do = Callable[[Sequence[Job]], Mapping[Job, Result]]
+_CONFIGS = (".yaml", ".yml", ".json", ".toml", ".gin")
+
+
+class Launching:
+    """`gaps` are the launches that could not be read or run. `alike` ones did not have to be."""
+
+    def __init__(self, index: Index, options: Options, cache: Cache) -> None:
+        self._index, self._options = index, options
+        starts, problems = ([], []) if options.only_launches else _read_files(index, cache)
+        self.gaps = [Gap(Spot(path, 1, 1), "launch-file", why) for path, why in problems]
+        self.alike = 0
+        given = []
+        for command in options.launches:
+            found = reading.in_command(index, command).starts
+            if not found:
+                problem = f"the launch '{command.text}' starts no Python program of the project"
+                if options.only_launches:
+                    raise UsageError(f"{problem}; check its paths from the working directory")
+                self.gaps.append(Gap(Spot(command.path, 1, 1), "given-launch", problem))
+            given += found
+        self._given = {start.launch.at for start in given}
+        self._launches = Launches([*given, *starts], index, options)
+
+    def with_defaults(self, jobs: Sequence[Job]) -> list[Job]:
+        """A config that a launch names is checked by that launch."""
+        launches = self._launches
+        return [
+            job._replace(launch=launches.for_defaults(job.path))
+            for job in jobs
+            if job.roots is not None or not launches.name_config(job.path, job.config)
+        ]
+
+    def run_programs(self, of_interest: Collection[str], do: _Do) -> None:
+        index, jobs = self._index, []
+        if not self._options.only_launches:
+            jobs = self.with_defaults(programs.programs(index, of_interest))
+        loaders = index.modules.loading(of_interest)
+        thinnings: dict[str, Thinning] = {}
+        stems = self._stems() if self._launches.of_program else ()
+        with_defaults = {job.path for job in jobs}
+        for path, launches in self._launches.of_program.items():
+            jobs += [Job(path, launch=each) for each in launches if each.at in self._given]
+            found = [each for each in launches if each.at not in self._given]
+            if path in loaders or any(each.launcher != "python" for each in found):
+                wanted = [each for each in found if _says_more(each) or path not in with_defaults]
+                thinnings[path] = Thinning(wanted, stems)
+                self.alike += len(set(found))
+        first = {path: thinning.first() for path, thinning in thinnings.items()}
+        done = do([*jobs, *(Job(path, launch=each) for path in first for each in first[path])])
+        second = []
+        for path, thinning in thinnings.items():
+            lessons = {each: _lesson(each, done[Job(path, launch=each)]) for each in first[path]}
+            more = thinning.second(lessons)
+            second += [Job(path, launch=each) for each in more]
+            self.alike -= len(lessons) + len(more) + thinning.left_out
+            if thinning.left_out:
+                why = f"{thinning.left_out} launches are past its first {limits.JOBS_OF_PROGRAM}"
+                self.gaps.append(Gap(Spot(path, 1, 1), "launches", why))
+        do(second)
+
+    def _stems(self) -> set[str]:
+        index = self._index
+        in_python = (path for path in index.outlines if not index.modules.importers[path])
+        return set(map(stem, (*index.documents("", *_CONFIGS), *in_python)))
+
+
+def _says_more(launch: Launch) -> bool:
+    """Than the job with the program's defaults."""
+    return bool(launch.arguments or launch.environment or launch.topologies or launch.strategy.name)
+
+
+def _lesson(launch: Launch, result: Result) -> Lesson:
+    words = (*launch.arguments, *(word for _, word in launch.environment))
+    rows = {(piece.at.path, piece.at.start.row) for word in words for piece in word.pieces}
+    shown = (finding for finding, _ in result.findings if not finding.latent)
+    return Lesson(
+        [(path, Location(row, column)) for path, row, column in result.covered.sizes],
+        any((finding.filename, finding.location.row) in rows for finding in shown),
+    )
+
+
+def _read_files(index: Index, cache: Cache) -> reading.Reading:
+    """The reading holds while the project has the same Python files and gives the same answers."""
+    paths, stored = digest(repr(list(index.outlines))), cache.load("launches")
+    if stored and stored["paths"] == paths:
+        if all(index.answer_digest(tuple(query)) == answer for query, answer in stored["answers"]):
+            return storing.load(stored["reading"])
+    index.asked = set()
+    found = reading.in_files(index)
+    if cache:
+        answers = [(query, index.answer_digest(query)) for query in index.asked]
+        cache.store(
+            "launches", {"paths": paths, "answers": answers, "reading": storing.dump(found)}
+        )
+    return found

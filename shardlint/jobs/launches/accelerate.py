@@ -1,0 +1,49 @@
+"""`accelerate launch`, whose options win over its config file."""
+
+from __future__ import annotations
+
+from shardlint.jobs.launches.files import Files
+from shardlint.jobs.launches.flags import Flags, count, text_of
+from shardlint.jobs.launches.launch import Machines, Strategy
+from shardlint.jobs.launches.scope import Scope
+
+# Each strategy, with the option that selects it and its `distributed_type` in a config file.
+_STRATEGIES = (
+    (Strategy("deepspeed"), "use_deepspeed", "DEEPSPEED"),
+    (Strategy("fsdp"), "use_fsdp", "FSDP"),
+    (Strategy("megatron"), "use_megatron_lm", "MEGATRON_LM"),
+    (Strategy("ddp"), "multi_gpu", "MULTI_GPU"),
+)
+
+
+def settings(flags: Flags, scope: Scope, files: Files) -> tuple[Machines, Strategy]:
+    named = flags.get("config_file")
+    path = named and files.document(named, scope)
+    config = _config(files.index.document(path) or "") if path else {}
+    given = config | {name: text_of(word) for name, word in flags.items()}
+    chosen = [strategy for strategy, flag, _ in _STRATEGIES if flag in flags]
+    chosen += [each for each, _, kind in _STRATEGIES if config.get("distributed_type") == kind]
+    strategy = chosen[0] if chosen else Strategy()
+    if strategy.name == "deepspeed" and (stage := given.get("zero_stage")) in ("0", "1", "2", "3"):
+        strategy = strategy._replace(zero_stage=int(stage))
+    hosts, processes = count(given.get("num_machines", "1")), count(given.get("num_processes"))
+    is_even = hosts and processes and processes % hosts == 0
+    return Machines(
+        hosts, processes // hosts if hosts and processes and is_even else None
+    ), strategy
+
+
+def _config(text: str) -> dict[str, str]:
+    """Its plain values, with those of `deepspeed_config`. JSON is read as YAML."""
+    import yaml
+
+    def entries(node: yaml.Node | None) -> dict[str, yaml.Node]:
+        pairs = node.value if isinstance(node, yaml.MappingNode) else ()
+        return {key.value: value for key, value in pairs if isinstance(key, yaml.ScalarNode)}
+
+    try:
+        top = entries(yaml.compose(text, yaml.SafeLoader))
+    except (yaml.YAMLError, RecursionError):
+        return {}
+    every = entries(top.get("deepspeed_config")) | top
+    return {key: node.value for key, node in every.items() if isinstance(node, yaml.ScalarNode)}

@@ -1,0 +1,16 @@
+"""Every limit on reading launches. The coverage says where one of the first three is hit."""
+
+STATEMENTS = 20_000  # that are followed for one file, with the scripts that it calls
+LAUNCHES_IN_FILE = 200
+JOBS_OF_PROGRAM = 40  # launches of one program that are run
+
+ALWAYS_RUN = 3  # launches that differ only in their options; more have to differ in a size
+NESTING = 8  # of scripts, functions and `eval`
+PASSES = 16  # of a `for` loop
+WORDS = 2_000  # of a command
+CHARACTERS = 20_000  # of a variable
+USES = 6  # variables that the trail of a value names
+
+
+class TooLong(Exception):
+    """A file has had its share of statements or of launches."""

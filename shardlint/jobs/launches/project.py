@@ -1,0 +1,69 @@
+"""All the launches of a project: what each is checked on, and what they show of the other jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from posixpath import join, normpath
+
+from shardlint.jobs.launches.launch import Launch, Start, Strategy
+from shardlint.jobs.topologies import USUAL_COUNTS, Topology
+from shardlint.project.index import Index
+from shardlint.settings.options import Options
+
+_USUAL = tuple(Topology(1, count) for count in USUAL_COUNTS)
+
+
+class Launches:
+    def __init__(self, starts: Iterable[Start], index: Index, options: Options) -> None:
+        self._has_settings = bool(options.device_counts or options.hosts)
+        self.of_program: dict[str, list[Launch]] = {}
+        for start in starts:
+            launch = self._placed(start, index.imports_package(start.program, "jax"))
+            self.of_program.setdefault(start.program, []).append(launch)
+        every = [launch for own in self.of_program.values() for launch in own]
+        spans_hosts = any(launch.spans_hosts for launch in every) and options.hosts != (1,)
+        self._elsewhere = Launch(spans_hosts=spans_hosts, strategy=_agreed(every))
+
+    def _placed(self, start: Start, is_jax: bool) -> Launch:
+        """What a command leaves open comes from the settings, or else from what is usual."""
+        hosts, per_host, processes, devices = start.machines
+        if is_jax and hosts and processes > 1:  # to JAX, each process is a host
+            hosts, per_host = hosts * processes, max((devices or processes) // processes, 1)
+        launch = start.launch._replace(spans_hosts=hosts != 1)
+        if hosts and per_host:
+            return launch._replace(topologies=(Topology(hosts, per_host),), is_stated=True)
+        if self._has_settings or not per_host:
+            return launch
+        return launch._replace(topologies=(Topology(1, per_host), Topology(2, per_host)))
+
+    def for_defaults(self, path: str) -> Launch:
+        """For a program that is run with its defaults, and for the roots of a file.
+
+        A default is not held against an unusual topology, whose launch has sizes of its own.
+        """
+        if not (own := self.of_program.get(path)):
+            return self._elsewhere
+        stated = {launch.topologies[0] for launch in own if launch.is_stated}
+        topologies: tuple[Topology, ...] = ()
+        if not self._has_settings and any(topology.devices > 1 for topology in stated):
+            is_all = stated <= set(_USUAL) and all(launch.is_stated for launch in own)
+            topologies = tuple(sorted(stated)) if is_all else _USUAL
+        return self._elsewhere._replace(topologies=topologies, strategy=_agreed(own))
+
+    def name_config(self, program: str, config: str) -> bool:
+        launches = self.of_program.get(program, ()) if config else ()
+        return any(config in _paths(launch) for launch in launches)
+
+
+def _agreed(launches: Collection[Launch]) -> Strategy:
+    """Of those that start several processes."""
+    strategies = {launch.strategy for launch in launches if launch.launcher != "python"}
+    if len({strategy.name for strategy in strategies}) != 1:
+        return Strategy()
+    return strategies.pop() if len(strategies) == 1 else Strategy(strategies.pop().name)
+
+
+def _paths(launch: Launch) -> set[str]:
+    """What its arguments name if they are paths. ml_collections puts a variant after a colon."""
+    values = (word.option()[1] or word for word in launch.arguments)
+    return {normpath(join(launch.folder, value.head.partition(":")[0])) for value in values}
