@@ -134,8 +134,13 @@ def load(stored: list[Any]) -> Coverage:
 def load_covered(stored: list[Any]) -> Covered:
     name, topologies, step, subjects, gaps, documents, sizes = stored
     return Covered(
-        *(name, [Topology(*each) for each in topologies], step and Spot(*step)),
-        *(_subjects(subjects), _gaps(gaps), documents, list(map(tuple, sizes))),
+        name,
+        [Topology(*each) for each in topologies],
+        step and Spot(*step),
+        _subjects(subjects),
+        _gaps(gaps),
+        documents,
+        list(map(tuple, sizes)),
     )
 
 

@@ -14,7 +14,7 @@ from .samples import UNSAFE_BATCH, ZERO_DIM, ZERO_DIM_FIXED
 def test_fix_applies_safe_fixes_and_counts_the_unsafe(work):
     work.write({"a.py": ZERO_DIM, **UNSAFE_BATCH})
     message = work.findings()[0]["fix"]["message"]
-    assert work.run().out.endswith(
+    assert work.run().verdict.endswith(
         "1 fixable with --fix.\n1 more fixable with --fix --unsafe-fixes.\n"
     )
     done = work.run("--fix")

@@ -48,11 +48,7 @@ def start_of(command: Command, files: Files) -> Start | None:
         if module and texts[module] in _LAUNCHERS:
             name, words = texts[module] or "", words[module:]
     launcher = _LAUNCHERS.get(name, "python")
-    if (
-        launcher == "accelerate"
-        and name == launcher
-        and text_of(words[1:] and words[1]) != "launch"
-    ):
+    if launcher == "accelerate" and name == launcher and [w.text for w in words[1:2]] != ["launch"]:
         return None
     if not is_launcher(name):
         found, position = files.module(files.commands.get(name, ""), scope), 0

@@ -50,7 +50,9 @@ class Scope:
 
     def child(self, script: str, arguments: Sequence[Word]) -> Scope:
         """For a new process."""
-        variables = {name: (value,) for name, value in self.environment.items()}
+        variables = {
+            name: value[:1] for name, value in self.variables.items() if name in self.exported
+        }
         return replace(self, script=script, variables=variables, arguments=tuple(arguments))
 
     def join(self, arms: Sequence[Scope]) -> None:
