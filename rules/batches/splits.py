@@ -32,7 +32,8 @@ from shardlint.libraries.splits import Cut, Placed
 ORIGINS = (Cut, Placed, Transformed)
 NEAR = (
     *(*devices.COUNTERS, *devices.DEVICE_LISTS, replicas.SHARD, shardings.SHARDING, SHARD_MAP),
-    *("jax.make_mesh", "torch.distributed.get_world_size", *names.SIZE_VARIABLES),
+    "jax.make_mesh",
+    *(f"/{word}" for word in ("get_world_size", *names.SIZE_VARIABLES)),
 )
 _UNSEEN = "code that the run could not see may change the rows"
 _MOST_STEPS_BACK = 4

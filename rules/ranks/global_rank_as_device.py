@@ -42,7 +42,10 @@ class GlobalRankAsDevice(Rule):
     code = "SHL603"
     name = "global-rank-as-device"
     origins = (Called,)
-    near = ("get_rank", "process_index", *names.RANK_VARIABLES, cuda.SETTERS[0], "jax.devices")
+    near = (
+        *(f"#{word}" for word in ("get_rank", "process_index", *names.RANK_VARIABLES)),
+        *(cuda.SETTERS[0], "jax.devices"),
+    )
     by_result = True
     topologies = "hosts"
 

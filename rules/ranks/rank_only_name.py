@@ -41,7 +41,7 @@ class RankOnlyName(Rule):
     code = "SHL602"
     name = "rank-only-name"
     origins = (Absent,)
-    near = rank_tests.WORDS
+    near = tuple(word.replace("?", "!") for word in rank_tests.WORDS)
     by_result = True
 
     def check(self, origin: Ref) -> Iterator[Report]:

@@ -193,14 +193,14 @@ def _starts(index: Index, rules: Sequence[RuleInfo]) -> set[UnitId]:
 
     Every rule has a say, so that selecting some changes the findings of none.
     """
-    starts: set[UnitId] = set()
+    starts, ways = roots.iterating(index, _everyday(rules))
     for rule in rules:
         near = roots.near(index, rule.words.split(), rule.hops, rule.by_result)
-        index.near |= {(path, index.outlines[path].units[key].row) for path, key in near}
-        starts |= near & roots.near(index, rule.beside.split(), 1, True) if rule.beside else near
-    ends, ways = roots.iterating(index, _everyday(rules))
-    index.near |= {(path, index.outlines[path].units[key].row) for path, key in ways}
-    return starts | ends
+        beside = roots.near(index, rule.beside.split(), 1, True) if rule.beside else near
+        starts |= near.starts & beside.starts
+        ways |= near.ways
+    index.near = {(path, index.outlines[path].units[key].row) for path, key in ways}
+    return starts
 
 
 def _everyday(rules: Sequence[RuleInfo]) -> list[str]:
@@ -226,7 +226,7 @@ def _run_jobs(
 
         return Runner(index, options, codes, keep_queries=work.is_kept)
 
-    paths = {path for path, _ in (*index.near, *roots.near(index, _everyday(rules), 0))}
+    paths = {path for path, _ in (*index.near, *roots.near(index, _everyday(rules), 0).starts)}
     launching.run_programs(paths, lambda jobs: work.do(jobs, runner))
     if options.only_launches:
         return

@@ -8,49 +8,74 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 from shardlint.jobs.programs import Job, with_configs
 from shardlint.project.flows import ITERATED, PASSED, TO
 from shardlint.project.index import Index, UnitId
-from shardlint.project.mentions import DEFINES, FEEDS, MEMBER, RETURNS, TESTED
+from shardlint.project.mentions import DEFINES, MEMBER
 from shardlint.project.outline import MODULE, Unit
+from shardlint.project.uses import FEEDS, PARAMETER, RESULT, TESTED, UNSETS, USES
 
 _LONGEST_FLOW = 3  # returns and attributes, from a call to the loop over its result
+_LONGEST_CARRY = 2  # the same, from a word to its use
 
 
-def near(index: Index, words: Iterable[str], hops: int, by_result: bool = False) -> set[UnitId]:
+class Near(NamedTuple):
+    """`starts` are worth running. They, and the `ways` that they need, are worth entering."""
+
+    starts: set[UnitId]
+    ways: set[UnitId]
+
+
+def near(index: Index, words: Iterable[str], hops: int, by_result: bool = False) -> Near:
     """The units that mention a word, and those within some calls of them.
 
-    With `by_result`, a call counts only if the function gives a value. A word that must be tested
-    may come to the test as a function's result or in an attribute.
+    With `by_result`, a call counts only if the function's result comes from the word. A word with
+    the mark of a use may come to that use as a function's result or in an attribute.
     """
-    names = [
-        name
-        for word in words
-        for name in (
-            filter(re.compile(word[1:]).fullmatch, index.namers) if word[0] == "~" else [word]
-        )
-    ]
-    latest = {
-        (unit, name.lstrip(MEMBER + TESTED))
-        for name in names
-        for unit in index.namers.get(name, ())
-    }
-    sources = [name.removeprefix(TESTED) for name in names if name.startswith(TESTED)]
-    latest |= {
-        (user, name)
-        for source in sources
-        for unit in index.namers.get(source, ())
-        for user, name in _users(index, unit, source, True)
-        if f" {TESTED}{name} " in index.outlines[user.path].units[user.key].names
-    }
+    latest: set[tuple[UnitId, str]] = set()
+    ways: set[UnitId] = set()
+    for word in words:
+        if word[0] in USES:
+            latest |= _using(index, word[0], word[1:], ways)
+            continue
+        names = filter(re.compile(word[1:]).fullmatch, index.namers) if word[0] == "~" else [word]
+        latest |= {(u, name.lstrip(MEMBER)) for name in names for u in index.namers.get(name, ())}
     found = set(latest)
     for _ in range(hops):
         latest = {
             user for unit, name in latest for user in _users(index, unit, name, by_result)
         } - found
         found |= latest
-    return {unit for unit, _ in found}
+    starts = {unit for unit, _ in found}
+    return Near(starts, ways | starts)
+
+
+def _using(index: Index, use: str, word: str, ways: set[UnitId]) -> set[tuple[UnitId, str]]:
+    """The units in which a word, or what carries it there, comes to a use. `ways` gets the rest."""
+    latest = {(unit, word) for unit in index.namers.get(word, ())}
+    carriers = set(latest)
+    ways.update(index.namers.get(TESTED + word if use in TESTED + UNSETS else word, ()))
+    for _ in range(_LONGEST_CARRY):
+        passed = [(unit, user) for unit, name in latest for user in _users(index, unit, name, True)]
+        ways.update(unit for unit, _ in passed)
+        latest = {user for _, user in passed} - carriers
+        carriers |= latest
+    found = set()
+    for unit, name in carriers:
+        marks = index.outlines[unit.path].units[unit.key].names
+        if f" {use}{name} " in marks:
+            found.add((unit, use + name if use == UNSETS else name))
+        elif use not in TESTED + UNSETS and name == word:
+            callees = [
+                callee
+                for called in marks.split()
+                for callee in _callees(index, unit, called, use + PARAMETER)
+            ]
+            found.update([(unit, name)] if callees else ())
+            ways.update(callees)
+    return found
 
 
 def _users(index: Index, used: UnitId, word: str, by_result: bool) -> Iterator[tuple[UnitId, str]]:
@@ -58,7 +83,8 @@ def _users(index: Index, used: UnitId, word: str, by_result: bool) -> Iterator[t
     units = index.outlines[used.path].units
     unit = units[used.key]
     names = [pair.partition(FEEDS)[0] for pair in unit.feeds.split() if pair.endswith(FEEDS + word)]
-    is_called = not by_result or f" {RETURNS} " in unit.names
+    is_called = not by_result or RESULT in names
+    names = [name for name in names if name != RESULT]
     cls = unit if unit.kind == "class" else units.get(unit.parent)
     if unit.kind == "module" or (unit.kind == "function" and unit.parent == MODULE):
         for name in names if unit.kind == "module" else [unit.name] * is_called:
@@ -84,7 +110,7 @@ def _naming(index: Index, path: str, name: str) -> list[UnitId]:
     return own + [unit for unit in others if unit.path in seeing]
 
 
-def iterating(index: Index, words: Iterable[str]) -> tuple[set[UnitId], set[UnitId]]:
+def iterating(index: Index, words: Iterable[str]) -> Near:
     """The units that may iterate what some calls give, and all those that it comes through."""
     ways: list[tuple[str, tuple[UnitId, ...]]] = [
         (word.lstrip(MEMBER), (unit,)) for word in words for unit in index.namers.get(word, ())
@@ -97,21 +123,23 @@ def iterating(index: Index, words: Iterable[str]) -> tuple[set[UnitId], set[Unit
             if sink == ITERATED:
                 ends.append(way)
             elif sink.startswith(PASSED):
-                ends += [(callee, *way) for callee in _iterating_callees(index, way[-1], sink[1:])]
+                callees = _callees(index, way[-1], sink[1:], PASSED + TO + ITERATED)
+                ends += [(callee, *way) for callee in callees]
             elif len(way) <= _LONGEST_FLOW:
                 fresh = [
                     each for each in _readers(index, way[-1], sink) if (sink, each) not in seen
                 ]
                 seen.update((sink, reader) for reader in fresh)
                 ways += [(sink, (*way, reader)) for reader in fresh]
-    return {way[-1] for way in ends}, {unit for way in ends for unit in way}
+    return Near({way[-1] for way in ends}, {unit for way in ends for unit in way})
 
 
-def _iterating_callees(index: Index, caller: UnitId, name: str) -> Iterator[UnitId]:
+def _callees(index: Index, caller: UnitId, name: str, mark: str) -> Iterator[UnitId]:
+    """The functions of a name that a unit can see, and that have a mark."""
     for callee in index.namers.get(DEFINES + name, ()):
         is_seen = callee.path == caller.path or caller.path in index.modules.importers[callee.path]
         marks = index.outlines[callee.path].units[callee.key].names
-        if is_seen and f" {PASSED}{TO}{ITERATED} " in marks:
+        if is_seen and f" {mark} " in marks:
             yield callee
 
 

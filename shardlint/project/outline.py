@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from shardlint.errors import OUT_OF_MEMORY
 from shardlint.project.flows import flows
-from shardlint.project.mentions import DEFINES, FEEDS, MEMBER, feeds, names_in
+from shardlint.project.mentions import DEFINES, MEMBER, names_in
+from shardlint.project.uses import FEEDS, USES, uses
 
 MODULE = "<module>"
 OWN = "="  # the name "=size" says that a method assigns `self.size`, or a class body `size`
@@ -266,16 +267,20 @@ def _with_true_names(unit: Unit, imports: Sequence[Import]) -> Unit:
     members = "".join(
         f"{MEMBER}{name} " for name in sorted({*meant, *starred}) if name.isidentifier()
     )
-    fed = [
-        f"{pair.partition(FEEDS)[0]}{FEEDS}{e.member}"
-        for e in imports
-        if e.member and e.local != e.member and e.local in own
-        for pair in unit.feeds.split()
-        if pair.endswith(FEEDS + e.local)
+    renamed = {e.local: e.member for e in imports if e.member and e.local != e.member}
+    words = (*own, *unit.feeds.split()) if not own.isdisjoint(renamed) else ()
+    marked = [
+        head + renamed[name]
+        for word in words
+        for name in [word.rpartition(FEEDS)[2].lstrip(USES)]
+        if name in renamed and (head := word.removesuffix(name))
     ]
     return unit._replace(
-        names=unit.names + more + members,
-        feeds=" ".join([unit.feeds, *fed]),
+        names=unit.names
+        + more
+        + members
+        + "".join(f"{w} " for w in sorted(marked) if FEEDS not in w),
+        feeds=" ".join([unit.feeds, *(word for word in marked if FEEDS in word)]),
     )
 
 
@@ -371,7 +376,8 @@ class _Outliner:
         named = names_in(whole, nested=kind == "function", nodes=nodes) | stored
         if isinstance(whole, (ast.FunctionDef, ast.AsyncFunctionDef)):
             named |= flows(whole, nodes)
-        fed = feeds(own, receiver if kind == "function" else None)
+        marks, fed = uses(whole, nodes, receiver if kind == "function" else None)
+        named |= marks
         if not _PLAIN_DECORATORS.issuperset(map(_last_name, getattr(whole, "decorator_list", ()))):
             named.add(DECORATED)
         row, bases = getattr(whole, "lineno", 0), list(map(_last_name, getattr(whole, "bases", ())))
