@@ -8,6 +8,6 @@ if __name__ == "__main__":
     if os.path.realpath(sys.path[0]) == os.path.realpath("."):
         del sys.path[0]
 
-    from shardlint.cli import main
+    from shardlint.cli import process
 
-    sys.exit(main())
+    sys.exit(process())

@@ -42,10 +42,11 @@ class Rule(ABC):
     or attribute whose name matches that regular expression.
 
     Where no program reaches them, the functions that name an origin or one of `near` are run, and
-    so are their callers, up to `hops` calls away. With `by_result`, a caller counts only if it
-    gets a value back. With `beside`, a root must also name one of these, or get a value from
-    something that does. "?rank" is that name where it stands in a test. `iterated` are calls too
-    common for all that: a function is run for their sake only if it may iterate their result.
+    so are their callers, up to `hops` calls away. With `by_result`, a caller counts only if its
+    result comes from there. With `beside`, a root must also name one of these, or get a value from
+    something that does. A name may have a mark of `project/uses.py`: "?rank" stands in a test.
+    `iterated` are calls too common for all that: a function is run for their sake only if it
+    may iterate their result.
 
     `topologies` are those on which it counts: the
     ones that the project shows, those and their like on several "hosts", or "all".

@@ -83,7 +83,7 @@ class ZeroDimIteration(Rule):
     code = "SHL201"
     name = "zero-dim-iteration"
     origins = (Iterated, Measured, Joined)
-    near = (GET_METRICS, *TEXT_READERS, text_files.SAVE_TEXT, "operator.itemgetter")
+    near = (GET_METRICS, *TEXT_READERS, text_files.SAVE_TEXT, "*itemgetter")
     hops = 2
     iterated = (
         ".squeeze",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -24,3 +25,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         complain("error", internal(error))
     return 2
+
+
+def process() -> int:
+    """`main`, for a process that ends with it. Sweeping its heap at the end would take seconds."""
+    gc.disable()
+    status = main()
+    gc.freeze()
+    return status

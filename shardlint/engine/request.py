@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from shardlint.engine.baseline import Baseline
-    from shardlint.engine.scheduling import Progress
+    from shardlint.engine.work import Progress
     from shardlint.project.survey import Overlay
     from shardlint.settings.file import Config
 

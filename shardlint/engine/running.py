@@ -15,7 +15,7 @@ from shardlint.analysis.contexts import Site, Way
 from shardlint.analysis.interpreter import Interpreter, entries
 from shardlint.analysis.refs import Ref, Session
 from shardlint.analysis.run import Run
-from shardlint.engine import catalog, gate, observing
+from shardlint.engine import catalog, gate, observing, workers
 from shardlint.engine.coverage import Subject
 from shardlint.engine.results import Result
 from shardlint.findings import Finding, Fix, Related
@@ -53,8 +53,7 @@ class Runner:
             result = self._result(job)
         except Exception as error:
             result = Result(failure=f"its run failed: {error!r}")
-        # The collector is paused, and a run's heap is full of cycles. All of it is young.
-        gc.collect(0)
+        workers.collect_if_due()
         if self._index.parsed_lines + 2 * self._forest.lines > _LINES_KEPT:
             self._forest = Forest(self._index)
             self._index.forget_syntax()

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from shardlint.engine import catalog, coverage, gate, results, workers
+from shardlint.engine import catalog, coverage, gate, workers
 from shardlint.engine.cache import Cache, dump_finding, dump_outline, load_finding, load_outline
 from shardlint.engine.catalog import RuleInfo
 from shardlint.engine.coverage import Coverage, Gap, JobCoverage, Spot
 from shardlint.engine.launching import Launching
 from shardlint.engine.results import Place, Result
+from shardlint.engine.work import Progress, Work
 from shardlint.findings import Finding, Location
 from shardlint.jobs import roots
 from shardlint.jobs.liveness import Liveness
@@ -23,10 +23,7 @@ from shardlint.project.index import Index, UnitId
 from shardlint.project.outline import Outline, digest, outline
 from shardlint.settings.options import Options
 
-Progress = Callable[[str, int, int], None]
-
 _CHARACTERS_PER_BATCH = 400_000
-_JOBS_PER_BATCH = 12
 
 
 @dataclass
@@ -70,9 +67,9 @@ def search(
         outlines = _outlines(sources, digests, cache, jobs, report)
         index = Index(sources, outlines, options.src, documents)
         starts = _starts(index, catalog.rules(cache_dir))
-        work = _Work(index, cache, f"jobs-{settings}", jobs, report)
         launching = Launching(index, options, cache)
-        _run_jobs(work, launching, index, starts, catalog.rules(cache_dir), codes, options)
+        with Work(index, options, codes, cache, f"jobs-{settings}", jobs, report) as work:
+            _run_jobs(work, launching, index, starts, catalog.rules(cache_dir), codes, options)
         work.keep()
         done = work.done.values()
         liveness = Liveness(index, {place for result in done for place in result.exposed})
@@ -155,39 +152,6 @@ def _outlines(
     return {path: load_outline(stored[key]) for path, key in digests.items()}
 
 
-class _Work:
-    """Gives the results of jobs, from the cache or from the workers."""
-
-    def __init__(
-        self, index: Index, cache: Cache, name: str, processes: int, report: Progress
-    ) -> None:
-        self._index, self._cache, self._name = index, cache, name
-        self._processes, self._report = processes, report
-        self._stored = results.still_valid(index, cache.load(name))
-        self._is_changed = False
-        self.is_kept = bool(cache)
-        self.done: dict[Job, Result] = {}
-
-    def do(self, jobs: Sequence[Job], runner: Callable[[], Any]) -> Mapping[Job, Result]:
-        """`runner` is made only if there is something to run, since that imports LibCST."""
-        pending = [job for job in jobs if job.label not in self._stored]
-        size = _JOBS_PER_BATCH
-        batches = [pending[start : start + size] for start in range(0, len(pending), size)]
-        finished = workers.run(runner(), batches, self._processes) if batches else ()
-        for count, (found, digests) in enumerate(finished, 1):
-            self._stored.update(found)
-            self._index.digests.update(digests)
-            self._report("Analysing", count, len(batches))
-        self._is_changed |= bool(pending)
-        self.done.update({job: self._stored[job.label] for job in jobs})
-        return self.done
-
-    def keep(self) -> None:
-        if self._cache and self._is_changed:
-            by_label = {job.label: result for job, result in self.done.items()}
-            self._cache.store(self._name, results.dump(self._index, by_label))
-
-
 def _starts(index: Index, rules: Sequence[RuleInfo]) -> set[UnitId]:
     """The units that may be roots. It also tells the index which ones lead to an event.
 
@@ -208,7 +172,7 @@ def _everyday(rules: Sequence[RuleInfo]) -> list[str]:
 
 
 def _run_jobs(
-    work: _Work,
+    work: Work,
     launching: Launching,
     index: Index,
     starts: set[UnitId],
@@ -220,15 +184,9 @@ def _run_jobs(
     if {*codes} <= {catalog.UNREADABLE.code}:
         return
 
-    @cache
-    def runner() -> object:
-        from shardlint.engine.running import Runner
-
-        return Runner(index, options, codes, keep_queries=work.is_kept)
-
     paths = {path for path, _ in (*index.near, *roots.near(index, _everyday(rules), 0).starts)}
-    launching.run_programs(paths, lambda jobs: work.do(jobs, runner))
+    launching.run_programs(paths, work.do)
     if options.only_launches:
         return
     reached = {place for result in work.done.values() for place in result.reached}
-    work.do(launching.with_defaults(roots.jobs(index, starts, reached)), runner)
+    work.do(launching.with_defaults(roots.jobs(index, starts, reached)))

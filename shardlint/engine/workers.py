@@ -8,43 +8,67 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 _Batch = TypeVar("_Batch")
 _Result = TypeVar("_Result")
 
 _STACK_BYTES = 256 << 20
 _RECURSION_LIMIT = 30_000
+_YOUNG_OBJECTS = 2_000_000  # which take about 250 MB
 _task: list[Callable[[Any], Any]] = []
+
+
+class Pool(AbstractContextManager["Pool[_Batch, _Result]"], Generic[_Batch, _Result]):
+    """Workers that start when there is enough to do, and then stay with all that they have parsed.
+
+    `task` reaches each of them once, and unpickled under fork.
+    """
+
+    def __init__(self, task: Callable[[_Batch], _Result], most: int) -> None:
+        self._task, self._most = task, most
+        self._executor: Executor | None = None
+        self._size = 1
+
+    def map(self, batches: Sequence[_Batch]) -> Iterator[_Result]:
+        """The results in order."""
+        if (size := min(self._most, len(batches))) > self._size:
+            self._start(size)
+        if self._executor:
+            return self._executor.map(_work, batches)
+        return (_on_deep_stack(self._task, batch) for batch in batches)
+
+    def _start(self, size: int) -> None:
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+
+        if multiprocessing.current_process().daemon:
+            return
+        self.__exit__(None)
+        # A fork is only safe from a process without threads, which jax's, say, is not.
+        can_fork = sys.platform == "linux" and "jax" not in sys.modules
+        context = multiprocessing.get_context("fork" if can_fork else "spawn")
+        self._others, self._size = set(multiprocessing.active_children()), size
+        self._executor = ProcessPoolExecutor(size, context, _begin, (self._task,))
+
+    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
+        if self._executor:
+            import multiprocessing
+
+            for child in set(multiprocessing.active_children()) - self._others if error else ():
+                child.terminate()  # rather than wait for its batch
+            self._executor.shutdown(cancel_futures=True)
 
 
 def run(
     task: Callable[[_Batch], _Result], batches: Sequence[_Batch], jobs: int
 ) -> Iterator[_Result]:
-    """The results in order. `task` reaches each worker once, and unpickled under fork."""
-    jobs = min(jobs, len(batches))
-    if jobs > 1:
-        import multiprocessing
-        from concurrent.futures import ProcessPoolExecutor
-
-        if not multiprocessing.current_process().daemon:
-            # A fork is only safe from a process without threads, which jax's, say, is not.
-            can_fork = sys.platform == "linux" and "jax" not in sys.modules
-            context = multiprocessing.get_context("fork" if can_fork else "spawn")
-            pool = ProcessPoolExecutor(jobs, context, initializer=_start, initargs=(task,))
-            others = set(multiprocessing.active_children())
-            try:
-                yield from pool.map(_work, batches)
-            except (KeyboardInterrupt, GeneratorExit):
-                for child in set(multiprocessing.active_children()) - others:
-                    child.terminate()  # rather than wait for its batch
-                raise
-            finally:
-                pool.shutdown(cancel_futures=True)
-            return
-    for batch in batches:
-        yield _on_deep_stack(task, batch)
+    with Pool(task, jobs) as pool:
+        yield from pool.map(batches)
 
 
 @contextmanager
@@ -59,10 +83,26 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _start(task: Callable[[Any], Any]) -> None:
+def collect_if_due() -> None:
+    """A run's heap is full of cycles. A short-lived process need never pay for finding them."""
+    if gc.get_count()[0] > _YOUNG_OBJECTS:
+        gc.collect(0)
+
+
+def _begin(task: Callable[[Any], Any]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     gc.disable()
+    gc.freeze()  # a collection would copy each page that is shared with the parent
     _task.append(task)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    import multiprocessing
+
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _work(batch: Any) -> Any:

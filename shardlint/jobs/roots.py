@@ -10,13 +10,15 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
+from shardlint.jobs.liveness import is_test
 from shardlint.jobs.programs import Job, with_configs
 from shardlint.project.flows import ITERATED, PASSED, TO
 from shardlint.project.index import Index, UnitId
 from shardlint.project.mentions import DEFINES, MEMBER
 from shardlint.project.outline import MODULE, Unit
-from shardlint.project.uses import FEEDS, PARAMETER, RESULT, TESTED, UNSETS, USES
+from shardlint.project.uses import FEEDS, PARAMETER, RESULT, SPREADS, TESTED, UNSETS, USES
 
+MOST_USERS = 24  # of one definition, in other files, that become roots for its sake
 _LONGEST_FLOW = 3  # returns and attributes, from a call to the loop over its result
 _LONGEST_CARRY = 2  # the same, from a word to its use
 
@@ -41,15 +43,28 @@ def near(index: Index, words: Iterable[str], hops: int, by_result: bool = False)
             latest |= _using(index, word[0], word[1:], ways)
             continue
         names = filter(re.compile(word[1:]).fullmatch, index.namers) if word[0] == "~" else [word]
-        latest |= {(u, name.lstrip(MEMBER)) for name in names for u in index.namers.get(name, ())}
+        latest |= {
+            (u, name.lstrip(MEMBER + SPREADS)) for name in names for u in index.namers.get(name, ())
+        }
     found = set(latest)
     for _ in range(hops):
         latest = {
-            user for unit, name in latest for user in _users(index, unit, name, by_result)
+            user
+            for unit, name in latest
+            for user in _closest(unit, _users(index, unit, name, by_result))
         } - found
         found |= latest
     starts = {unit for unit, _ in found}
     return Near(starts, ways | starts)
+
+
+def _closest(used: UnitId, users: Iterable[tuple[UnitId, str]]) -> list[tuple[UnitId, str]]:
+    """A base class or a helper that everything uses does not make everything a root."""
+    found = set(users)
+    others = sorted(
+        (is_test(user.path), user, name) for user, name in found if user.path != used.path
+    )
+    return [*found.difference((user, name) for _, user, name in others[MOST_USERS:])]
 
 
 def _using(index: Index, use: str, word: str, ways: set[UnitId]) -> set[tuple[UnitId, str]]:

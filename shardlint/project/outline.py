@@ -14,7 +14,7 @@ from typing import NamedTuple
 from shardlint.errors import OUT_OF_MEMORY
 from shardlint.project.flows import flows
 from shardlint.project.mentions import DEFINES, MEMBER, names_in
-from shardlint.project.uses import FEEDS, USES, uses
+from shardlint.project.uses import FEEDS, SPREADS, USES, uses
 
 MODULE = "<module>"
 OWN = "="  # the name "=size" says that a method assigns `self.size`, or a class body `size`
@@ -272,7 +272,7 @@ def _with_true_names(unit: Unit, imports: Sequence[Import]) -> Unit:
     marked = [
         head + renamed[name]
         for word in words
-        for name in [word.rpartition(FEEDS)[2].lstrip(USES)]
+        for name in [word.rpartition(FEEDS)[2].lstrip(USES + SPREADS)]
         if name in renamed and (head := word.removesuffix(name))
     ]
     return unit._replace(

@@ -16,6 +16,7 @@ TESTED = "?"  # a test or a comparison
 UNSETS = "!"  # a test that decides whether something is left unbound or None
 DIVIDES = "/"  # a divisor, or the number of parts in a split
 PLACES = "#"  # the choice of a device
+SPREADS = "*"  # and this, before a function whose first argument is starred
 USES = TESTED + UNSETS + DIVIDES + PLACES
 
 PARAMETER = "("  # as such a name, it stands for any of the function's parameters
@@ -55,6 +56,7 @@ def uses(whole: ast.AST, nodes: Sequence[Any], receiver: str | None) -> tuple[se
         if values
         for name in reader.sources(values, _STEPS_TO_A_USE)
     }
+    marks |= reader.spread
     fed = {
         kept + FEEDS + use + name
         for (kept, use), values in reader.fed.items()
@@ -68,6 +70,7 @@ class _Reader:
         self.whole, self.receiver = whole, receiver
         self.used: dict[str, list[ast.expr]] = {use: [] for use in USES}
         self.fed: dict[tuple[str, str], list[ast.expr]] = defaultdict(list)
+        self.spread: set[str] = set()
         self.choices: list[ast.If | ast.IfExp] = []
         self._held: dict[str, list[ast.expr]] = defaultdict(list)
         self._names: dict[ast.expr, set[str]] = {}
@@ -78,7 +81,10 @@ class _Reader:
     def note(self, node: Any) -> None:
         kind = type(node)
         if kind is ast.Call:
-            if use := _CALLS.get(getattr(node.func, "attr", None) or getattr(node.func, "id", "")):
+            name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+            if node.args and type(node.args[0]) is ast.Starred:
+                self.spread.add(SPREADS + name)
+            if use := _CALLS.get(name):
                 self.used[use] += node.args
             for keyword in node.keywords:
                 if use or keyword.arg in _DEVICE_KEYWORDS:

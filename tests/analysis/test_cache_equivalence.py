@@ -154,7 +154,6 @@ def test_rows_follow_a_shifted_definition(tmp_path):
 
 def test_jobs(monkeypatch):
     monkeypatch.setattr(scheduling, "_CHARACTERS_PER_BATCH", 2000)
-    monkeypatch.setattr(scheduling, "_JOBS_PER_BATCH", 3)
     sources = _joined(_SEVERAL)
     assert findings(sources, jobs=2) == findings(sources, jobs=1) != []
 

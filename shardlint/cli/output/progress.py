@@ -13,7 +13,7 @@ from shardlint.cli.output.streams import is_terminal
 if TYPE_CHECKING:
     import rich.progress
 
-    from shardlint.engine.scheduling import Progress
+    from shardlint.engine.work import Progress
 
 PATIENCE = 1.0  # seconds
 
