@@ -117,23 +117,20 @@ def rules(cache_dir: Path | None = None) -> list[RuleInfo]:
     store = Cache(cache_dir, version())
     if stored := store.load("rules"):
         return [RuleInfo(*entry) for entry in stored]
-    found = [UNREADABLE]
-    for rule in load().values():
-        page, words = inspect.getdoc(rule) or "", " ".join(sorted(rule.words()))
-        found.append(
-            RuleInfo(
-                rule.code,
-                rule.name,
-                rule.severity,
-                rule.default,
-                rule.fixable,
-                page,
-                words,
-                rule.hops,
-                " ".join(sorted(rule.words_beside())),
-                rule.by_result,
-                " ".join(sorted(rule.words_iterated())),
-            )
-        )
-    store.store("rules", [astuple(info) for info in found])
+    found = [UNREADABLE, *map(_described, load().values())]
+    if store:
+        store.store("rules", [astuple(info) for info in found])
     return found
+
+
+@cache
+def _described(rule: Rule) -> RuleInfo:
+    return RuleInfo(
+        *(rule.code, rule.name, rule.severity, rule.default, rule.fixable),
+        page=inspect.getdoc(rule) or "",
+        words=" ".join(sorted(rule.words())),
+        hops=rule.hops,
+        beside=" ".join(sorted(rule.words_beside())),
+        by_result=rule.by_result,
+        iterated=" ".join(sorted(rule.words_iterated())),
+    )

@@ -1,7 +1,6 @@
 """A finding depends on what a program does, not on how it is spelled or laid out."""
 
 import ast
-from functools import cache
 from random import Random
 
 import pytest
@@ -12,9 +11,13 @@ from .tables import BUGS, NEAR_MISSES
 
 pytestmark = pytest.mark.slow
 
-# After these, each finding is in the same statement. The others carry statements elsewhere.
-IN_PLACE = ("commented", "logged", "spaced", "wrapped", "relabelled")
-REWRITES = (*IN_PLACE, "renamed", "aliased", "moved", "extracted")
+# After these, each finding is in the same statement. Only the last of a chain keeps its layout.
+IN_PLACE = [
+    ("relabelled", "logged", "commented"),
+    ("logged", "spaced"),
+    ("relabelled", "wrapped"),
+]
+CARRYING = [("renamed", "aliased"), ("extracted", "moved")]
 PROGRAMS = [
     f"{folder.name}/{kind}" for folder in sorted(FIXTURES.glob("SHL*")) for kind in ("bad", "good")
 ]
@@ -25,6 +28,9 @@ def _places(sources):
     """Each finding's code and file, and how many statements that do something come before it."""
     found = []
     for finding in findings(sources):
+        if not finding.filename.endswith(".py"):
+            found.append((finding.code, finding.filename, finding.location.row))
+            continue
         nodes = ast.walk(ast.parse(sources[finding.filename]))
         rows = [n.lineno for n in nodes if isinstance(n, ast.stmt) and not rewrites.is_remark(n)]
         before = sum(row <= finding.location.row for row in rows)
@@ -32,34 +38,33 @@ def _places(sources):
     return sorted(found)
 
 
-@cache
-def _as_written(program):
-    return _places(read(FIXTURES / program))
-
-
 def _shown(sources):
     return "\n".join(f"# {path}\n{text}" for path, text in sources.items())
 
 
-@pytest.mark.parametrize("rewrite", REWRITES)
+def _rewritten(files, chain, seed):
+    sources = {path: text for path, text in files.items() if path.endswith(".py")}
+    for rewrite in chain:
+        sources = getattr(rewrites, rewrite)(sources, Random(seed))
+    return files | sources
+
+
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_findings_survive(program, rewrite):
-    rewritten = getattr(rewrites, rewrite)(read(FIXTURES / program), Random(program))
-    if rewrite in IN_PLACE:
-        assert _places(rewritten) == _as_written(program), _shown(rewritten)
-    else:
-        assert codes(rewritten) == [code for code, *_ in _as_written(program)], _shown(rewritten)
+def test_findings_survive(program):
+    sources = read(FIXTURES / program)
+    places = _places(sources)
+    for chain in IN_PLACE:
+        rewritten = _rewritten(sources, chain, program)
+        assert _places(rewritten) == places, _shown(rewritten)
+    for chain in CARRYING:
+        rewritten = _rewritten(sources, chain, program)
+        assert codes(rewritten) == [code for code, *_ in places], _shown(rewritten)
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_no_case_moves_under_all_that_leaves_statements_in_place(name):
-    rewritten = sources = project(CASES[name])
-    for rewrite in ("relabelled", "logged", "commented"):
-        rewritten = getattr(rewrites, rewrite)(rewritten, Random(name))
-    assert _places(rewritten) == _places(sources), _shown(rewritten)
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_line_breaks_change_no_case(name):
+def test_no_case_moves(name):
     sources = project(CASES[name])
-    assert codes(rewrites.wrapped(sources, Random(name))) == codes(sources)
+    places = _places(sources)
+    for chain in IN_PLACE[::2]:
+        rewritten = _rewritten(sources, chain, name)
+        assert _places(rewritten) == places, _shown(rewritten)

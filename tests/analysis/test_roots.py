@@ -1,0 +1,96 @@
+"""A marked word makes a root only of a function that uses it in that way."""
+
+import pytest
+
+from shardlint.jobs import roots
+from shardlint.project.index import Index
+from shardlint.project.outline import outline
+
+from .projects import project
+
+CASES = {
+    "a test": ("?rank", "def f(a):\n    if a.rank:\n        log()", {"f"}),
+    "no test": ("?rank", "def f(a):\n    log(a.rank)", set()),
+    "a test of a result's result": (
+        "?rank",
+        """
+        def own(a):
+            return a.rank
+        def leads(a):
+            return not own(a)
+        def f(a):
+            while leads(a):
+                log()
+        """,
+        {"f"},
+    ),
+    "bound in one arm": ("!rank", "def f(rank):\n    if rank:\n        x = g()\n    h(x)", {"f"}),
+    "read in that arm": (
+        "!rank",
+        "def f(rank):\n    if rank:\n        x = g()\n        h(x)",
+        set(),
+    ),
+    "bound before": (
+        "!rank",
+        "def f(rank):\n    x = 1\n    if rank:\n        x = g()\n    h(x)",
+        set(),
+    ),
+    "None before": (
+        "!rank",
+        "def f(rank):\n    x = None\n    if rank:\n        x = g()\n    h(x)",
+        {"f"},
+    ),
+    "None for a caller": (
+        "!rank",
+        "def f(rank):\n    if rank:\n        return g()\ndef user():\n    f(0).write()",
+        {"f", "user"},
+    ),
+    "an attribute that one arm sets": (
+        "!rank",
+        """
+        class A:
+            def start(self, rank):
+                if rank:
+                    self.out = g()
+            def log(self):
+                self.out.write()
+            def other(self):
+                self.size.write()
+        """,
+        {"A.start", "A.log"},
+    ),
+    "a divisor": ("/count", "def f(b):\n    n = count()\n    print(b // n)", {"f"}),
+    "a dividend": ("/count", "def f(b):\n    print(count() // b)", set()),
+    "a callee's divisor": (
+        "/count",
+        "def g(b, n):\n    print(b % n)\ndef f(b):\n    g(b, count())",
+        {"f"},
+    ),
+    "under another name": (
+        "/count",
+        "from vendor import count as size\ndef f(b):\n    print(b // size())",
+        {"f"},
+    ),
+    "a device": ("#rank", "def f(x, a):\n    x.to(f'cuda:{a.rank}')", {"f"}),
+    "beside a device": ("#rank", "def f(x, a):\n    log(x.to('cuda'), a.rank)", set()),
+    "spread": ("*pick", "def f(x):\n    pick(*x)\ndef g(x):\n    pick(x)", {"f"}),
+}
+
+
+def starts(text, word):
+    sources = project(text)
+    index = Index(sources, {path: outline(code) for path, code in sources.items()})
+    return roots.near(index, [word], 1, by_result=True).starts
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_roots_of_a_marked_word(name):
+    word, text, expected = CASES[name]
+    assert {unit.key for unit in starts(text, word)} == expected
+
+
+def test_tests_are_the_first_users_to_be_left_out():
+    user = "from main import f\ndef g():\n    f()\n"
+    paths = ["tests/a.py", *(f"user{number}.py" for number in range(roots.MOST_USERS))]
+    text = "def f():\n    return pick()\n" + "".join(f"# {path}\n{user}" for path in paths)
+    assert {unit.path for unit in starts(text, "pick")} == {"main.py", *paths[1:]}
