@@ -83,8 +83,7 @@ def at(origin: Ref) -> Iterator[Split]:
                 is_shape = isinstance(event.data.value, Seq) and not event.leaves[0].keys
                 yield split._replace(by=by if is_whole else None, of_size=is_shape)
         case Transformed() if event.made.name in (JIT, SHARD_MAP):
-            given = event.made.call.value(1, "mesh") if event.made.name == SHARD_MAP else None
-            mesh = given or shardings.ambient(origin.session.run, event.context)
+            mesh = event.mesh
             for argument in event.arguments:
                 yield from _sharded(origin, argument.arg, argument.leaves, mesh)
             if (wanted := event.made.call.value(None, "out_shardings")) and event.result:

@@ -80,9 +80,10 @@ def _beside_device_sized(origin: Ref, use: Transformed) -> Iterator[Report]:
             if size.value == 1 and session.once(_joins_a_cluster):
                 continue  # under Slurm or Open MPI, each process then has one device
             differs = _other_than(origin, devices.local_count(run), size.value)
-            for other, beside, _ in (each for each in sized if each[0].site != arg.site):
+            for other, beside, _ in sorted(sized, key=lambda each: each[0].site == arg.site):
+                rest = "another of its arrays" if other.site == arg.site else f"`{other.text}`"
                 message = (
-                    f"`{arg.text}` has {size.value} rows and `{other.text}` one for each"
+                    f"`{arg.text}` has {size.value} rows and {rest} one for each"
                     " device; use jax.local_device_count()"
                 )
                 trail = [*session.steps(size.trail), *session.steps(array.trail)]

@@ -3,97 +3,62 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from shardlint.analysis.contexts import Context, Site
+from shardlint.analysis.contexts import Site
 from shardlint.analysis.events import Called, Event, Iterated, Skipped
 from shardlint.analysis.refs import Session
 from shardlint.analysis.values import (
     Array,
-    Call,
-    Either,
-    Function,
-    Instance,
     Made,
-    Map,
     Seq,
     Unknown,
     Value,
     constant,
-    possible,
 )
-from shardlint.libraries.jax import arguments, collectives, flax, optax, replicas, trees
-from shardlint.libraries.jax.transformations import SHARD_MAP, Differentiated, Transformed
+from shardlint.libraries.jax import arguments, collectives, flax, optax, replicas, shardings, trees
+from shardlint.libraries.jax.shardings import axis_names
+from shardlint.libraries.jax.transformations import (
+    SHARD_MAP,
+    VMAP,
+    Differentiated,
+    Transformed,
+    Wrapped,
+)
 
-from . import uses
+from . import lineage, uses
+from .lineage import among, are_from, identity, is_no_container, is_skipped, is_unseen, sources
 
 _Update = tuple[Event, Value]  # where a gradient is applied, and what comes of it
 
 _METHODS = ("update", "apply_gradient", "apply_gradients")  # of optimisers and of their states
-_KNOWN_PACKAGES = ("jax", "numpy", "optax", "flax", "equinox", "chex", "functools")
-_MOST_SOURCES = 5_000
 
 
-def applied_alone(session: Session, made: Made, context: Context) -> Iterator[tuple[Site, Event]]:
+def applied_alone(session: Session, wrapped: Wrapped) -> Iterator[tuple[Site, Event]]:
     """Each gradient that reaches the parameters with no collective, and where it does."""
-    calls = uses.of(session, made)
-    first_at = {use.site: use for use in reversed(calls)}
-    steps = [_Step(use, _inside(session, use)) for use in reversed(first_at.values())]
+    made, calls = wrapped.made, uses.met(session, wrapped.made)
+    steps = [_Step(*use) for use in calls]
     steps = [step for step in steps if step.differentiations or step.is_partly_seen]
     if (calls and not steps) or (steps and _is_an_ensemble(session, steps[0])):
         return
     if made.name == SHARD_MAP:
         steps = list(filter(_leaves_the_sum_to_the_user, steps))
     elif all(step.is_partly_seen for step in steps):
-        events = uses.tried(session, context, made, Call(made.call.site, outside=True)).events
-        steps += [_Step(use, events) for use in events[:1] if isinstance(use, Transformed)]
+        steps += [_Step(*use) for use in session.once(uses.by_anyone, wrapped)]
     for step in steps:
         yield from step.applied_alone()
 
 
-def _inside(session: Session, use: Transformed) -> Sequence[Event]:
-    events = session.run.events
-    start = events.index(use) + 1
-    return events[start : start + use.events]
-
-
-def _identity(value: Value) -> int:
-    """A value with one more step in its trail is still the same."""
-    return id(getattr(value, "cells", value))
-
-
-def _parts(value: Value) -> Iterable[Value]:
-    match value:
-        case Unknown():
-            return value.sources
-        case Either():
-            return possible(value)
-        case Seq(items=items):
-            return (*items.placed, *([items.rest] if items.rest else []))
-        case Map() | Instance() | Made():
-            return (cell for cell in value.cells.values() if isinstance(cell, Value))
-    return ()
-
-
-def _sources(values: Iterable[Value], stop: Callable[[Value], object] | None = None) -> list[Value]:
-    """All that some values are computed from, also through the fields of objects."""
-    found = list(values)
-    known = set(map(_identity, found))
-    for value in found:
-        if len(found) < _MOST_SOURCES and not (stop and stop(value)):
-            for part in _parts(value):
-                if _identity(part) not in known:
-                    known.add(_identity(part))
-                    found.append(part)
-    return found
-
-
-def _among(values: Iterable[Value], others: Iterable[Value]) -> bool:
-    return not set(map(_identity, values)).isdisjoint(map(_identity, others))
-
-
-def _is_exchanged(value: Value) -> bool:
-    return isinstance(value, Array) and value.kind == collectives.EXCHANGED
+def _other_axes(use: Transformed, events: Sequence[Event]) -> set[str]:
+    """The bound axes along which the devices' data is not divided, such as that of a `vmap`."""
+    inner = (e.made for e in events if isinstance(e, Transformed) and e.made.name == VMAP)
+    found = {n for made in inner for n in axis_names(made.call.value(3, "axis_name")) or ()}
+    if use.made.name == SHARD_MAP and isinstance(use.mesh, Made):
+        specs = [leaf.spec for argument in use.arguments for leaf in argument.leaves]
+        if None not in specs:
+            every = axis_names(use.mesh.call.value(1, "axis_names")) or ()
+            found |= set(every).difference(*map(shardings.named_by, specs))
+    return found - set(axis_names(use.made.call.value(None, "axis_name")) or ())
 
 
 class _Step:
@@ -105,13 +70,21 @@ class _Step:
         self.is_partly_seen = any(isinstance(event, Skipped) for event in events)
         self.differentiations = [event for event in events if isinstance(event, Differentiated)]
         self._pairs = {
-            _identity(e.value) for e in events if isinstance(e, Iterated) and e.names == 2
+            identity(e.value) for e in events if isinstance(e, Iterated) and e.names == 2
         }
+        self._other_axes = _other_axes(use, events)
+
+    def _is_exchanged(self, value: Value) -> bool:
+        """Whether it comes of a collective, and not of one that stays within a device's data."""
+        origin = value.origin if isinstance(value, Array) and lineage.is_exchanged(value) else None
+        axis = origin and collectives.axis_of(origin)
+        names = axis_names(axis.value) if axis else None
+        return origin is not None and not (names and self._other_axes.issuperset(names))
 
     def applied_alone(self) -> Iterator[tuple[Site, Event]]:
         if not (self.differentiations and self.use.result):
             return
-        returned = _sources([self.use.result])
+        returned = sources([self.use.result])
         for source in self.differentiations:
             updates = list(self._updates(source, returned))
             if updates and not self._is_averaged(source, updates, returned):
@@ -120,27 +93,27 @@ class _Step:
 
     def _updates(self, source: Differentiated, returned: list[Value]) -> Iterator[_Update]:
         """In order, the steps that apply a gradient and whose results the function returns."""
-        applied = _sources(
+        applied = sources(
             value for e in self.calls if e.call.name in optax.APPLY for value in e.call.values[1:]
         )
         for event in self.calls:
-            if _is_update(event) or (_is_unseen(event) and self._is_a_pair_in(event, applied)):
-                is_applied = _among([source.gradient], _sources(event.call.values))
+            if _is_update(event) or (is_unseen(event) and self._is_a_pair_in(event, applied)):
+                is_applied = among([source.gradient], sources(event.call.values))
             elif event.call.name == trees.MAP and len(event.call.args) > 2:
                 is_applied = any(_descends(value, source) for value in _made_by(event))
             else:
                 continue
             is_in_place = event.call.name.rpartition(".")[0] in flax.NNX_OPTIMISERS
-            results = _sources([event.result], _is_no_container)
-            if is_applied and (is_in_place or _among(results, returned)):
+            results = sources([event.result], is_no_container)
+            if is_applied and (is_in_place or among(results, returned)):
                 yield event, event.result
-        for value in _sources(returned[:1], _is_no_container):
+        for value in sources(returned[:1], is_no_container):
             if _descends(value, source):
                 yield source, value
 
     def _is_a_pair_in(self, event: Called, applied: list[Value]) -> bool:
         """`updates, state = f(...)`, with updates that are then applied, is an optimiser's step."""
-        return _identity(event.result) in self._pairs and _among([event.result], applied)
+        return identity(event.result) in self._pairs and among([event.result], applied)
 
     def _is_averaged(
         self, source: Differentiated, updates: list[_Update], returned: list[Value]
@@ -148,23 +121,23 @@ class _Step:
         """Whether a collective has the gradient, the loss or the update, or may hide on the way."""
         results = [result for _, result in updates]
         steps = {event for event, _ in updates}
-        before = _sources(results, lambda value: _among([value], [source.gradient]))
-        if _are_from(filter(_is_exchanged, before), [source.gradient]):
+        before = sources(results, lambda value: among([value], [source.gradient]))
+        if are_from(filter(self._is_exchanged, before), [source.gradient]):
             return True
-        if _are_from(filter(_is_exchanged, _sources([source.loss])), _parameters(source)):
+        if are_from(filter(self._is_exchanged, sources([source.loss])), _parameters(source)):
             return True
         after = (
             leaf
-            for value in filter(_is_exchanged, returned)
-            for leaf in _sources([value], _is_reduced)
+            for value in filter(self._is_exchanged, returned)
+            for leaf in sources([value], _is_reduced)
         )
-        if _among(after, _sources(results, _is_no_container)):
+        if among(after, sources(results, is_no_container)):
             return True
         if any(isinstance(e, Called) and e.call.arg(None, "axis_name") for e in steps):
             return True
-        unseen = [e.result for e in self.calls if _is_unseen(e) and e not in steps]
-        hiding = (v for v in before if _is_skipped(v) or _among([v], unseen))
-        return _are_from(hiding, [source.gradient])
+        unseen = [e.result for e in self.calls if is_unseen(e) and e not in steps]
+        hiding = (v for v in before if is_skipped(v) or among([v], unseen))
+        return are_from(hiding, [source.gradient])
 
     def _starts_afresh(self, update: Event) -> bool:
         """Whether each device makes its own optimiser state, and so runs a whole fit of its own."""
@@ -178,17 +151,9 @@ class _Step:
 
 def _made_by(event: Called) -> list[Value]:
     """What is computed inside a call."""
-    given = set(map(_identity, _sources(event.call.values)))
-    sources = _sources([event.result], lambda value: _identity(value) in given)
-    return [value for value in sources if _identity(value) not in given]
-
-
-def _are_from(values: Iterable[Value], others: Iterable[Value]) -> bool:
-    return _among(_sources(values), others)
-
-
-def _is_no_container(value: Value) -> bool:
-    return isinstance(value, Unknown)
+    given = set(map(identity, sources(event.call.values)))
+    found = sources([event.result], lambda value: identity(value) in given)
+    return [value for value in found if identity(value) not in given]
 
 
 def _is_reduced(value: Value) -> bool:
@@ -199,20 +164,8 @@ def _is_update(event: Called) -> bool:
     return event.call.name in optax.APPLY or event.call.name.rpartition(".")[2] in _METHODS
 
 
-def _is_unseen(event: Called) -> bool:
-    """Whether a call runs code that no table knows, which may hold a collective."""
-    package, _, rest = event.call.name.partition(".")
-    if not package:
-        return not hasattr(dict, rest) and not getattr(event.call.receiver, "library", "")
-    return bool(rest) and package not in _KNOWN_PACKAGES and type(event.result) is Unknown
-
-
-def _is_skipped(value: Value) -> bool:
-    return isinstance(value, Unknown) and any(isinstance(s, Function) for s in value.sources[:1])
-
-
 def _parameters(source: Differentiated) -> list[Value]:
-    return _sources(source.parameters, _is_no_container)
+    return sources(source.parameters, is_no_container)
 
 
 def _descends(value: Value, source: Differentiated) -> bool:
@@ -220,15 +173,15 @@ def _descends(value: Value, source: Differentiated) -> bool:
     written = value.at.node if isinstance(value, Unknown) and value.at else None
     if not isinstance(getattr(written, "op", None), ast.Sub):
         return False
-    sources = _sources([value], lambda each: _among([each], [source.gradient]))
-    return _among(sources, [source.gradient]) and _among(sources, _parameters(source))
+    found = sources([value], lambda each: among([each], [source.gradient]))
+    return among(found, [source.gradient]) and among(found, _parameters(source))
 
 
 def _learnt_leaves(step: _Step) -> list[trees.Leaf]:
     """Those of the arguments that the differentiated parameters come from."""
-    learnt = _sources(value for each in step.differentiations for value in each.parameters)
+    learnt = sources(value for each in step.differentiations for value in each.parameters)
     leaves = (leaf for argument in step.use.arguments for leaf in argument.leaves)
-    return [leaf for leaf in leaves if _among([leaf.value], learnt)]
+    return [leaf for leaf in leaves if among([leaf.value], learnt)]
 
 
 def _leaves_the_sum_to_the_user(step: _Step) -> bool:
@@ -248,16 +201,16 @@ def _is_an_ensemble(session: Session, step: _Step) -> bool:
     """Whether the parameters are made separately for each device."""
     run, use = session.run, step.use
     given = [leaf.value for leaf in _learnt_leaves(step)] or use.call.values[:1]
-    sources = _sources(given, _is_replicated)
-    made = set(map(_identity, sources))
+    before = sources(given, _is_replicated)
+    made = set(map(identity, before))
     if any(
         replicas.is_device_sized(run, value) and _is_drawn(value) and not _is_replicated(value)
-        for value in sources
+        for value in before
     ):
         return True
     return any(
         _makes_several(event)
-        and not made.isdisjoint(map(_identity, _sources([event.result], _is_no_container)))
+        and not made.isdisjoint(map(identity, sources([event.result], is_no_container)))
         for event in session.events(Called)
     )
 
@@ -278,5 +231,5 @@ def _makes_several(event: Called) -> bool:
         if not isinstance(listed, Seq):
             return True
         is_made_anew = getattr(listed.items.rest, "born", 0) > listed.born
-        return is_made_anew or len(set(map(_identity, listed.items.placed))) > 1
+        return is_made_anew or len(set(map(identity, listed.items.placed))) > 1
     return call.name == "jax.vmap.__call__" or (call.name == trees.MAP and call.more_args)

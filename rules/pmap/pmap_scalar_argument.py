@@ -5,8 +5,9 @@ from functools import partial
 
 from shardlint.analysis.refs import Ref, Step
 from shardlint.analysis.values import Const
-from shardlint.libraries.jax import random
+from shardlint.libraries.jax import arguments, random
 from shardlint.libraries.jax.transformations import FILTER_PMAP, PMAP, SHARD_MAP, Transformed
+from shardlint.libraries.splits import Placed
 from shardlint.rule import Report, Rule
 
 from . import scalar_fixes, scalars
@@ -18,10 +19,10 @@ class PmapScalarArgument(Rule):
 
     ## What it finds
     A value of rank 0, or a pytree with such a leaf, in a mapped position or as a keyword of a
-    pmapped call, or under a sharded spec of `shard_map` or of `jit`'s `in_shardings`. That covers
-    numbers, numeric options, full reductions, a lone typed PRNG key, and the step count of an
-    optimiser state or a `TrainState`. It is silent on `in_axes=None`, static arguments, `partial`,
-    replicated values, None, and Python numbers under Equinox's `filter_pmap`.
+    pmapped call, or under a sharded spec of `shard_map`, of `jit`'s `in_shardings` or of
+    `device_put`. That covers numbers, numeric options, full reductions, a lone typed PRNG key, and
+    the step count of an optimiser state or a `TrainState`. It is silent on `in_axes=None`, static
+    arguments, `partial`, replicated values, None, and Python numbers under Equinox's `filter_pmap`.
 
     ## Why it matters
     There is no axis to give to the devices. JAX raises "is only valid for values of rank at least
@@ -51,12 +52,14 @@ class PmapScalarArgument(Rule):
 
     code = "SHL301"
     name = "pmap-scalar-argument"
-    origins = (Transformed,)
+    origins = (Transformed, Placed)
     near = (PMAP, FILTER_PMAP, SHARD_MAP)
     hops = 2
     fixable = True
 
     def check(self, origin: Ref) -> Iterator[Report]:
+        if isinstance(origin.event, Placed):
+            yield from _placed(origin, origin.event)
         for found in scalars.mapped_at(origin):
             trail = [
                 *origin.session.steps(getattr(found.leaf.value, "trail", None)),
@@ -65,6 +68,16 @@ class PmapScalarArgument(Rule):
             ]
             fix = partial(scalar_fixes.fix, found)
             yield Report(found.arg, _message(found), trail, fix, needs=found.leaf.when)
+
+
+def _placed(origin: Ref, event: Placed) -> Iterator[Report]:
+    for leaf in () if event.is_local else event.leaves:
+        if scalars.is_scalar(leaf.value) and arguments.is_split(leaf.spec):
+            data, verb = origin.holding(event.data), "holds" if leaf.keys else "is"
+            what = getattr(leaf.value, "cause", "") or "a number"
+            message = f"`{data.text}` {verb} {what}, with no axis to shard; give it the spec `P()`"
+            trail = origin.session.steps(getattr(leaf.value, "trail", None))
+            yield Report(data, message, [*trail, Step(origin, "the call fails")], needs=leaf.when)
 
 
 def _message(found: MappedScalar) -> str:

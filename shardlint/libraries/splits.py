@@ -21,24 +21,29 @@ from shardlint.analysis.values import (
     possible,
 )
 from shardlint.libraries import arrays
-from shardlint.libraries.jax import devices, replicas, shardings, transformations, trees
+from shardlint.libraries.jax import devices, layouts, replicas, shardings, transformations, trees
 from shardlint.libraries.registry import table
 
-_CONSTRAINT = "jax.lax.with_sharding_constraint"
+CONSTRAINT = "jax.lax.with_sharding_constraint"
 _FROM_LOCAL = "jax.make_array_from_process_local_data"
 _FROM_CALLBACK = "jax.make_array_from_callback"
 _TO_GLOBAL = "jax.experimental.multihost_utils.host_local_array_to_global_array"
+_FROM_SHARDS = "jax.make_array_from_single_device_arrays"
+_OF_LOCAL_PARTS = (_FROM_LOCAL, _TO_GLOBAL)
 # For each: the positions and names of the data and of the sharding.
 _PLACEMENTS = {
     "jax.device_put": ((0, "x"), (1, "device")),
-    _CONSTRAINT: ((0, "x"), (1, "shardings")),
+    CONSTRAINT: ((0, "x"), (1, "shardings")),
     "jax.reshard": ((0, "xs"), (1, "out_shardings")),
     _FROM_LOCAL: ((1, "local_data"), (0, "sharding")),
     _TO_GLOBAL: ((0, "local_inputs"), (2, "pspecs")),
 }
 _CREATORS = ("array", "asarray", "empty", "full", "ones", "zeros")
 
-table.aliases |= {"jax.sharding.reshard": "jax.reshard"}
+table.aliases |= {
+    "jax.sharding.reshard": "jax.reshard",
+    "jax.experimental.pjit.with_sharding_constraint": CONSTRAINT,
+}
 
 
 @dataclass(slots=True, eq=False)
@@ -132,33 +137,53 @@ def _is_eager(run: Run) -> bool:
     )
 
 
+def _mesh(run: Run, call: Call) -> Value | None:
+    return call.value(1, "global_mesh") if call.name == _TO_GLOBAL else shardings.ambient(run)
+
+
 def _place(run: Run, call: Call, data: Arg, whole: Value, sharding: Arg) -> None:
     leaves = trees.leaves(run, whole, data.site, sharding.value)
-    mesh = (
-        call.value(1, "global_mesh")
-        if call.name == _TO_GLOBAL
-        else shardings.ambient(run, run.context)
-    )
-    is_local = call.name in (_FROM_LOCAL, _TO_GLOBAL)
-    run.record(Placed(call.site, data, leaves, sharding, mesh, is_local))
+    is_local = call.name in _OF_LOCAL_PARTS
+    run.record(Placed(call.site, data, leaves, sharding, _mesh(run, call), is_local))
 
 
-@table.observer(*_PLACEMENTS)
-def _placement(run: Run, call: Call) -> None:
+@table.function(*_PLACEMENTS)
+def _placement(run: Run, call: Call) -> Value | None:
     data, sharding = (call.arg(*where) for where in _PLACEMENTS[call.name])
-    if data and sharding and (call.name != _CONSTRAINT or _is_eager(run)):
+    spec, mesh = sharding and sharding.value, _mesh(run, call)
+    shardings.apply(run, call.site, mesh, spec)
+    if data and sharding and (call.name != CONSTRAINT or _is_eager(run)):
         _place(run, call, data, data.value, sharding)
+    if data is None or call.name == CONSTRAINT:
+        return None
+    whole = _of_all_hosts(run, call, data.value) if call.name in _OF_LOCAL_PARTS else data.value
+    return layouts.placed(run, call, whole, spec, mesh)
 
 
-@table.observer(_FROM_CALLBACK)
-def _from_callback(run: Run, call: Call) -> None:
+def _of_all_hosts(run: Run, call: Call, part: Value) -> Value:
+    """The array that the hosts' parts make up, whose rows are not those of a part."""
+
+    def of(leaf: Value, _: object) -> Value:
+        is_tree = call.name == _TO_GLOBAL and not trees.is_one_leaf(leaf)
+        return Array(run.clock, call.site, (leaf,), True, "jax", tree=is_tree, origin=call)
+
+    return trees.mapped(run, part, call.site, of)
+
+
+@table.function(_FROM_CALLBACK, _FROM_SHARDS)
+def _from_parts(run: Run, call: Call) -> Value | None:
     shape, sharding = call.arg(0, "shape"), call.arg(1, "sharding")
-    if shape and sharding and (made := arrays.shaped(run, call, shape.value)):
+    if not (shape and sharding):
+        return None
+    if call.name == _FROM_CALLBACK and (made := arrays.shaped(run, call, shape.value)):
         _place(run, call, shape, made, sharding)
+    whole = Array(run.clock, call.site, call.values, True, "jax", origin=call)
+    return layouts.placed(run, call, whole, sharding.value, None)
 
 
 @table.observer(*(f"jax.numpy.{name}" for name in _CREATORS))
 def _created(run: Run, call: Call) -> None:
     if sharding := call.arg(None, "device", "out_sharding"):
+        shardings.apply(run, call.site, _mesh(run, call), sharding.value)
         made = run.call(run.lib(call.name), Call(call.site, call.args))
         _place(run, call, Arg(made, call.site), made, sharding)

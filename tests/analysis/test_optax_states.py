@@ -7,11 +7,13 @@ from .projects import codes, project
 WITH_A_RATE = """
     adabelief adadelta adafactor adagrad adam adamax adamaxw adamw adan amsgrad fromage lamb lars
     lion nadam nadamw novograd optimistic_adam radam rmsprop sgd yogi
+    lbfgs optimistic_gradient_descent signum
 """
 WITHOUT_ARGUMENTS = """
     add_decayed_weights identity scale_by_adam scale_by_adamax scale_by_adan scale_by_amsgrad
     scale_by_belief scale_by_factored_rms scale_by_lion scale_by_novograd scale_by_radam
     scale_by_rms scale_by_trust_ratio scale_by_yogi set_to_zero
+    scale_by_distance_over_gradients scale_by_lbfgs scale_by_optimistic_gradient
 """
 OPTIMISERS = [
     *(f"optax.{name}(0.1)" for name in WITH_A_RATE.split()),

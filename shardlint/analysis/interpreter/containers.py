@@ -12,6 +12,7 @@ from shardlint.analysis.values import (
     MISSING,
     REST,
     Arg,
+    Array,
     Bound,
     Call,
     Class,
@@ -25,6 +26,7 @@ from shardlint.analysis.values import (
     Text,
     Unknown,
     Value,
+    changed,
     constant,
 )
 
@@ -88,6 +90,8 @@ def unpacked(run: Run, value: Value, site: Site, names: int) -> tuple[Value, ...
             *known,
             *[run.unknown(site, source, library=library) for _ in range(names - len(known))],
         )
+    if isinstance(held.rest, Array):
+        return (*held.placed, *[changed(held.rest, cells={}) for _ in range(names)])[:names]
     return (*held.placed, *[held.rest] * names)[:names]
 
 

@@ -44,7 +44,7 @@ table.array_modules |= {
 table.function("torch.load", "numpy.load")(
     lambda run, call: Unknown(run.clock, call.site, free=True)
 )
-table.passing("jax.device_get", "jax.block_until_ready", "jax.lax.stop_gradient")
+table.passing("jax.block_until_ready", "jax.lax.stop_gradient")
 
 
 def everywhere(*names: str) -> list[str]:

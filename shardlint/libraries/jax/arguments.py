@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from shardlint.analysis.contexts import Context, Way
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
     Arg,
@@ -22,7 +23,10 @@ from shardlint.libraries.jax import trees
 
 PMAP, SHARD_MAP, JIT = "jax.pmap", "jax.shard_map", "jax.jit"
 FILTER_PMAP = "equinox.filter_pmap"  # a `pmap` to which all but arrays are static
+VMAP = "jax.vmap"
+CONTROL_FLOW = "jax.lax.scan"  # stands for all that trace a body
 FIRST_AXIS = Const(0)
+_TRACING = (PMAP, SHARD_MAP, JIT, VMAP, CONTROL_FLOW)
 
 
 class Argument(NamedTuple):
@@ -46,7 +50,28 @@ def specification(made: Made) -> Arg | None:
     return made.call.arg(1, "in_shardings", "in_axis_resources") if made.name == JIT else None
 
 
-def _listed(given: Value | None) -> set[object] | None:
+def result_specification(made: Made) -> Arg | None:
+    if made.name == PMAP:
+        return made.call.arg(None, "out_axes")
+    if made.name == SHARD_MAP:
+        return made.call.arg(3, "out_specs")
+    return made.call.arg(2, "out_shardings", "out_axis_resources") if made.name == JIT else None
+
+
+def is_traced(context: Context) -> bool:
+    """Whether the arrays here are placeholders, in a function that is being compiled or mapped."""
+    return any(
+        isinstance(link.detail, Made) and link.detail.name in _TRACING
+        for link in context.links(Way.WITH)
+    )
+
+
+def parameters(function: Function) -> list[str]:
+    return [each.arg for each in (*function.node.args.posonlyargs, *function.node.args.args)]
+
+
+def listed(given: Value | None) -> set[object] | None:
+    """One constant or several; None if they are not known."""
     if given is None or is_none(given):
         return set()
     is_closed = isinstance(given, Seq) and given.items.rest is None
@@ -57,16 +82,15 @@ def _listed(given: Value | None) -> set[object] | None:
 def static_positions(made: Made) -> set[int] | None:
     """None if they are not known."""
     numbers = made.call.value(None, "static_broadcasted_argnums", "static_argnums")
-    listed, names = _listed(numbers), _listed(made.call.value(None, "static_argnames"))
-    if listed is None or names is None or (made.call.more_keywords and not numbers):
+    chosen, names = listed(numbers), listed(made.call.value(None, "static_argnames"))
+    if chosen is None or names is None or (made.call.more_keywords and not numbers):
         return None
-    found = {position for position in listed if isinstance(position, int)}
+    found = {position for position in chosen if isinstance(position, int)}
     if names and not numbers:
         function = made.call.value(0, "fun")
         if not isinstance(function, Function):
             return None
-        declared = (*function.node.args.posonlyargs, *function.node.args.args)
-        found = {position for position, each in enumerate(declared) if each.arg in names}
+        found = {position for position, name in enumerate(parameters(function)) if name in names}
     return found
 
 
@@ -103,6 +127,13 @@ def is_split(spec: Value | None) -> bool:
     if isinstance(spec, Made) and spec.name == "jax.sharding.PartitionSpec":
         return any(all(map(_is_axis_name, possible(arg.value))) for arg in spec.call.args)
     return type(constant(spec)) is int
+
+
+def is_whole(spec: Value | None) -> bool:
+    """Whether an axis number or a spec is known to give each device all of an array."""
+    if isinstance(spec, Made) and spec.name == "jax.sharding.PartitionSpec":
+        return not spec.call.more_args and all(is_none(arg.value) for arg in spec.call.args)
+    return is_none(spec)
 
 
 def _is_axis_name(value: Value) -> bool:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
+from shardlint.analysis.events import Event
 from shardlint.analysis.run import Run
-from shardlint.analysis.values import Array, Call, Const, Number, Value
+from shardlint.analysis.values import Arg, Array, Call, Const, Number, Value
 from shardlint.libraries import arrays
 from shardlint.libraries.jax import trees
 from shardlint.libraries.registry import table
@@ -14,15 +17,47 @@ _KEEP_THE_SHAPE = tuple(
 )
 ALL = (*_KEEP_THE_SHAPE, "jax.lax.all_gather", "jax.lax.all_to_all", "jax.lax.psum_scatter")
 
-table.aliases |= {f"kfac_jax.utils.{name}_if_pmap": f"jax.lax.{name}" for name in ("pmean", "psum")}
+AXIS_INDEX, AXIS_SIZE = "jax.lax.axis_index", "jax.lax.axis_size"
+SIZE = "the size of an axis"  # the cause of such a number
+_IF_MAPPED = ("kfac_jax.utils.pmean_if_pmap", "kfac_jax.utils.psum_if_pmap")
 
 
-@table.function(*ALL)
+@dataclass(slots=True, eq=False)
+class AxisUsed(Event):
+    """A call needs an axis, or a tuple of them, to be bound. It `waits` if it exchanges data."""
+
+    function: str
+    axis: Arg
+    waits: bool
+
+
+def axis_of(call: Call) -> Arg | None:
+    return call.arg(int(call.name not in (AXIS_INDEX, AXIS_SIZE)), "axis_name")
+
+
+@table.observer(*ALL, AXIS_INDEX, AXIS_SIZE)
+def _used(run: Run, call: Call) -> None:
+    if axis := axis_of(call):
+        waits = call.name in ALL and not isinstance(call.value(0, "x"), Const)
+        run.record(AxisUsed(call.site, call.name, axis, waits))
+
+
+@table.function(AXIS_INDEX)
+def _index(run: Run, call: Call) -> Value:
+    return Array(run.clock, call.site, call.values, True, "jax", closed=True, origin=call)
+
+
+@table.function(AXIS_SIZE)
+def _size(run: Run, call: Call) -> Value:
+    return Number(run.clock, call.site, cause=SIZE)
+
+
+@table.function(*ALL, *_IF_MAPPED)
 def _exchange(run: Run, call: Call) -> Value | None:
     def of(leaf: Value, _: object) -> Value:
         if isinstance(leaf, Const):  # the way to ask for the size of the axis
-            return Number(run.clock, call.site, cause="the size of an axis")
-        if isinstance(leaf, Array) and call.name in _KEEP_THE_SHAPE:
+            return _size(run, call)
+        if isinstance(leaf, Array) and call.name in (*_KEEP_THE_SHAPE, *_IF_MAPPED):
             return arrays.derived(run, leaf, call.site, kind=EXCHANGED, origin=call)
         return Array(
             *(run.clock, call.site, (leaf,), True, "jax"),

@@ -30,10 +30,12 @@ OPTIMISER, STATE = "optax.GradientTransformation", "optax.OptState"
 COUNT = "step count"  # a kind of array
 APPLY = ("optax.apply_updates", "equinox.apply_updates")
 _COUNTING = _named("""
-    adabelief adafactor adam adamax adamaxw adamw adan amsgrad apply_every apply_if_finite lamb lion
-    MultiSteps nadam nadamw novograd radam scale_by_adam scale_by_adamax scale_by_amsgrad
-    add_noise noisy_sgd optimistic_adam scale_by_adan scale_by_factored_rms scale_by_novograd
-    scale_by_belief scale_by_lion scale_by_radam scale_by_schedule scale_by_yogi yogi
+    adabelief adafactor adam adamax adamaxw adamw adan add_noise amsgrad apply_every apply_if_finite
+    lamb lbfgs lion MultiSteps nadam nadamw noisy_sgd novograd optimistic_adam
+    optimistic_gradient_descent radam scale_by_adam scale_by_adamax scale_by_adan scale_by_amsgrad
+    scale_by_belief scale_by_distance_over_gradients scale_by_factored_rms scale_by_lbfgs
+    scale_by_lion scale_by_novograd scale_by_optimistic_gradient scale_by_radam scale_by_schedule
+    scale_by_yogi signum yogi
 """)
 _WITH_A_RATE = _named("adadelta adagrad fromage lars rmsprop scale_by_learning_rate sgd")
 _PLAIN = _named("""

@@ -3,13 +3,39 @@
 from __future__ import annotations
 
 from shardlint.analysis.run import Run
-from shardlint.analysis.values import Array, Call, Const, Seq, Value, noted
+from shardlint.analysis.values import Array, Call, Const, Seq, Value, is_none, noted
 from shardlint.libraries import arrays
 from shardlint.libraries.registry import table
 
 SPLIT = "jax.random.split"
 SEEDERS = ("jax.random.key", "jax.random.PRNGKey", "jax.random.fold_in")
 A_KEY = "a PRNG key"
+SEED_HANDLER = "numpyro.handlers.seed"
+BOUNDED = ("jax.random.randint",)
+_DISTRIBUTIONS = """
+    bernoulli beta binomial bits categorical cauchy dirichlet exponential gamma gumbel laplace
+    logistic lognormal multivariate_normal normal poisson rademacher randint truncated_normal
+    uniform
+"""
+_SAMPLERS = frozenset(f"jax.random.{name}" for name in _DISTRIBUTIONS.split())
+_SAMPLING_METHODS = (".sample", ".sample_and_log_prob")  # of distrax, TFP and numpyro
+
+
+def is_of_a_model(call: Call) -> bool:
+    """Whether a call may be a forward pass of Flax or Equinox."""
+    return call.name in (".apply", ".apply_fn", ".__call__")
+
+
+def key_of(call: Call) -> Value | None:
+    """The key that a call draws values from. A shuffle draws none."""
+    if call.name in _SAMPLERS:
+        return call.value(0, "key")
+    if call.name in _SAMPLING_METHODS:
+        return call.value(None, "seed", "key")
+    if call.name == SEED_HANDLER:
+        return call.value(1, "rng_seed")
+    key = call.value(None, "rngs", "dropout_rng", "key") if is_of_a_model(call) else None
+    return None if is_none(key) else key
 
 
 def is_key(value: Value) -> bool:

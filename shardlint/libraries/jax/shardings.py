@@ -4,23 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from shardlint.analysis.conditions import Cond
-from shardlint.analysis.contexts import Context, Site, Way
+from shardlint.analysis.contexts import Site, Way
+from shardlint.analysis.events import Event
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
+    MISSING,
     Arg,
     Array,
     Call,
     Const,
+    Count,
     Made,
     Seq,
     Value,
     ancestry,
     constant,
     is_none,
+    possible,
 )
+from shardlint.libraries import grids
+from shardlint.libraries.jax import trees
 from shardlint.libraries.registry import table
 
 MESH = "jax.sharding.Mesh"
@@ -28,7 +34,10 @@ SHARDING = "jax.sharding.NamedSharding"
 SPEC = "jax.sharding.PartitionSpec"
 SET_MESH = "jax.set_mesh"
 POSITIONAL = "jax.sharding.PositionalSharding"
-_GRID = "jax.experimental.mesh_utils.create_device_mesh"
+MAKE_MESH = "jax.make_mesh"
+GRID = "jax.experimental.mesh_utils.create_device_mesh"
+HYBRID_GRID = "jax.experimental.mesh_utils.create_hybrid_device_mesh"
+_SET, _BEFORE = ("mesh",), ("before",)  # the mesh that is set, and the one that a setter replaced
 
 table.aliases |= {
     **dict.fromkeys(("jax.experimental.maps.Mesh", "jax.interpreters.pxla.Mesh"), MESH),
@@ -39,9 +48,43 @@ table.aliases |= {
     "jax.NamedSharding": SHARDING,
     "flax.nnx.shard_map": "jax.shard_map",
     **dict.fromkeys(("jax.sharding.set_mesh", "jax.sharding.use_mesh"), SET_MESH),
-    "jax.sharding.make_mesh": "jax.make_mesh",
+    "jax.sharding.make_mesh": MAKE_MESH,
+    "jax.experimental.maps.thread_resources": "jax.interpreters.pxla.thread_resources",
 }
-table.objects(MESH, SHARDING, SPEC, POSITIONAL)
+table.objects(SPEC, POSITIONAL)
+
+
+@dataclass(slots=True, eq=False)
+class Applied(Event):
+    """Bare specs, each under its condition, are used on a mesh, which may be unseen."""
+
+    mesh: Value | None
+    specs: tuple[tuple[Cond, Made], ...]
+
+
+def apply(run: Run, site: Site, mesh: Value | None, tree: Value | None) -> None:
+    """Notes the specs of a tree, which may also hold shardings with meshes of their own."""
+    specs = tuple(
+        (when & cond, spec)
+        for when, leaf in (trees.held_when(run, tree) if tree else ())
+        for cond, spec in made_as(run, trees.any_leaf_of(leaf), SPEC)
+    )
+    if specs:
+        run.record(Applied(site, mesh, specs))
+
+
+@table.function(SHARDING)
+def _sharding(run: Run, call: Call) -> Value:
+    apply(run, call.site, call.value(0, "mesh"), call.value(1, "spec"))
+    return Made(run.clock, SHARDING, call)
+
+
+@table.function(MESH)
+def _mesh(run: Run, call: Call) -> Value:
+    grid, names = call.value(0, "devices"), call.arg(1, "axis_names")
+    if grid and names and all(isinstance(option, Array) for option in possible(grid)):
+        grids.name_axes(run, call, grid, names)
+    return Made(run.clock, MESH, call)
 
 
 def made_as(run: Run, value: Value | None, name: str) -> Iterator[tuple[Cond, Made]]:
@@ -60,6 +103,12 @@ def axis_names(value: Value | None) -> list[str] | None:
         map(constant, value.items.placed if isinstance(value, Seq) and is_listed else [value])
     )
     return names if all(isinstance(name, str) for name in names) else None
+
+
+def named_by(spec: Value | None) -> set[str]:
+    """The axes that a spec is known to use."""
+    entries = spec.call.args if isinstance(spec, Made) and spec.name == SPEC else ()
+    return {name for entry in entries for name in axis_names(entry.value) or ()}
 
 
 def product(run: Run, sizes: Sequence[Value], site: Site) -> Value:
@@ -98,6 +147,22 @@ def _grid_shape(run: Run, grid: Value, rank: int, site: Site) -> Sequence[Value]
     return [size if size in given else rest or run.unknown(site, grid) for size in grid.dims]
 
 
+def spans_hosts(run: Run, mesh: Value | None) -> bool:
+    """Whether a mesh is made of the whole job's devices."""
+    meshes = [made for _, made in made_as(run, mesh, MESH)]
+    return bool(meshes) and all(
+        _is_of_the_job(run, made.call.value(0, "devices") or MISSING) for made in meshes
+    )
+
+
+def _is_of_the_job(run: Run, grid: Value) -> bool:
+    lists = (each for each in ancestry(grid) if getattr(each, "kind", "") == grids.DEVICES)
+    sizes = [each.dims[0] for each in lists if isinstance(each, Array) and len(each.dims) == 1]
+    every = tuple(world.devices for world in run.worlds.each)
+    whole = [isinstance(size, Count) and size.samples == every for size in sizes]
+    return bool(whole) and all(whole)
+
+
 def parts(run: Run, mesh: Value | None, spec: Value | None) -> Iterator[tuple[Cond, int, Value]]:
     """Each dimension that a spec maps, with the number of its parts, and when that is so."""
     for is_spec, entries in made_as(run, spec, SPEC):
@@ -130,46 +195,90 @@ def _reshaped(run: Run, call: Call) -> Value | None:
     return Made(run.clock, POSITIONAL, Call(call.site, (Arg(reshaped, call.site),)))
 
 
-def ambient(run: Run, context: Context) -> Value | None:
+def ambient(run: Run) -> Value | None:
     """The mesh of the innermost `with`, or else the one that was last set."""
-    for link in context.links(Way.WITH):
+    for link in run.context.links(Way.WITH):
         if isinstance(link.detail, Value):
             for _, setter in made_as(run, link.detail, SET_MESH):
                 return setter.call.value(0, "mesh")
             if any(made_as(run, link.detail, MESH)):
                 return link.detail
-    earlier = [mesh for time, mesh in run.libraries.cells.get(SET_MESH, ()) if time <= context.time]
-    return earlier[-1] if earlier else None
+    found = run.load(run.libraries, _SET)
+    return None if found is MISSING else run.present(found)
 
 
 @table.function(SET_MESH)
 def _set_mesh(run: Run, call: Call) -> Value:
-    run.libraries.cells.setdefault(SET_MESH, []).append((run.context.time, call.value(0, "mesh")))
-    return Made(run.clock, SET_MESH, call)
+    made = Made(run.clock, SET_MESH, call, cells={_BEFORE: run.load(run.libraries, _SET)})
+    run.store(run.libraries, _SET, call.value(0, "mesh") or MISSING)
+    return made
 
 
-@table.function(_GRID)
-def _grid(run: Run, call: Call) -> Value | None:
-    def of(shape: Value) -> Value | None:
-        if not isinstance(shape, Seq) or shape.items.rest is not None:
-            return None
+@table.function(f"{SET_MESH}.__enter__")
+def _set_for_a_block(run: Run, call: Call) -> None:
+    assert isinstance(call.receiver, Made)
+    run.store(run.libraries, _SET, call.receiver.cells[_BEFORE])
+
+
+@table.attribute("jax.interpreters.pxla.thread_resources.env.physical_mesh")
+@table.function("jax.sharding.get_abstract_mesh", "jax.sharding.get_mesh")
+def _current(run: Run, call: Call) -> Value:
+    return ambient(run) or run.unknown(call.site)
+
+
+def _chosen(run: Run, call: Call, position: int | None) -> Value:
+    """The devices that a grid is made of."""
+
+    def of(given: Value) -> Value:
+        if not is_none(given):
+            return given
+        count = run.sampled(lambda world: world.devices, "jax.device_count")
+        return Array(run.clock, call.site, dims=(count,), closed=True, kind=grids.DEVICES)
+
+    return run.each(call.value(position, "devices") or Const(None), call.site, of)
+
+
+def _arranged(run: Run, call: Call, shape: Arg, chosen: Value) -> Value:
+    def of(option: Value) -> Value:
+        if (sizes := grids.closed(option)) is None:
+            return run.unknown(call.site, chosen, option)
         return Array(
-            *(run.clock, call.site),
+            *(run.clock, call.site, (chosen,)),
             library="numpy",
-            dims=shape.items.placed,
+            dims=sizes,
             closed=True,
-            kind="devices",
+            kind=grids.DEVICES,
             origin=call,
         )
 
-    shape = call.value(0, "mesh_shape", "axis_shapes", "axis_sizes")
-    return shape and run.each(shape, call.site, of)
+    count = run.apply(run.lib("len"), call.site, chosen)
+    grids.arrange(run, call, shape, count, needs_all=call.name != MAKE_MESH)
+    return run.each(shape.value, call.site, of)
 
 
-@table.function("jax.make_mesh")
-def _make_mesh(run: Run, call: Call) -> Value:
-    grid = Arg(_grid(run, call) or run.unknown(call.site), call.site)
-    return Made(run.clock, MESH, replace(call, args=(grid, *call.args[1:2])))
+@table.function(GRID)
+def _grid(run: Run, call: Call) -> Value | None:
+    shape = call.arg(0, "mesh_shape")
+    return shape and _arranged(run, call, shape, _chosen(run, call, 1))
+
+
+@table.function(HYBRID_GRID)
+def _hybrid_grid(run: Run, call: Call) -> Value:
+    """Each axis has a size within a slice, and one across slices."""
+    inner, outer = call.value(0, "mesh_shape"), call.value(1, "dcn_mesh_shape")
+    pairs = zip(grids.closed(inner) or (), grids.closed(outer) or (), strict=False)
+    sizes = [run.operate("*", *pair, call.site) for pair in pairs]
+    shape = run.seq("tuple", sizes) if sizes else run.unknown(call.site)
+    return _arranged(run, call, Arg(shape, call.site), _chosen(run, call, 2))
+
+
+@table.function(MAKE_MESH)
+def _make_mesh(run: Run, call: Call) -> Value | None:
+    if not (shape := call.arg(0, "axis_shapes", "axis_sizes")):
+        return None
+    grid = Arg(_arranged(run, call, shape, _chosen(run, call, None)), call.site)
+    keywords = {name: arg for name, arg in call.keywords.items() if name != "devices"}
+    return _mesh(run, replace(call, args=(grid, *call.args[1:2]), keywords=keywords))
 
 
 @table.attribute(*(f"{MESH}.{name}" for name in ("axis_names", "devices", "shape", "size")))

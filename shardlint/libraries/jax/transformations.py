@@ -1,4 +1,4 @@
-"""`jit`, `pmap`, `grad` and the other transformations, and the control flow of `jax.lax`."""
+"""`jit`, `pmap`, `grad` and the other transformations."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from shardlint.analysis.values import (
     Bound,
     Call,
     Const,
+    Function,
     Made,
     Number,
     Seq,
@@ -22,33 +23,45 @@ from shardlint.analysis.values import (
     is_none,
     noted,
 )
-from shardlint.libraries.jax import arguments, replicas, trees
+from shardlint.libraries.jax import (
+    arguments,
+    collectives,
+    donation,
+    layouts,
+    replicas,
+    shardings,
+    trees,
+)
 from shardlint.libraries.jax.arguments import (
     FILTER_PMAP,
     JIT,
     PMAP,
     SHARD_MAP,
+    VMAP,
     Argument,
     function_of,
 )
 from shardlint.libraries.registry import table
 
-__all__ = ["FILTER_PMAP", "JIT", "PMAP", "SHARD_MAP", "Transformed", "function_of"]
+__all__ = ["FILTER_PMAP", "JIT", "PMAP", "SHARD_MAP", "VMAP", "Transformed", "function_of"]
 
 GRADIENT = "gradient"  # a kind of array
 COMPILERS = (JIT, "jax.checkpoint", "jax.remat", "jax.named_call")
-MAPPERS = (PMAP, SHARD_MAP, "jax.vmap")
+MAPPERS = (PMAP, SHARD_MAP, VMAP)
 DIFFERENTIATORS = ("jax.grad", "jax.value_and_grad")
 ALL = (*COMPILERS, *MAPPERS, *DIFFERENTIATORS)
+PART = ("part",)  # the cell of what a mapped function is given of a leaf
+LEGACY = ("legacy",)  # the cell of a `shard_map` that may be of a version which sums no gradients
+_LEGACY_SHARD_MAP = "jax.experimental.shard_map.shard_map"
 
 table.aliases |= {
-    **dict.fromkeys(("jax.experimental.pjit.pjit", "flax.nnx.jit", "equinox.filter_jit"), JIT),
+    **dict.fromkeys(("jax.experimental.pjit.pjit", "equinox.filter_jit"), JIT),
     **dict.fromkeys(("equinox.filter_grad", "flax.nnx.grad"), "jax.grad"),
     **dict.fromkeys(
         ("equinox.filter_value_and_grad", "flax.nnx.value_and_grad"), "jax.value_and_grad"
     ),
     "flax.nnx.pmap": PMAP,
-    "jax.experimental.shard_map.shard_map": SHARD_MAP,
+    "equinox.filter_vmap": VMAP,
     "jax.tree_util.Partial": "functools.partial",
 }
 
@@ -65,12 +78,15 @@ class Transformed(Event):
     """A call of a transformed function. Inside it, the path has a WITH link with `made`.
 
     `arguments` are those of a `pmap`, a `shard_map`, or a `jit` with `in_shardings`. `result` is
-    what the function itself returned, and `events` how many were recorded inside it.
+    what the function itself returned, and `events` how many were recorded inside it. `mesh`
+    is its own or the current one. What is born after `time` is made inside.
     """
 
     made: Made
     call: Call
     arguments: tuple[Argument, ...] = ()
+    mesh: Value | None = None
+    time: int = 0
     result: Value | None = None
     events: int = 0
 
@@ -92,6 +108,21 @@ def _transformation(run: Run, call: Call) -> Made:
     return made
 
 
+@table.function(_LEGACY_SHARD_MAP)
+def _legacy_shard_map(run: Run, call: Call) -> Value:
+    made = run.call(run.lib(SHARD_MAP), call)
+    assert isinstance(made, Made)
+    made.cells[LEGACY] = call
+    return made
+
+
+@table.function("flax.nnx.jit")
+def _jit_in_place(run: Run, call: Call) -> Value:
+    """NNX puts the new arrays into the objects that it was given, so these stay usable."""
+    keywords = {name: arg for name, arg in call.keywords.items() if name not in donation.KEYWORDS}
+    return run.call(run.lib(JIT), replace(call, keywords=keywords))
+
+
 @table.function(*(f"{name}.__get__" for name in ALL))
 def _as_method(run: Run, call: Call) -> Value:
     return Bound(call.receiver, call.args[0].value)
@@ -103,20 +134,63 @@ def _apply(run: Run, call: Call) -> Value:
     assert isinstance(made, Made)
     if not (function := function_of(made)):  # a decorator that was given its options
         return _transformation(run, replace(made.call, args=call.args))
-    event = Transformed(call.site, made, call, arguments.traced(run, made, call))
+    event = Transformed(call.site, made, call, arguments.traced(run, made, call), _mesh(run, made))
+    event.time = run.clock
     run.record(event)
     first = len(run.events)
     inner = _one_part(run, event) if made.name in MAPPERS else call.with_args(*call.args)
     result = run.under(Way.WITH, call.site, made, lambda: run.call(function.value, inner))
     result = event.result = result or run.unknown(call.site)
     event.events = len(run.events) - first
-    if made.name in COMPILERS:
-        return result
     if made.name in DIFFERENTIATORS:
         return _differentiated(run, made, call, result)
     if made.name == PMAP and not made.call.arg(None, "out_axes", "devices"):
-        return _gathered(run, event, result)
-    return trees.mapped(run, result, call.site, lambda leaf, _: _reshaped(run, leaf, call))
+        result = _gathered(run, event, result)
+    elif made.name in MAPPERS:
+        result = trees.mapped(run, result, call.site, lambda leaf, _: _reshaped(run, leaf, call))
+    if made.name in (JIT, SHARD_MAP):
+        for spec in (arguments.specification(made), arguments.result_specification(made)):
+            shardings.apply(run, call.site, event.mesh, spec and spec.value)
+    is_launched = made.name in (JIT, PMAP, SHARD_MAP) and not arguments.is_traced(run.context)
+    return _launched(run, event, first, result) if is_launched else result
+
+
+def _mesh(run: Run, made: Made) -> Value | None:
+    own = made.call.value(1, "mesh") if made.name == SHARD_MAP else None
+    if own and not is_none(own):
+        return own
+    return shardings.ambient(run) if made.name in (JIT, SHARD_MAP) else None
+
+
+def _launched(run: Run, event: Transformed, first: int, result: Value) -> Value:
+    """A call that is part of no other: the devices run it, and it gives new arrays."""
+    made, call = event.made, event.call
+    donation.note(run, made, call)
+    if made.name == PMAP:
+        is_exchanging = any(
+            isinstance(e, collectives.AxisUsed) and e.waits for e in run.events[first:]
+        )
+        is_joint, spec = is_exchanging and not made.call.arg(None, "devices"), None
+    else:
+        is_joint = run.spans_hosts and layouts.is_joint(run, made, call, event.mesh)
+        spec = arguments.result_specification(made)
+    if is_joint and run.spans_hosts:
+        layouts.hosts_meet(run, call, _name(made))
+    is_shared = is_joint and made.name != PMAP
+    return layouts.computed(run, call, result, spec and spec.value, event.mesh, is_shared)
+
+
+def _name(made: Made) -> str:
+    """That of the function inside some wrappers, or else that of the outermost."""
+    function: Value | None = made
+    wrapper = made.name.rpartition(".")[2]
+    while isinstance(function, (Made, Bound)):
+        if isinstance(function, Bound):
+            function = function.function
+        else:
+            function = function.call.value(0, "fun", "f")
+    is_named = isinstance(function, Function) and function.name != "lambda"
+    return function.name if isinstance(function, Function) and is_named else wrapper
 
 
 def _reshaped(run: Run, leaf: Value, call: Call) -> Value:
@@ -131,9 +205,10 @@ def _one_part(run: Run, event: Transformed) -> Call:
         whole |= {each.where for each in event.arguments if is_none(each.spec)}
 
     def part(where: int | str, arg: Arg) -> Arg:
-        def of(leaf: Value, _: object) -> Value:
-            is_divided = isinstance(leaf, Unknown) and trees.is_data(leaf)
-            return Unknown(run.clock, arg.site, (leaf,), True) if is_divided else leaf
+        def of(leaf: Value, keys: tuple[object, ...]) -> Value:
+            if not (isinstance(leaf, Unknown) and trees.is_data(leaf)):
+                return leaf
+            return Unknown(run.clock, arg.site, (leaf,), True, cells={PART: (event, where, keys)})
 
         is_kept = where in whole
         return arg if is_kept else Arg(trees.mapped(run, arg.value, arg.site, of), arg.site)
@@ -184,22 +259,3 @@ def _differentiated(run: Run, made: Made, call: Call, result: Value) -> Value:
     if made.name == "jax.value_and_grad":
         return run.seq("tuple", (result, gradient))
     return run.choice(has_aux, run.seq("tuple", (gradient, aux)), gradient)
-
-
-_CALLBACKS = {  # the positions of the functions, and how many arguments each is given
-    "jax.lax.scan": ((0,), 2),
-    "jax.lax.map": ((0,), 1),
-    "jax.lax.fori_loop": ((2,), 2),
-    "jax.lax.while_loop": ((1,), 1),
-    "jax.lax.cond": ((1, 2), None),
-}
-
-
-@table.function(*_CALLBACKS)
-def _control_flow(run: Run, call: Call) -> Value:
-    positions, count = _CALLBACKS[call.name]
-    data = [arg.value for arg in call.args[positions[-1] + 1 :]]
-    args = [Unknown(run.clock, call.site, tuple(data), True) for _ in range(count or len(data))]
-    functions = filter(None, (call.value(position, "f", "body_fun") for position in positions))
-    results = [run.apply(function, call.site, *args) for function in functions]
-    return Unknown(run.clock, call.site, (*results, *data), True, "jax")

@@ -2,11 +2,12 @@
 
 A tree whose structure the run knows is a list, a tuple, a dictionary, a record or a library's
 `node`. Any other is one value that stands for all its leaves: an `Unknown`, or an `Array` that is
-a `tree`.
+a `tree`. An unknown tree of things that are no arrays, such as specs, is `UNIFORM`.
 """
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from shardlint.analysis.values import (
     Call,
     Const,
     Either,
+    Function,
     Instance,
     Items,
     Lib,
@@ -31,15 +33,19 @@ from shardlint.analysis.values import (
     Unknown,
     Value,
     changed,
+    constant,
     is_none,
     is_number,
+    possible,
 )
 from shardlint.libraries import arrays
 from shardlint.libraries.python import records
 from shardlint.libraries.registry import table
 
 MAP, LEAVES = "jax.tree.map", "jax.tree.leaves"
-_NODE = ("node",)
+UNIFORM = "jax.tree.Uniform"
+_WITH_PATH = "jax.tree.map_with_path"
+_NODE, _LEAF, _ANY = ("node",), ("leaf",), ("any leaf",)
 _MOST_NODES = 64  # of one tree; the rest of a larger one is taken as a whole
 _MOST_CALLS = 12  # of the function that is mapped over one tree
 _OF_AN_ARRAY = frozenset({"T", "at", "dtype", "ndim", "shape", "sharding", "size"})
@@ -48,6 +54,7 @@ table.aliases |= {
     **dict.fromkeys(("jax.tree_map", "jax.tree_multimap", "tree.map_structure"), MAP),
     **dict.fromkeys(("jax.tree_util.tree_map", "jax.tree_util.tree_multimap"), MAP),
     **dict.fromkeys(("jax.tree_leaves", "jax.tree_util.tree_leaves"), LEAVES),
+    "jax.tree_util.tree_map_with_path": _WITH_PATH,
 }
 
 
@@ -83,6 +90,13 @@ def children(run: Run, value: Value) -> dict[Any, Value] | None:
     return None
 
 
+def is_container(value: Value) -> bool:
+    """Whether `children` has an answer."""
+    if isinstance(value, Instance):
+        return value.call is not None and records.is_pytree(value.cls)
+    return isinstance(value, (Map, Seq)) or (isinstance(value, Made) and _NODE in value.cells)
+
+
 def _rebuilt(run: Run, old: Value, new: dict[Any, Value]) -> Value:
     if isinstance(old, Seq):
         rest = new.pop(REST, None)
@@ -103,9 +117,64 @@ def _seen_through(run: Run, value: Value) -> Value:
     return value
 
 
+def wholes(value: Value) -> Iterator[Unknown]:
+    """An unknown value, and the unknown trees that it is a part of, from the inside out."""
+    while isinstance(value, Unknown):
+        yield value
+        if key_of(value) is None:
+            return
+        value = value.sources[0]
+
+
+def key_of(part: Unknown) -> object:
+    """By what an unknown value was taken from its first source: REST for any key, or else None."""
+    if not part.sources or part.at is None or isinstance(part, Lib):
+        return None
+    if part.name:
+        return (
+            None if part.name in _OF_AN_ARRAY or part.name.startswith("addressable") else part.name
+        )
+    if _ANY in part.cells:
+        return REST
+    whole = part.sources[0]
+    if isinstance(whole, Array) and not whole.tree:
+        return None
+    match part.at.node:
+        case ast.Attribute(attr=name):
+            return name
+        case ast.Subscript(slice=ast.Constant(value=key)):
+            return key
+    return None
+
+
+def _is_unseen(spec: Value) -> bool:
+    return isinstance(spec, Unknown) or (isinstance(spec, Made) and spec.name == UNIFORM)
+
+
+def any_leaf_of(tree: Value | None) -> Any:
+    """That of a uniform tree. Anything else is given back."""
+    return tree.cells[_LEAF] if isinstance(tree, Made) and tree.name == UNIFORM else tree
+
+
+def held_when(run: Run, tree: Value) -> list[tuple[Cond, Value]]:
+    """The very values that are a tree's leaves, as many as are worth a look."""
+    found, pending = [], [(run.logic.true, tree)]
+    for when, whole in pending:
+        for cond, value in run.options(whole):
+            if (inner := children(run, value)) is None:
+                found += [(when & cond, value)] * (value is not MISSING)
+            elif len(pending) < _MOST_NODES:
+                pending += [(when & cond, child) for child in inner.values()]
+    return found
+
+
+def held(run: Run, tree: Value) -> list[Value]:
+    return [leaf for _, leaf in held_when(run, tree)]
+
+
 def part_of(run: Run, spec: Value | None, key: Any, parent: Value = MISSING) -> Value | None:
     """The part of a prefix tree that applies to one child of `parent`; None if not known."""
-    if spec is None or isinstance(spec, Unknown):
+    if spec is None or _is_unseen(spec):
         return None
     if isinstance(spec, Either):
         parts = ((cond, part_of(run, option, key, parent)) for cond, option in spec.options)
@@ -138,7 +207,7 @@ def leaves(run: Run, tree: Value, site: Site, spec: Value | None = None) -> tupl
                 value = _seen_through(run, value)
                 for chosen, part in run.options(whole.spec or MISSING):
                     if reached & when & chosen:
-                        known = None if part is MISSING or isinstance(part, Unknown) else part
+                        known = None if part is MISSING or _is_unseen(part) else part
                         yield Leaf(value, when & chosen, whole.keys, whole.site, known)
             for key, child in (inner or {}).items():
                 at, spec = _site_of(value, key) or whole.site, part_of(run, whole.spec, key, value)
@@ -181,12 +250,24 @@ def is_one_leaf(value: Value) -> bool:
     return not value.tree if isinstance(value, Array) else is_number(value)
 
 
+def _is_no_tree(value: Value) -> bool:
+    """Of what is no array either: a function, a spec or a sharding."""
+    is_sharding = isinstance(value, Made) and value.name.startswith("jax.sharding.")
+    return is_sharding or isinstance(value, Function)
+
+
 def _any_leaf(run: Run, tree: Value, site: Site) -> Value:
     def of(value: Value) -> Value:
         value = _seen_through(run, value)
         if isinstance(value, Array) and value.tree:
-            return arrays.derived(run, value, site, tree=False)
-        return value if is_one_leaf(value) else Unknown(run.clock, site, (value,), True)
+            fields = {"at": site, "sources": (value,), "cells": {_ANY: MISSING}}
+            return changed(value, born=run.clock, name="", tree=False, **fields)
+        if is_one_leaf(value) or _is_no_tree(value):
+            return value
+        leaf: Value = any_leaf_of(value)
+        if leaf is value:
+            return Unknown(run.clock, site, (value,), True, cells={_ANY: MISSING})
+        return leaf
 
     return run.each(tree, site, of)
 
@@ -201,7 +282,7 @@ def _at(run: Run, tree: Value, keys: tuple[Any, ...], site: Site) -> Value:
     return run.each(tree, site, of)
 
 
-@table.function(MAP)
+@table.function(MAP, _WITH_PATH)
 def _map(run: Run, call: Call) -> Value | None:
     if len(call.args) < 2:
         return None
@@ -209,17 +290,41 @@ def _map(run: Run, call: Call) -> Value | None:
 
     def on_leaf(leaf: Value, keys: tuple[Any, ...]) -> Value:
         beside = (_at(run, other, keys, site) for other in others)
-        result = run.apply(function, site, _any_leaf(run, leaf, site), *beside)
-        return result if is_one_leaf(leaf) else run.each(result, site, for_all)
+        path = [Unknown(run.clock, site, free=True)] * (call.name == _WITH_PATH)
+        result = run.apply(function, site, *path, _any_leaf(run, leaf, site), *beside)
+        if is_one_leaf(leaf) or _is_no_tree(leaf):
+            return result
+        if any(map(_is_no_tree, possible(result))):
+            return Made(run.clock, UNIFORM, call, cells={_LEAF: result})
+        return run.each(result, site, for_all)
 
     def for_all(result: Value) -> Value:
         if isinstance(result, Array):
             return changed(result, tree=True, closed=False)
         return Unknown(run.clock, site, (result,), True)
 
-    if call.keywords or call.is_open:  # `is_leaf` moves the leaves
+    is_moved = call.is_open or not all(is_none(arg.value) for arg in call.keywords.values())
+    if is_moved and any_leaf_of(first) is first:  # by `is_leaf`
         first = Unknown(run.clock, site, (first,), True)
     return mapped(run, first, site, on_leaf, _MOST_CALLS)
+
+
+@table.function(f"{UNIFORM}.__getitem__", f"{UNIFORM}.__getattr__")
+def _branch(run: Run, call: Call) -> Value | None:
+    name = constant(call.value(0))
+    is_method = call.name.endswith("__getattr__") and (hasattr(dict, name) or name == "replace")
+    return None if is_method else call.receiver
+
+
+@table.function(f"{UNIFORM}.__call__")
+def _leaf_called(run: Run, call: Call) -> Value:
+    return run.call(any_leaf_of(call.receiver), call.with_args(*call.args))
+
+
+@table.function("flax.traverse_util.flatten_dict", "flax.serialization.to_state_dict")
+def _rearranged(run: Run, call: Call) -> Value | None:
+    tree = call.value(0, "xs", "target")
+    return tree if any_leaf_of(tree) is not tree else None
 
 
 @table.function(LEAVES)
@@ -230,6 +335,6 @@ def _leaves(run: Run, call: Call) -> Value | None:
     each = (
         _any_leaf(run, tree, call.site)
         if isinstance(tree, Array)
-        else Unknown(run.clock, call.site, (tree,), True)
+        else Unknown(run.clock, call.site, (tree,), True, cells={_ANY: MISSING})
     )
     return run.seq("list", Items((), each), call.site)

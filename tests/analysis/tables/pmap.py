@@ -215,7 +215,7 @@ BUGS = {
         step(jax_utils.replicate(params), state, batch)
     """,
     "SHL305 only the normaliser is summed": """
-        @jax.pmap
+        @functools.partial(jax.pmap, axis_name="batch")
         def step(state, batch):
             def loss(params):
                 return model(params, batch).sum() / jax.lax.psum(batch.mask.sum(), "batch")

@@ -1,0 +1,1 @@
+"""Meshes: their shapes, and the names of their axes."""

@@ -1,0 +1,66 @@
+"""On which machines a layout has to fit. Many are made for one size, and that alone is no bug."""
+
+from __future__ import annotations
+
+from shardlint.analysis.contexts import Way
+from shardlint.analysis.events import Divided
+from shardlint.analysis.refs import Ref, Session
+from shardlint.analysis.values import Const, Count, possible
+from shardlint.jobs.liveness import is_test
+
+from ..batches import sizes
+from .layouts import Layout
+
+_FOR_ANOTHER_SIZE = "it is made for a number of devices that no launch contradicts"
+
+
+def verdict(origin: Ref, layout: Layout, *, is_check: bool) -> tuple[int, str]:
+    """The worlds in which it is at fault, and the reason why that may be no mistake."""
+    session, run = origin.session, origin.session.run
+    assert origin.context
+    wanted = sizes.wanted(origin) & run.allowed.worlds
+    fails, fits = layout.fails & wanted, wanted & ~layout.fails
+    if any(is_test(link.site.path) for link in origin.context.links(Way.CALL, Way.START)):
+        return fails, _FOR_ANOTHER_SIZE
+    if isinstance(layout.devices, Const):  # a chosen subset, which is the same on all machines
+        return fails, ""
+    is_fixed = not layout.needs.depth and not _is_configured(session, layout)
+    if run.launch.is_stated:
+        return fails, ""
+    if run.settings.device_counts and is_fixed:
+        return fails | layout.idle & wanted * (layout.least > 1), ""
+    if layout.least == 1 and any(isinstance(size, Count) for size in layout.sizes):
+        return fails, "" if _fails_on_several(session, layout) else _FOR_ANOTHER_SIZE
+    if is_fixed and not is_check and _is_literal(layout):
+        is_bug = layout.least == 1 or session.once(_adapts)
+        if is_bug and layout.least <= max(run.worlds.counts(wanted), default=0):
+            return fails, ""
+    is_odd = not fits and 1 < layout.least < max(run.worlds.counts(wanted), default=0)
+    is_held_to_it = run.settings.device_counts or not _is_configured(session, layout)
+    return fails, "" if is_odd and is_held_to_it and _fits_no_part(layout) else _FOR_ANOTHER_SIZE
+
+
+def _is_literal(layout: Layout) -> bool:
+    return all(isinstance(size, Const) and size.value > 0 for size in layout.sizes)
+
+
+def _is_configured(session: Session, layout: Layout) -> bool:
+    """Whether a size comes from a config file or a command."""
+    places = (site for size in layout.sizes for site in size.sites)
+    return any(not site.is_python or site.path == session.run.config_file for site in places)
+
+
+def _fails_on_several(session: Session, layout: Layout) -> bool:
+    """Whether a computed shape fits no machine with more than one device."""
+    return not session.run.worlds.where(lambda world: world.devices > 1) & ~layout.fails
+
+
+def _fits_no_part(layout: Layout) -> bool:
+    """A config for 2 or 4 devices is for a part of a machine. One for 3 is more likely a slip."""
+    return layout.least & (layout.least - 1) != 0
+
+
+def _adapts(session: Session) -> bool:
+    """Whether a program divides something by the number of devices, whatever that is."""
+    divisors = (each for event in session.events(Divided) for each in possible(event.right))
+    return session.run.is_program and any(isinstance(each, Count) for each in divisors)

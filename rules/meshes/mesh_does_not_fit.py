@@ -1,0 +1,95 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from shardlint.analysis.contexts import Way
+from shardlint.analysis.events import Raised
+from shardlint.analysis.refs import Ref, Step
+from shardlint.libraries.grids import INIT_DEVICE_MESH, Arranged, Named
+from shardlint.libraries.jax import shardings
+from shardlint.rule import Report, Rule
+
+from . import checks, layouts, machines
+from .layouts import Layout
+
+
+class MeshDoesNotFit(Rule):
+    """A mesh's shape or the parallel degrees do not fit the job's devices.
+
+    ## What it finds
+    A shape for `jax.make_mesh`, `create_device_mesh`, torch's `init_device_mesh` or a reshape of
+    the devices whose sizes do not multiply to their number, or that has more or fewer sizes than
+    axis names. Degrees that trip the project's own check against the world size count too.
+
+    It is an error on a topology that a launch or `device-counts` states. With none stated, it is
+    one if the shape is fixed to a single device, if it fits none of 1, 2, 4 and 8, or if it is
+    fixed in a program that otherwise adapts to the device count. It is silent on `-1`, on a chosen
+    subset of the devices, and on a config that is made for a size which no launch contradicts.
+
+    ## Why it matters
+    The job stops as it starts, after its wait in the queue, with "Number of devices 8 must equal
+    the product of mesh_shape", "cannot reshape array of size" or "Mesh should not be bigger than
+    default world size". `jax.make_mesh` takes too small a shape, and leaves the other devices idle.
+
+    ## Example
+    ```python
+    mesh = Mesh(mesh_utils.create_device_mesh((1, 1)), ("data", "model"))
+    ```
+
+    ## Remedy
+    Work out one size from the device count, such as `(jax.device_count() // shards, shards)`, and
+    choose the others to divide it.
+    """
+
+    code = "SHL405"
+    name = "mesh-does-not-fit"
+    origins = (Arranged, Named, Raised)
+    near = (shardings.GRID, shardings.MAKE_MESH, *INIT_DEVICE_MESH)
+    hops = 0
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        session = origin.session
+        match event := origin.event:
+            case Raised():
+                for test, layout in checks.tripped(session, event):
+                    yield from _unfit(origin, layout, session.at(test), is_check=True)
+            case Arranged() if not event.context.handles("ValueError", "RuntimeError", "Exception"):
+                for layout in layouts.of_grid(session, event):
+                    yield from _unfit(origin, layout, origin.holding(event.shape), is_check=False)
+            case Named() if event.rank != event.count:
+                message = (
+                    f"the mesh's shape has length {event.rank} and its list of axis names"
+                    f" {event.count}; give each axis one size and one name"
+                )
+                case = next(event.context.links())
+                needs = case.cond if case.way is Way.CASE else None
+                trail = [Step(origin, "the mesh is made")]
+                yield Report(origin.holding(event.names), message, trail, needs=needs)
+
+
+def _unfit(origin: Ref, layout: Layout, written: Ref, *, is_check: bool) -> Iterator[Report]:
+    session, run = origin.session, origin.session.run
+    assert origin.context
+    worlds, doubt = machines.verdict(origin, layout, is_check=is_check)
+    when = origin.context.when & run.logic.within(worlds)
+    if not (failing := (when & layout.needs & run.allowed).worlds):
+        return
+    first, _ = run.worlds.within(failing)[-1]
+    sizes = [str(layouts.samples(session, size)[first]) for size in layout.sizes]
+    devices = layouts.samples(session, layout.devices)[first]
+    there = f"{devices} device{'s' * (devices != 1)}"
+    if is_check:
+        message = f"the parallel degrees come to {sizes[0]}, which the project refuses on {there}"
+    elif layout.fails >> first & 1:
+        message = f"a mesh of {' x '.join(sizes)} does not fit {there}"
+    else:
+        message = f"a mesh of {' x '.join(sizes)} leaves some of {there} idle"
+    chosen = layout.chosen[:1]
+    trail = [
+        *(step for size in chosen for step in session.steps(size.trail)),
+        Step(written, "held against the devices" if is_check else "the shape"),
+        Step(origin, "this check stops the job" if is_check else "the mesh is made"),
+    ]
+    at = session.at(chosen[0].sites[0], origin.context) if chosen else written
+    message += "; work out one size from the device count"
+    yield Report(at, message, trail, when=when, needs=layout.needs, doubt=doubt)

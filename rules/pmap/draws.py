@@ -1,0 +1,212 @@
+"""The random draws in a mapped function, and whether their keys and their data differ by shard."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.contexts import Way
+from shardlint.analysis.events import Called
+from shardlint.analysis.refs import Session
+from shardlint.analysis.values import (
+    Arg,
+    Array,
+    Const,
+    Either,
+    Made,
+    Map,
+    Number,
+    Sampled,
+    Seq,
+    Unknown,
+    Value,
+    constant,
+    is_none,
+)
+from shardlint.libraries.jax import arguments, collectives, random, replicas, trees
+from shardlint.libraries.jax.transformations import DIFFERENTIATORS, PART, PMAP, Differentiated
+
+from . import lineage
+from .lineage import identity, sources
+from .uses import Use
+
+_LONGEST_CHAIN = 60  # of values between a key and where it entered
+_REARRANGING = ("array", "asarray", "device_put", "reshape", "stack")
+_ELEMENTWISE = (ast.Add, ast.Sub, ast.Mult, ast.Div)
+
+
+class Draw(NamedTuple):
+    """Its key is the same on every shard `when` that holds. It came in as `entry`, if it did."""
+
+    event: Called
+    when: Cond
+    entry: Arg | None
+
+
+class Shards:
+    """What the shards of one call have in common."""
+
+    def __init__(self, session: Session, use: Use) -> None:
+        self._logic, self._use, self._session = session.run.logic, use, session
+        self._calls = [event for event in use.events if isinstance(event, Called)]
+        self._unseen = {identity(e.result) for e in self._calls if lineage.is_unseen(e)}
+        self._same: dict[int, Cond] = {}
+        learnt = (v for e in use.events if isinstance(e, Differentiated) for v in e.parameters)
+        self._learnt = set(map(identity, sources(learnt)))
+        # The run does not divide the fields of an object that it does not know for a pytree.
+        self._has_hidden_parts = any(
+            not trees.is_data(leaf.value) and not arguments.is_whole(leaf.spec)
+            for argument in use.call.arguments
+            for leaf in argument.leaves
+        )
+
+    def alike(self) -> Iterator[Draw]:
+        """The draws from a common key, for data that differs."""
+        for event in self._calls:
+            if (key := random.key_of(event.call)) and _can_be_random(event):
+                if (same := self._is_same(key, 0)) and (differs := self._is_for_data(event, key)):
+                    yield Draw(event, same & differs, self._entry(key))
+
+    def _leaves(self, value: Value) -> list[trees.Leaf] | None:
+        """What a value is this shard's part of; None if it is no such part."""
+        call, where, keys = getattr(value, "cells", {}).get(PART, (None, None, None))
+        if call is not self._use.call:
+            return None
+        given = (argument for argument in call.arguments if argument.where == where)
+        return [leaf for argument in given for leaf in argument.leaves if leaf.keys == keys]
+
+    def _any(self, conds: Iterable[Cond]) -> Cond:
+        found = self._logic.false
+        for cond in conds:
+            found |= cond
+        return found
+
+    def _entry(self, key: Value) -> Arg | None:
+        for value in sources([key], self._leaves):
+            if self._leaves(value) and isinstance(value, Unknown):
+                where = value.cells[PART][1]
+                return next(each.arg for each in self._use.call.arguments if each.where == where)
+        return None
+
+    def _is_same(self, value: Value, depth: int) -> Cond:
+        if identity(value) not in self._same:
+            self._same[identity(value)] = self._logic.false
+            if depth < _LONGEST_CHAIN:
+                self._same[identity(value)] = self._worked_out(value, depth + 1)
+        return self._same[identity(value)]
+
+    def _worked_out(self, value: Value, depth: int) -> Cond:
+        true, false = self._logic.true, self._logic.false
+        if isinstance(value, (Const, Sampled)):
+            return true
+        if isinstance(value, Either):
+            return self._any(cond & self._is_same(each, depth) for cond, each in value.options)
+        if (leaves := self._leaves(value)) is not None:
+            return self._any(leaf.when for leaf in leaves if self._is_common(leaf))
+        if isinstance(value, Unknown):
+            if value.born <= self._use.call.time:
+                return false if self._has_hidden_parts else true
+            if self._may_ask_for_the_index(value):
+                return false
+        elif not isinstance(value, (Seq, Map)):
+            return false
+        found = true
+        for part in lineage.parts(value):
+            found &= self._is_same(part, depth) if found else false
+        return found
+
+    def _may_ask_for_the_index(self, value: Unknown) -> bool:
+        origin = value.origin if isinstance(value, Array) else None
+        if origin and origin.name == collectives.AXIS_INDEX:
+            return True
+        return identity(value) in self._unseen or not (value.sources or isinstance(value, Number))
+
+    def _is_common(self, leaf: trees.Leaf) -> bool:
+        if arguments.is_whole(leaf.spec):
+            return True
+        return arguments.is_split(leaf.spec) and _is_repeated(self._session, leaf.value)
+
+    def _differs(self, values: Iterable[Value]) -> Cond:
+        """When some values are computed from this shard's data, and not averaged since."""
+        found = sources(values, lambda v: lineage.is_exchanged(v) or self._leaves(v) is not None)
+        return self._any(
+            leaf.when
+            for value in found
+            if identity(value) not in self._learnt
+            for leaf in self._leaves(value) or ()
+            if arguments.is_split(leaf.spec) and not self._is_common(leaf)
+            # What an earlier `pmap` returned may be the replicas.
+            if self._use.call.made.name != PMAP or not _is_mapped(leaf.value)
+        )
+
+    def _is_for_data(self, event: Called, key: Value) -> Cond:
+        call = event.call
+        given = [value for value in (call.receiver, *call.values) if value is not key]
+        if call.name in random.BOUNDED:  # rows of the data are picked, which differ anyway
+            given = list(filter(None, [call.value(1, "shape")]))
+        return self._differs(given) or self._differs(self._met_by(event))
+
+    def _met_by(self, event: Called) -> list[Value]:
+        """What noise of some shape is added to or multiplied with, or what a seeded model gives."""
+        returned = sources(filter(None, [self._use.call.result]))
+        if event.call.name == random.SEED_HANDLER:
+            runs = (e for e in self._calls if lineage.are_from([e.call.receiver], [event.result]))
+            return [value for each in runs for value in each.call.values]
+        if not (isinstance(event.result, Array) and event.result.dims):
+            return []
+        noisy, met = {identity(event.result)}, []
+        for value in sorted(filter(_is_elementwise, returned), key=lambda v: getattr(v, "born", 0)):
+            operands = list(lineage.parts(value))
+            if not noisy.isdisjoint(map(identity, operands)):
+                noisy.add(identity(value))
+                met += operands
+        return met
+
+
+def _is_elementwise(value: Value) -> bool:
+    written = value.at.node if isinstance(value, Unknown) and value.at else None
+    return isinstance(getattr(written, "op", None), _ELEMENTWISE)
+
+
+def _can_be_random(event: Called) -> bool:
+    """A model is handed a key in evaluation too, where it draws nothing."""
+    if not random.is_of_a_model(event.call):
+        return True
+    around = (link.detail for link in event.context.links(Way.WITH))
+    return any(isinstance(made, Made) and made.name in DIFFERENTIATORS for made in around)
+
+
+def _is_mapped(value: Value) -> bool:
+    return any(getattr(whole, "kind", "") == replicas.MAPPED for whole in trees.wholes(value))
+
+
+def _by_result(session: Session) -> dict[int, Called]:
+    return {identity(event.result): event for event in session.events(Called)}
+
+
+def _is_repeated(session: Session, value: Value) -> bool:
+    """Whether an array has one row over and over."""
+    if isinstance(value, Array) and value.kind == replicas.REPLICATED:
+        return not _was_changed(value)
+    if isinstance(value, Seq):
+        return value.at is not None and isinstance(getattr(value.at.node, "op", None), ast.Mult)
+    if not (event := session.once(_by_result).get(identity(value))):
+        return False
+    call, name = event.call, event.call.name.rpartition(".")[2]
+    if name in ("broadcast_to", "tile") and (row := call.value(0)):
+        return not replicas.is_device_sized(session.run, row)
+    whole = call.receiver if call.name.startswith(".") else call.value(0)
+    is_along_rows = is_none(axis := call.value(None, "axis") or Const(0)) or constant(axis) == 0
+    is_kept = name in _REARRANGING and is_along_rows and whole is not None
+    return is_kept and whole is not None and _is_repeated(session, whole)
+
+
+def _was_changed(tree: Array) -> bool:
+    """Whether the program has set an entry of a tree, which may be a key for each device."""
+    return any(
+        isinstance(key, str) or (isinstance(key, tuple) and key[0] == "[]")
+        for whole in (tree, *tree.sources[:1])
+        for key in getattr(whole, "cells", ())
+    )

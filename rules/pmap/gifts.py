@@ -1,0 +1,199 @@
+"""Donated buffers, and the later places where the run reads them."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.contexts import Context, Site, Way
+from shardlint.analysis.events import Called
+from shardlint.analysis.refs import Session
+from shardlint.analysis.values import (
+    Arg,
+    Array,
+    Either,
+    Map,
+    Number,
+    Seq,
+    Text,
+    Unknown,
+    Value,
+    ancestry,
+)
+from shardlint.libraries.jax import donation, layouts, replicas, trees
+from shardlint.libraries.jax.donation import Donated
+from shardlint.libraries.jax.transformations import JIT, PMAP, SHARD_MAP, Transformed
+
+from . import lineage
+from .lineage import identity
+
+_Path = tuple[
+    object, ...
+]  # the identity of an unknown tree, and the keys that lead to a part of it
+
+_MOST_PARTS = 200  # of the containers in one argument
+_ON_THE_HOST = "the argument may be a host array, which is copied"
+_A_BATCH = "JAX keeps a donated batch unless a result has its shape"
+
+
+class Gift(NamedTuple):
+    """A buffer that is gone `when` that holds. `order` is its donation's place among the events."""
+
+    event: Donated
+    order: int
+    arg: Arg
+    buffer: Value
+    when: Cond
+
+
+class Reuse(NamedTuple):
+    gift: Gift
+    site: Site
+    context: Context
+    needs: Cond
+
+
+def _path(value: Value) -> _Path:
+    chain = list(trees.wholes(value))
+    return (identity(chain[-1]), *map(trees.key_of, chain[-2::-1])) if chain else ()
+
+
+def _held(session: Session, whole: Value) -> Iterator[tuple[Cond, Unknown]]:
+    """The unknown values in some containers, apart from entries that were set on some paths."""
+    pending = [(session.run.logic.true, whole)]
+    for when, value in pending:
+        if isinstance(value, Unknown):
+            yield when, value
+        elif len(pending) > _MOST_PARTS:
+            continue
+        elif isinstance(value, Either):
+            pending += [(when & cond, option) for cond, option in value.options]
+        elif trees.is_container(value):
+            pending += [(when, part) for part in lineage.parts(value)]
+
+
+def _stand_ins(session: Session) -> set[int]:
+    """The values that stand for several arrays, as the item of a loop does, or for a copy."""
+    found: list[Value] = []
+    latest: dict[ast.AST, Value] = {}
+    for node, value, _, _ in session.run.seen:
+        latest[node] = value
+        match node:
+            case ast.Yield(value=ast.expr() as given) if given in latest:
+                found.append(latest[given])
+            case ast.Subscript(value=owner, slice=key) if not isinstance(key, ast.Constant):
+                found += [value] * isinstance(latest.get(owner), (Map, Seq))
+            case ast.BinOp() if type(value) is Unknown:  # which the run works out only once
+                found.append(value)
+    found += [e.result for e in session.events(Called) if e.call.name in donation.SEEMING_ALIASES]
+    for event in session.events(Donated):
+        iterated = (link.detail for link in event.context.links(Way.LOOP))
+        found += [each.items.rest for each in iterated if isinstance(each, Seq) and each.items.rest]
+    return {identity(leaf) for value in found for _, leaf in _held(session, value)}
+
+
+def _is_deleted(event: Donated, buffer: Value) -> bool:
+    """`pmap` copies an array that has no device axis yet, and every call copies numpy's."""
+    if not isinstance(buffer, Unknown) or buffer.library not in ("jax", ""):
+        return False
+    if isinstance(buffer, Array) and buffer.origin and event.made.name == PMAP:
+        return buffer.kind in (replicas.REPLICATED, replicas.MAPPED)
+    return trees.is_data(buffer) and not isinstance(buffer, (Number, Text))
+
+
+def gifts(session: Session) -> dict[_Path, list[Gift]]:
+    found, many = defaultdict(list), session.once(_stand_ins)
+    for order, event in enumerate(session.run.events):
+        for when, buffer, arg in event.buffers if isinstance(event, Donated) else ():
+            assert isinstance(event, Donated)
+            if _is_deleted(event, buffer) and many.isdisjoint(map(identity, trees.wholes(buffer))):
+                found[_path(buffer)].append(Gift(event, order, arg, buffer, when))
+    return found
+
+
+def doubt(gift: Gift) -> str:
+    """JAX made the array if it gave the value, or the key that a model was initialised with."""
+
+    def is_computed(value: Value) -> bool:
+        return layouts.COMPUTED in getattr(value, "cells", ())
+
+    before = list(ancestry(gift.buffer, is_computed))
+    if any(getattr(value, "kind", "") == "batch" for value in before):
+        return _A_BATCH
+    nearest = next(filter(None, (getattr(value, "library", "") for value in before)), "")
+    return "" if nearest == "jax" else _ON_THE_HOST
+
+
+def _spent(session: Session, values: Iterable[Value]) -> Iterator[tuple[Gift, Cond]]:
+    known = session.once(gifts)
+    for when, value in (each for whole in values for each in _held(session, whole)):
+        path = _path(value)
+        for length in range(1, len(path) + 1):
+            yield from ((gift, when) for gift in known.get(path[:length], ()))
+
+
+def _reads(event: object) -> tuple[Value, ...]:
+    if isinstance(event, Transformed) and event.made.name in (JIT, PMAP, SHARD_MAP):
+        return event.call.values
+    return donation.read_by(event.call) if isinstance(event, Called) else ()
+
+
+def _can_follow(gift: Gift, context: Context, needs: Cond) -> bool:
+    """The run calls a function that was handed to unseen code last, whenever that code would."""
+    given = gift.event.context
+    if context.start is not given.start or not (given.allows(needs) and context.allows(needs)):
+        return False
+    calls = (link for link in context.links(Way.CALL) if link.time > given.time)
+    return not any(link.detail.call.outside for link in calls)
+
+
+def reuses(session: Session) -> dict[Donated, list[Reuse]]:
+    found: dict[Donated, list[Reuse]] = defaultdict(list)
+
+    def add(gift: Gift, site: Site, context: Context, when: Cond) -> None:
+        if _can_follow(gift, context, when & gift.when):
+            found[gift.event].append(Reuse(gift, site, context, when & gift.when))
+
+    if not session.once(gifts):
+        return found
+    latest: dict[ast.AST, Value] = {}
+    for order, (node, value, context, frame) in enumerate(session.run.seen):
+        latest[node] = value
+        operands = filter(None, map(latest.get, _operands(node)))
+        for gift, when in _spent(session, operands):
+            if gift.event.seen <= order:
+                add(gift, Site(frame.path, node), context, when)
+    for order, event in enumerate(session.run.events):
+        for gift, when in _spent(session, _reads(event)):
+            # The call that donates is itself recorded once it has returned.
+            if gift.order < order and not _is_the_same_call(event, gift):
+                add(gift, event.site, event.context, when)
+    return found
+
+
+def _is_the_same_call(event: object, gift: Gift) -> bool:
+    return isinstance(event, Called) and event.site == gift.event.site
+
+
+def _operands(node: ast.AST) -> tuple[ast.AST, ...]:
+    match node:
+        case ast.BinOp(left=left, right=right):
+            return left, right
+        case ast.Compare(left=left, ops=[ast.Lt() | ast.Gt() | ast.LtE() | ast.GtE()]):
+            return left, node.comparators[0]
+        case ast.JoinedStr(values=parts):
+            return tuple(part.value for part in parts if isinstance(part, ast.FormattedValue))
+    return ()
+
+
+def given_twice(session: Session, event: Donated) -> Iterator[tuple[Gift, Arg, Cond]]:
+    """The donated buffers that the same call gets once more."""
+    every = (*event.buffers, *event.kept)
+    for position, (when, buffer, _) in enumerate(event.buffers):
+        own = [gift for gift in session.once(gifts).get(_path(buffer), ()) if gift.event is event]
+        for also, other, arg in every[position + 1 :] if own else ():
+            if _path(other) == _path(buffer) and (both := when & also):
+                yield own[0], arg, both
