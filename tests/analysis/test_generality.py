@@ -44,8 +44,9 @@ def _shown(sources):
 
 def _rewritten(files, chain, seed):
     sources = {path: text for path, text in files.items() if path.endswith(".py")}
+    random = Random(seed)
     for rewrite in chain:
-        sources = getattr(rewrites, rewrite)(sources, Random(seed))
+        sources = getattr(rewrites, rewrite)(sources, random)
     return files | sources
 
 
