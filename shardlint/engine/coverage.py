@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -51,7 +51,10 @@ class Subject(NamedTuple):
 
 
 class Covered(NamedTuple):
-    """What one run saw. It read `documents`, and `sizes` are where a launch gives it one."""
+    """What one run saw. It read `documents`, and `sizes` are where its launch gives it one.
+
+    If it `takes_sizes`, some size is open for a launch to give.
+    """
 
     name: str = ""
     topologies: Sequence[Topology] = ()
@@ -60,6 +63,7 @@ class Covered(NamedTuple):
     gaps: Sequence[Gap] = ()
     documents: Sequence[str] = ()
     sizes: Sequence[tuple[str, int, int]] = ()
+    takes_sizes: bool = False
 
 
 class JobCoverage(NamedTuple):
@@ -71,21 +75,42 @@ class JobCoverage(NamedTuple):
 
 @dataclass
 class Coverage:
-    """`subjects` are those of all jobs and roots. `alike` launches were not run, as others were."""
+    """`subjects` are those of all jobs and roots. `roots` and `alike` have a count for each file.
+
+    The `alike` launches of a program were not run, since they could add nothing to those that were.
+    """
 
     jobs: list[JobCoverage] = field(default_factory=list)
-    roots: int = 0
-    alike: int = 0
+    roots: dict[str, int] = field(default_factory=dict)
+    alike: dict[str, int] = field(default_factory=dict)
     subjects: list[Subject] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
 
     def add(self, other: Coverage) -> None:
         names = {(job.program, job.covered.name) for job in self.jobs}
         self.jobs += [job for job in other.jobs if (job.program, job.covered.name) not in names]
-        self.roots += other.roots
-        self.alike += other.alike
+        self.roots |= other.roots
+        self.alike |= other.alike
         self.subjects = merged([*self.subjects, *other.subjects])
         self.gaps = list(dict.fromkeys([*self.gaps, *other.gaps]))
+
+    def touching(self, paths: Collection[str]) -> Coverage:
+        """The part that is about some files."""
+
+        def is_wanted(job: JobCoverage) -> bool:
+            seen = job.covered
+            spots = filter(None, (job.launch, seen.step, *(each.at for each in seen.subjects)))
+            return any(
+                path in paths for path in (job.program, *seen.documents, *(s.path for s in spots))
+            )
+
+        return Coverage(
+            list(filter(is_wanted, self.jobs)),
+            {path: count for path, count in self.roots.items() if path in paths},
+            {path: count for path, count in self.alike.items() if path in paths},
+            [each for each in self.subjects if each.at.path in paths],
+            [each for each in self.gaps if each.at.path in paths],
+        )
 
     def moved(self, move: Callable[[Spot], Spot]) -> Coverage:
         """With each place as `move` gives it."""
@@ -93,21 +118,26 @@ class Coverage:
         def all_of(found: Iterable[Any]) -> list[Any]:
             return [each._replace(at=move(each.at)) for each in found]
 
-        def job_of(
-            program: str, launch: Spot | None, is_stated: bool, seen: Covered
-        ) -> JobCoverage:
-            seen = seen._replace(
-                step=seen.step and move(seen.step),
-                subjects=all_of(seen.subjects),
-                gaps=all_of(seen.gaps),
-                documents=[move(Spot(path, 1, 1)).path for path in seen.documents],
-            )
-            return JobCoverage(
-                move(Spot(program, 1, 1)).path, launch and move(launch), is_stated, seen
-            )
+        def named(path: str) -> str:
+            return move(Spot(path, 1, 1)).path
 
-        jobs = [job_of(*job) for job in self.jobs]
-        return Coverage(jobs, self.roots, self.alike, all_of(self.subjects), all_of(self.gaps))
+        def job_of(job: JobCoverage) -> JobCoverage:
+            seen = job.covered._replace(
+                step=job.covered.step and move(job.covered.step),
+                subjects=all_of(job.covered.subjects),
+                gaps=all_of(job.covered.gaps),
+                documents=list(map(named, job.covered.documents)),
+            )
+            launch = job.launch and move(job.launch)
+            return JobCoverage(named(job.program), launch, job.is_stated, seen)
+
+        return Coverage(
+            list(map(job_of, self.jobs)),
+            {named(path): count for path, count in self.roots.items()},
+            {named(path): count for path, count in self.alike.items()},
+            all_of(self.subjects),
+            all_of(self.gaps),
+        )
 
 
 def merged(subjects: Iterable[Subject]) -> list[Subject]:
@@ -132,7 +162,7 @@ def load(stored: list[Any]) -> Coverage:
 
 
 def load_covered(stored: list[Any]) -> Covered:
-    name, topologies, step, subjects, gaps, documents, sizes = stored
+    name, topologies, step, subjects, gaps, documents, sizes, takes_sizes = stored
     return Covered(
         name,
         [Topology(*each) for each in topologies],
@@ -141,6 +171,7 @@ def load_covered(stored: list[Any]) -> Covered:
         _gaps(gaps),
         documents,
         list(map(tuple, sizes)),
+        takes_sizes,
     )
 
 

@@ -82,6 +82,7 @@ class Linter:
         for baseline in dict.fromkeys(filter(None, (self._baseline(f.filename) for f in asked))):
             findings = self._new_among(findings, baseline, sources)
         findings = list(filter(self._is_asked, findings))
+        self.coverage = self.coverage.touching({*self._asked, COMMAND_LINE})
         self.baselined = total - len(findings)
         return list(map(self._with_chosen_fix, findings))
 

@@ -30,7 +30,7 @@ class Launching:
         self._index, self._options = index, options
         starts, problems = ([], []) if options.only_launches else _read_files(index, cache)
         self.gaps = [Gap(Spot(path, 1, 1), "launch-file", why) for path, why in problems]
-        self.alike = 0
+        self.alike: dict[str, int] = {}
         given = []
         for command in options.launches:
             found = reading.in_command(index, command).starts
@@ -56,39 +56,40 @@ class Launching:
         index, jobs = self._index, []
         if not self._options.only_launches:
             jobs = self.with_defaults(programs.programs(index, of_interest))
+        every = self._launches.of_program
+        given = [
+            Job(path, launch=each)
+            for path in every
+            for each in every[path]
+            if each.at in self._given
+        ]
+        done = do([*jobs, *given])
+        takes_sizes: dict[str, bool] = {}
+        for job in jobs:
+            takes_sizes[job.path] = takes_sizes.get(job.path) or done[job].covered.takes_sizes
         loaders = index.modules.loading(of_interest)
-        thinnings: dict[str, Thinning] = {}
-        stems = self._stems() if self._launches.of_program else ()
-        with_defaults = {job.path for job in jobs}
-        for path, launches in self._launches.of_program.items():
-            jobs += [Job(path, launch=each) for each in launches if each.at in self._given]
-            found = [each for each in launches if each.at not in self._given]
-            if path in loaders or any(each.launcher != "python" for each in found):
-                wanted = [each for each in found if _says_more(each) or path not in with_defaults]
-                thinnings[path] = Thinning(wanted, stems)
-                self.alike += len(set(found))
+        stems = set(map(stem, index.documents("", *_CONFIGS))) if every else ()
+        thinnings = {
+            path: Thinning(found, stems, takes_sizes.get(path))
+            for path, launches in every.items()
+            if (found := [each for each in launches if each.at not in self._given])
+            if path in loaders or any(each.launcher != "python" for each in found)
+        }
+        self._run_launches(thinnings, do)
+
+    def _run_launches(self, thinnings: Mapping[str, Thinning], do: _Do) -> None:
         first = {path: thinning.first() for path, thinning in thinnings.items()}
-        done = do([*jobs, *(Job(path, launch=each) for path in first for each in first[path])])
+        done = do([Job(path, launch=each) for path in first for each in first[path]])
         second = []
         for path, thinning in thinnings.items():
             lessons = {each: _lesson(each, done[Job(path, launch=each)]) for each in first[path]}
             more = thinning.second(lessons)
             second += [Job(path, launch=each) for each in more]
-            self.alike -= len(lessons) + len(more) + thinning.left_out
+            self.alike[path] = thinning.total - len(lessons) - len(more) - thinning.left_out
             if thinning.left_out:
                 why = f"{thinning.left_out} launches are past its first {limits.JOBS_OF_PROGRAM}"
                 self.gaps.append(Gap(Spot(path, 1, 1), "launches", why))
         do(second)
-
-    def _stems(self) -> set[str]:
-        index = self._index
-        in_python = (path for path in index.outlines if not index.modules.importers[path])
-        return set(map(stem, (*index.documents("", *_CONFIGS), *in_python)))
-
-
-def _says_more(launch: Launch) -> bool:
-    """Than the job with the program's defaults."""
-    return bool(launch.arguments or launch.environment or launch.topologies or launch.strategy.name)
 
 
 def _lesson(launch: Launch, result: Result) -> Lesson:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
 from itertools import islice
 
 from shardlint.analysis import limits, origins
@@ -12,25 +11,26 @@ from shardlint.analysis.contexts import Site, Way
 from shardlint.analysis.events import Called, Limit, Raised, Skipped, Unfollowed
 from shardlint.analysis.refs import Session
 from shardlint.analysis.values import (
-    Arg,
-    Array,
     Bound,
+    Call,
     Class,
-    Const,
-    Either,
     Function,
     Instance,
-    Sampled,
-    Seq,
+    Map,
     Unknown,
+    Value,
     possible,
 )
+from shardlint.engine import sizing
 from shardlint.engine.coverage import Covered, Gap, Spot, Subject, merged
-from shardlint.libraries.training import Stepped
+from shardlint.jobs.liveness import is_test
+from shardlint.libraries.training import LOOP_METHODS, Stepped
 from shardlint.rule import Rule
 
 _GAPS_OF_A_KIND = 3
 _CALLS_SEARCHED = 300  # from the end of a run, for where it lost the thread
+_LAST_EVENTS = 3  # what a `finally` or a `with` may still do after an error
+_LONG_FUNCTION = 30  # lines
 _LIMITS = {
     Limit.QUOTA: f"the job's quota of {limits.PROGRAM_QUOTA // limits.FAR_PRICE:,} statements for"
     " code that is far from any split or collective is used up",
@@ -49,7 +49,7 @@ def covered(session: Session, name: str, subjects: Iterable[Subject]) -> Covered
     worlds = worlds & run.allowed.worlds or run.allowed.worlds
     steps = session.events(Stepped)
     gaps = [Gap(spot(session, at), "steps", "the run used up its steps") for at in run.exhausted]
-    gaps += [*_skipped(session), *([] if steps else _lost(session))]
+    gaps += [*_skipped(session), *([] if steps or is_test(run.site.path) else _lost(session))]
     read = {query[1] for query in session.index.asked if query[0] == "document"}
     return Covered(
         name,
@@ -58,7 +58,10 @@ def covered(session: Session, name: str, subjects: Iterable[Subject]) -> Covered
         merged(subjects),
         list(dict.fromkeys(gaps)),
         sorted(path for path in read if session.index.document(path) is not None),
-        sorted({spot(session, site)[:3] for site in _sizes(session)} if run.launch.at else ()),
+        sorted(spot(session, site)[:3] for site in sizing.given_sizes(session))
+        if run.launch.at
+        else (),
+        sizing.takes_sizes(session),
     )
 
 
@@ -91,75 +94,69 @@ def _skipped(session: Session) -> Iterator[Gap]:
 def _lost(session: Session) -> Iterator[Gap]:
     """Why a run may have met no training step. The causes that came last are the likeliest."""
     for raised in session.events(Raised)[-1:]:
-        is_sure = raised.context.branch is session.run.origin or not any(
-            link.cond.depth or link.cond.sampled
-            for link in raised.context.links(Way.TEST, Way.CASE)
-        )
-        is_last = raised in session.run.events[-_GAPS_OF_A_KIND:]
-        if (
-            is_sure
-            and is_last
-            and raised.error != "SystemExit"
-            and not raised.context.handles(raised.error)
-        ):
+        if _is_the_end(session, raised):
             yield Gap(spot(session, raised.site), "stop", f"the run ends at this {raised.error}")
     calls = reversed(session.events(Called)[-_CALLS_SEARCHED:])
-    gaps = {gap.at: gap for event in calls if (gap := _unseen(session, event))}
+    own = (event for event in calls if event.context.start is session.run.origin)
+    gaps = {gap.at: gap for event in own if (gap := _unseen(session, event))}
     yield from islice(gaps.values(), _GAPS_OF_A_KIND)
+
+
+def _is_the_end(session: Session, raised: Raised) -> bool:
+    """Whether nothing but tests that the run decided leads to it, and nothing follows."""
+    tests = raised.context.links(Way.TEST, Way.CASE, Way.HANDLER)
+    if any(link.cond.depth or link.cond.sampled for link in tests):
+        return False
+    is_last = raised in session.run.events[-_LAST_EVENTS:]
+    return is_last and raised.error != "SystemExit" and not raised.context.handles(raised.error)
 
 
 def _unseen(session: Session, event: Called) -> Gap | None:
     """A call that may have led to more of the project's code."""
     call, site = event.call, event.site
-    owner, _, name = call.name.rpartition(".")
-    if not site.is_python or not isinstance(site.node, ast.Call):
+    if not isinstance(site.node, ast.Call) or call.name in session.run.table.functions:
         return None
     callee = session.at(Site(site.path, site.node.func)).text
-    if not owner and isinstance(call.receiver, Unknown):
-        is_handed = any(isinstance(value, (Instance, Function)) for value in call.values)
-        is_defined = name[:2] != "__" and session.index.definitions_near(site.path, name)
-        if is_defined or (is_handed and name == "__call__"):
-            source = call.receiver.at and spot(session, call.receiver.at)
-            since = (
-                f", since its value at line {source.row} is not"
-                if source and source.path == site.path
-                else ""
-            )
-            return Gap(spot(session, site), "unknown-call", f"`{callee}` is not known{since}")
-    elif "." in owner + "." * bool(owner) and call.name not in session.run.table.functions:
-        given = (option for value in call.values for option in possible(value))
-        if any(isinstance(option, (Function, Bound, Class)) for option in given):
-            why = (
-                f"`{callee}` is given the project's code, and shardlint does not know that library"
-            )
+    handed = [option for value in call.values for option in possible(value)]
+    if not call.name.startswith("."):
+        functions = (each for value in handed for each in _functions(session, value))
+        if any(_matters(session, each.site.path, each.node.lineno) for each in functions):
+            why = f"`{callee}` is given the project's code, and is of a library that is not known"
             return Gap(spot(session, site), "library", why)
+    elif isinstance(owner := call.receiver, Unknown) and _may_train(session, call):
+        source = owner.at and spot(session, owner.at)
+        since = f": its value is lost at {source.path}:{source.row}" if source else ""
+        return Gap(spot(session, site), "unknown-call", f"`{callee}` is not known{since}")
     return None
 
 
-def _sizes(session: Session) -> Iterator[Site]:
-    """The places outside Python whose numbers came to an event about the topology."""
-    for event in session.run.events:
-        if not isinstance(event, (Called, Skipped)):
-            held = [getattr(event, each.name) for each in fields(event) if each.name != "context"]
-            yield from (site for site in _literals(held, 6) if not site.is_python)
+def _functions(session: Session, value: Value) -> list[Function]:
+    """Those that a library may call if it is given a value."""
+    match value:
+        case Function():
+            return [value]
+        case Bound(function=inner):
+            return _functions(session, inner)
+        case Map():
+            held = session.run.entries(value).values()
+        case Instance(cls=cls) | (Class() as cls):
+            held = session.run.entries(cls).values()
+        case _:
+            return []
+    return [each for each in held if isinstance(each, Function)]
 
 
-def _literals(held: object, depth: int) -> Iterator[Site]:
-    inner: Iterable[object] = ()
-    match held:
-        case Const(sites=sites) | Sampled(sites=sites):
-            yield from sites
-        case Site():
-            pass
-        case Arg(value=value):
-            inner = (value,)
-        case Either():
-            inner = possible(held)
-        case Array(dims=dims):
-            inner = dims
-        case Seq(items=items):
-            inner = items.placed
-        case tuple() | list():
-            inner = held
-    for each in inner if depth else ():
-        yield from _literals(each, depth - 1)
+def _may_train(session: Session, call: Call) -> bool:
+    """Whether an unknown method is named like a trainer's loop, or like one that matters."""
+    name, index = call.name[1:], session.index
+    if name in LOOP_METHODS:
+        return True
+    defined = index.definitions_near(call.site.path, name) if name[:2] != "__" else ()
+    return any(_matters(session, unit.path, index.unit(unit).row) for unit in defined)
+
+
+def _matters(session: Session, path: str, row: int) -> bool:
+    """Whether a function is near what the rules look for, or is too long to be a mere helper."""
+    unit = session.index.unit(session.index.unit_at(path, row))
+    length = sum(part.last - part.first for part in unit.parts) if unit.row == row else 0
+    return session.index.is_near(path, row) or length > _LONG_FUNCTION

@@ -107,7 +107,7 @@ def _coverage(done: Mapping[Job, Result], launching: Launching) -> Coverage:
         if result.failure:
             found.gaps.append(Gap(Spot(job.path, 1, 1), "failure", result.failure))
         elif job.roots is not None:
-            found.roots += result.runs
+            found.roots[job.path] = found.roots.get(job.path, 0) + result.runs
         else:
             at = job.launch.at
             place = at and Spot(at.path, at.start.row, at.start.column)

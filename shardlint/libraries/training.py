@@ -30,6 +30,8 @@ _LOOPS = (
 )
 _UPDATES = ("optax.apply_updates", "equinox.apply_updates", "array.apply_gradients")
 
+LOOP_METHODS = ("fit", "train")
+
 
 @dataclass(slots=True, eq=False)
 class Stepped(Event):

@@ -17,17 +17,23 @@ _KINDS = ("split", "collective")
 
 def render(report: Report) -> list[Line]:
     coverage = report.coverage
-    lines = [line for job in coverage.jobs for line in (*_job(job), [])]
+    telling = list(filter(_is_telling, coverage.jobs))
+    lines = [line for job in telling for line in (*_job(job), [])]
     if gaps := [*coverage.gaps, *_unresolved(coverage.subjects)]:
-        lines += [[("Not resolved in any job", "bold")], *_gaps(gaps), []]
+        lines += [[("Not resolved", "bold")], *_gaps(gaps), []]
+    others, roots = len(coverage.jobs) - len(telling), sum(coverage.roots.values())
+    alike = sum(coverage.alike.values())
     notes = (
-        (coverage.roots, f"{some(coverage.roots, 'root')}, where no program reaches the code."),
-        (
-            coverage.alike,
-            f"{some(coverage.alike, 'launch', 'launches')} left out as adding nothing.",
-        ),
+        (others, f"{some(others, 'more program')} with no training step, split or collective."),
+        (roots, f"{some(roots, 'root')}, for code that no program reaches."),
+        (alike, f"{some(alike, 'launch', 'launches')} not run, as adding nothing to these jobs."),
     )
     return lines + [[(note, "")] for count, note in notes if count]
+
+
+def _is_telling(job: JobCoverage) -> bool:
+    seen = job.covered
+    return bool(job.launch or seen.step or seen.subjects or seen.gaps)
 
 
 def _job(job: JobCoverage) -> Iterator[Line]:
@@ -80,8 +86,8 @@ def as_json(report: Report) -> list[Line]:
     return json.document(
         {
             "jobs": list(map(_job_entry, coverage.jobs)),
-            "roots": coverage.roots,
-            "launches_left_out": coverage.alike,
+            "roots": sum(coverage.roots.values()),
+            "launches_left_out": sum(coverage.alike.values()),
             **_counts(coverage.subjects),
             "gaps": list(map(_gap_entry, gaps)),
             "findings": list(map(json.entry, report.listed)),

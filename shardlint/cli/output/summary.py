@@ -44,7 +44,7 @@ def of_findings(report: Report, *, fixing: bool) -> list[Line]:
 def _covered(report: Report) -> str:
     coverage = report.coverage
     kinds = [each.kind for each in coverage.subjects if not each.doubt]
-    jobs = some(len(coverage.jobs) + coverage.roots, "job")
+    jobs = some(len(coverage.jobs) + sum(coverage.roots.values()), "job")
     splits, collectives = (some(kinds.count(kind), kind) for kind in ("split", "collective"))
     lost = {gap for job in coverage.jobs for gap in job.covered.gaps if gap.kind == "config"}
     unresolved = len(coverage.subjects) - len(kinds) + len(coverage.gaps) + len(lost)

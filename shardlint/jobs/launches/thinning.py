@@ -1,7 +1,7 @@
 """Which launches of one program are run, where a README has many that are much alike.
 
 Launches are of one *kind* if they have the same machines, subcommands and config files. Their other
-options either choose between arms that the program's defaults job takes anyway, or are numbers.
+options either choose between arms that the job with the defaults takes anyway, or are numbers.
 So a first round runs enough launches of each kind to try every option that is given a number. It
 shows which numbers are sizes, and a second round runs the launches that have other sizes.
 """
@@ -15,10 +15,12 @@ from typing import NamedTuple
 
 from shardlint.findings import Location
 from shardlint.jobs.launches import limits
-from shardlint.jobs.launches.launch import Launch
+from shardlint.jobs.launches.launch import Launch, Strategy
 from shardlint.jobs.launches.words import Word
 
 _NUMBERS = re.compile(r"[\[(]?(?:[a-z_]+[:=])?-?[0-9]+(?:[,x: ]+(?:[a-z_]+[:=])?-?[0-9]+)*,?[\])]?")
+
+_PLAIN = ((), False, False, Strategy())  # the kind of the job with the defaults
 
 
 class Lesson(NamedTuple):
@@ -39,10 +41,22 @@ class _Traits(NamedTuple):
 
 
 class Thinning:
-    """`stems` are the names of the project's files, without their folders and endings."""
+    """`stems` are the names of the project's configs, without their folders and endings.
 
-    def __init__(self, launches: Sequence[Launch], stems: Collection[str]) -> None:
-        self._traits = {launch: _traits(launch, stems) for launch in launches}
+    `takes_sizes` is what the job with the program's defaults has shown, and None without one.
+    """
+
+    def __init__(
+        self, launches: Sequence[Launch], stems: Collection[str], takes_sizes: bool | None
+    ) -> None:
+        self._traits = {
+            launch: traits
+            for launch, traits in ((each, _traits(each, stems)) for each in launches)
+            if takes_sizes is None
+            or traits.kind != _PLAIN
+            or (takes_sizes and (traits.numbers or traits.choices))
+        }
+        self.total = len(set(launches))
         self.left_out = 0  # for the limit alone
 
     def first(self) -> list[Launch]:
@@ -108,15 +122,19 @@ def _traits(launch: Launch, stems: Collection[str]) -> _Traits:
     named, numbers, choices = [], {}, set()
     for name, word in _options(launch):
         text = (word and word.text) or ""
-        is_subcommand = name[0] == "#" and text.replace("-", "_").isidentifier()
+        is_subcommand = name == "#0" and text.replace("-", "_").isidentifier()
         if word and _NUMBERS.fullmatch(text):
             numbers[name] = word
-        elif is_subcommand or (name[0] != "$" and stem(text.partition(":")[0]) in stems):
+        elif is_subcommand or (name[0] != "$" and _names_file(text.partition(":")[0], stems)):
             named.append((name, text))
         elif name[0] != "$" and "/" not in text:
             choices.add((name, text))
     kind = (launch.topologies, launch.is_stated, launch.spans_hosts, launch.strategy, *named)
     return _Traits(kind, numbers, frozenset(choices))
+
+
+def _names_file(text: str, stems: Collection[str]) -> bool:
+    return text.endswith(".py") or stem(text) in stems
 
 
 def stem(path: str) -> str:
