@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from shardlint.analysis import limits
 from shardlint.analysis.conditions import Cond
+from shardlint.findings import Location
 from shardlint.project.documents import Span
 
 
@@ -37,6 +38,16 @@ class Site(NamedTuple):
     @property
     def is_python(self) -> bool:
         return not isinstance(self.node, Written)
+
+    def part(self, length: int, first: int, last: int) -> Site:
+        """The place narrows only if a text of that length is written here letter for letter."""
+        if not isinstance(self.node, Written):
+            return self
+        path, start, end = self.node.span
+        if start.row != end.row or end.column - start.column != length:
+            return self
+        ends = (Location(start.row, start.column + offset) for offset in (first, last))
+        return Site.of(Span(path, *ends))
 
 
 class Way(Enum):

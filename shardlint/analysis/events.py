@@ -116,3 +116,18 @@ class Skipped(Event):
 @dataclass(slots=True, eq=False)
 class Unfollowed(Event):
     """A call whose callee is one choice too many."""
+
+
+@dataclass(slots=True, eq=False)
+class Unread(Event):
+    """A config that the job needs and that cannot be used. The run goes on without it."""
+
+    path: str
+    problem: str
+
+
+@dataclass(slots=True, eq=False)
+class Lacked(Event):
+    """A key is asked of a config file that does not have it."""
+
+    key: object

@@ -30,6 +30,7 @@ class Move(Enum):
     RETURNED = "returned by `{}`"
     DEFAULT = "the default of `{}`"
     OPTION = "the option `{}` is read"
+    CONFIGURED = "`{}` is set here"
     FORMATTED = "put into a string"
     CONVENTION = "the source shows no value, so `{}` is taken for what it is called"
     MADE = "{}"
@@ -186,6 +187,8 @@ class Items(NamedTuple):
 
 
 REST = ("rest",)  # the cell of a container that holds what has no known place or key
+FROM_FILE = ("from a file",)  # a cell of one that holds just what a config file does
+FILE = ("file",)  # the cell of a `__file__` that has its path in the project
 
 
 @dataclass(slots=True, eq=False)
@@ -360,6 +363,12 @@ def noted(value: Value, site: Site, name: str, move: Move = Move.MADE) -> Value:
     if isinstance(value, Either):
         return Either(tuple([(c, noted(option, site, name, move)) for c, option in value.options]))
     return value
+
+
+def part_of(text: Const, start: int, end: int) -> Const:
+    """Some characters of a string, with their own place in a config or a command."""
+    sites = tuple([site.part(len(text.value), start, end) for site in text.sites])
+    return Const(text.value[start:end], sites, text.trail)
 
 
 def _extended(trail: Trail | None, site: Site, move: Move, name: str) -> Trail:

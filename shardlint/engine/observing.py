@@ -8,7 +8,7 @@ from itertools import islice
 
 from shardlint.analysis import limits, origins
 from shardlint.analysis.contexts import Site, Way
-from shardlint.analysis.events import Called, Limit, Raised, Skipped, Unfollowed
+from shardlint.analysis.events import Called, Limit, Raised, Skipped, Unfollowed, Unread
 from shardlint.analysis.refs import Session
 from shardlint.analysis.values import (
     Bound,
@@ -50,6 +50,7 @@ def covered(session: Session, name: str, subjects: Iterable[Subject]) -> Covered
     steps = session.events(Stepped)
     gaps = [Gap(spot(session, at), "steps", "the run used up its steps") for at in run.exhausted]
     gaps += [*_skipped(session), *([] if steps or is_test(run.site.path) else _lost(session))]
+    gaps += [Gap(Spot(e.path, 1, 1), "config", e.problem) for e in session.events(Unread)]
     read = {query[1] for query in session.index.asked if query[0] == "document"}
     return Covered(
         name,

@@ -24,7 +24,7 @@ def value_of(run: Run, word: Word) -> Value:
 @table.attribute("sys.argv")
 def _arguments(run: Run, call: Call) -> Value:
     launch = run.launch
-    if not launch.at:
+    if not (launch.at or launch.arguments):
         return run.unknown(call.site, run.outside)
     if "argv" not in run.libraries.cells:
         words = launch.arguments

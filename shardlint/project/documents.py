@@ -20,6 +20,8 @@ from shardlint.project.text import byte_order_mark, with_newlines
 MAX_DOCUMENT_BYTES = 1_000_000  # a larger file is data
 MAX_DOCUMENTS_IN_FOLDER = 2_000  # and so is a folder with more
 
+ABSENT, OUTSIDE = "there is no such file", "it is outside the project"
+
 _ENDINGS = (
     *(".yaml", ".yml", ".json", ".toml", ".gin"),
     *(".sh", ".bash", ".slurm", ".sbatch", ".slrm", ".mk", "makefile", ".md", ".markdown"),
@@ -82,10 +84,10 @@ class Documents:
 
     def _bytes(self, name: str) -> bytes:
         if os.path.isabs(name) or normpath(name).partition("/")[0] == "..":
-            raise UnreadableError("it is outside the project")
+            raise UnreadableError(OUTSIDE)
         path = os.path.join(self._root, name)
         if not self._root or not os.path.isfile(path):
-            raise UnreadableError("there is no such file")
+            raise UnreadableError(ABSENT)
         if not is_within(os.path.realpath(path), os.path.realpath(self._root)):
             raise UnreadableError("it links out of the project")
         try:

@@ -14,7 +14,7 @@ from posixpath import dirname, join
 from typing import Any, NamedTuple, TypeVar, cast
 
 from shardlint.errors import UnreadableError
-from shardlint.project.documents import Documents
+from shardlint.project.documents import ABSENT, OUTSIDE, Documents
 from shardlint.project.modules import Modules
 from shardlint.project.outline import (
     MODULE,
@@ -104,6 +104,25 @@ class Index:
     def document(self, path: str) -> str | None:
         """The text of a file of the project that is not Python."""
         return self._documents.text(path)
+
+    def has_file(self, path: str) -> bool:
+        """Whether a file of any kind is there, even one that is too large to be read."""
+        return self._is_python(path) or self.document_problem(path) not in (ABSENT, OUTSIDE)
+
+    @_recorded
+    def _is_python(self, path: str) -> bool:
+        return path in self.outlines
+
+    @_recorded
+    def plain_modules(self, folder: str) -> tuple[str, ...]:
+        """Those in or below a folder that are like configs: no script, and not imported."""
+        return tuple(
+            path
+            for path, outline in self.outlines.items()
+            if path.startswith(join(folder, "")) and not path.endswith("__init__.py")
+            if len(outline.units) <= 2 and not self.modules.importers[path]
+            if "__main__" not in outline.words
+        )
 
     @_recorded
     def document_problem(self, path: str) -> str:

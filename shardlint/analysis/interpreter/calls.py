@@ -294,7 +294,9 @@ def _bind(run: Run, function: Function, frame: Frame, call: Call) -> None:
             continue
         value = noted(given.value, given.site, name, Move.PASSED)
         if type(value) is Either and truth.is_present(run, value) is not run.logic.true:
-            value = run.present(value, _default(run, function, name, default) if default else None)
+            value = run.present(
+                value, default_of(run, function, name, default) if default else None
+            )
         cells[name] = value
     if len(call.args) > len(positional) and not declared.vararg:
         surplus: dict[str | int, Arg] = dict(list(enumerate(call.args))[len(positional) :])
@@ -322,7 +324,7 @@ def _bind(run: Run, function: Function, frame: Frame, call: Call) -> None:
             keywords.cells[REST] = run.outside if call.outside else run.unknown(call.site)
 
 
-def _default(run: Run, function: Function, name: str, default: ast.expr) -> Value:
+def default_of(run: Run, function: Function, name: str, default: ast.expr) -> Value:
     if default not in function.defaults:
         caller, run.frame = run.frame, function.frame
         function.defaults[default] = run.evaluate(default)
@@ -338,7 +340,7 @@ def _left_out(
         return Unknown(run.clock, site, free=True)
     if default is None:
         return Lazy(lambda: outsiders.parameter(run, function, parameter, call.outside))
-    value = _default(run, function, parameter.arg, default)
+    value = default_of(run, function, parameter.arg, default)
     if call.outside:
         return Lazy(lambda: outsiders.setting(run, parameter.arg, value, site))
     if call.is_open:

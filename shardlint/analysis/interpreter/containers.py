@@ -5,10 +5,11 @@ from __future__ import annotations
 from shardlint.analysis import limits
 from shardlint.analysis.conditions import Chance
 from shardlint.analysis.contexts import Site, Way
-from shardlint.analysis.events import Iterated
+from shardlint.analysis.events import Iterated, Lacked
 from shardlint.analysis.interpreter import truth
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
+    FROM_FILE,
     MISSING,
     REST,
     Arg,
@@ -144,6 +145,8 @@ def _entry(run: Run, owner: Map, key: Value, site: Site) -> Value:
     if rest is run.outside or (type(rest) is Unknown and isinstance(key, Const)):
         rest = run.item(Unknown(run.clock, site, (rest,), rest.free), key, site)
     if isinstance(key, Const):
+        if FROM_FILE in owner.cells and key.value not in owner.cells and rest is None:
+            run.record(Lacked(site, key.value))
         return run.present(run.load(owner, key.value), rest)
     entries = run.entries(owner)
     entries.pop(REST, None)

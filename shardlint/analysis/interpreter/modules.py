@@ -11,7 +11,7 @@ from shardlint.analysis import limits
 from shardlint.analysis.contexts import Site
 from shardlint.analysis.run import Run
 from shardlint.analysis.state import Lazy
-from shardlint.analysis.values import MISSING, Const, Module, Text, Unknown, Value
+from shardlint.analysis.values import FILE, MISSING, Const, Module, Text, Unknown, Value
 
 _BUILTINS = frozenset(dir(builtins))
 
@@ -23,11 +23,11 @@ def imported(run: Run, node: ast.Import | ast.ImportFrom) -> list[tuple[str, Val
     for alias in node.names:
         if isinstance(node, ast.Import):
             top = alias.name.partition(".")[0]
-            whole = Lazy(partial(_module, run, path, alias.name, 0))
-            bound = whole if alias.asname else Lazy(partial(_module, run, path, top, 0))
+            whole = Lazy(partial(named, run, path, alias.name, 0))
+            bound = whole if alias.asname else Lazy(partial(named, run, path, top, 0))
             found.append((alias.asname or top, bound))
         else:
-            whole = Lazy(partial(_module, run, path, node.module or "", node.level))
+            whole = Lazy(partial(named, run, path, node.module or "", node.level))
             if alias.name != "*":
                 whole = Lazy(partial(_member_of, run, whole, alias.name, site))
                 found.append((alias.asname or alias.name, whole))
@@ -41,13 +41,14 @@ def _member_of(run: Run, module: Lazy, name: str, site: Site) -> Value:
     return run.attribute(run.content(run.frame, module), name, site)
 
 
-def _module(run: Run, importer: str, name: str, level: int) -> Value:
+def named(run: Run, importer: str, name: str, level: int) -> Value:
+    """The module or the library that an import in a file names."""
     is_known = not level and name.partition(".")[0] in run.table.packages
     stem = None if is_known else run.index.find_module(importer, name, level)
     if stem is None:
         return Unknown(0) if level else run.lib(name)
     if run.is_eager and not level and "." in name:
-        _module(run, importer, name.rpartition(".")[0], 0)
+        named(run, importer, name.rpartition(".")[0], 0)
     return _load(run, stem)
 
 
@@ -58,7 +59,7 @@ def import_file(run: Run, path: str) -> Module:
 
 def new_module(run: Run, path: str, stem: str, name: str) -> Module:
     module = Module(0, path, stem=stem)
-    module.cells.update(__name__=Const(name), __file__=Text(0))
+    module.cells.update(__name__=Const(name), __file__=Text(0, cells={FILE: path}))
     return module
 
 
@@ -105,7 +106,7 @@ def unbound(run: Run, module: Module, name: str, site: Site) -> Value:
 
 def _starred(run: Run, module: Module, name: str, site: Site) -> Value | None:
     for entry in reversed(run.index.star_imports(module.path, name) if module.path else ()):
-        source = _module(run, module.path, entry.module, entry.level)
+        source = named(run, module.path, entry.module, entry.level)
         if isinstance(source, Module):
             found = member(run, source, name, site)
             if type(found) is not Unknown:

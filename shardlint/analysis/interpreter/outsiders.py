@@ -56,10 +56,10 @@ def annotated(run: Run, annotation: ast.expr | None, frame: Frame, site: Site) -
         case ast.BinOp(left=inner, right=ast.Constant(value=None)):
             return annotated(run, inner, frame, site)
         case ast.Subscript(value=generic, slice=inner):
-            is_optional = _type(run, generic, frame) is run.lib("typing.Optional")
+            is_optional = type_of(run, generic, frame) is run.lib("typing.Optional")
             return annotated(run, inner if is_optional else generic, frame, site)
         case ast.Name() | ast.Attribute():
-            kind = _type(run, annotation, frame)
+            kind = type_of(run, annotation, frame)
             if isinstance(kind, Class):
                 return any_instance(run, kind)
             if isinstance(kind, Lib):
@@ -67,7 +67,7 @@ def annotated(run: Run, annotation: ast.expr | None, frame: Frame, site: Site) -
     return None
 
 
-def _type(run: Run, node: ast.expr, frame: Frame) -> Value:
+def type_of(run: Run, node: ast.expr, frame: Frame) -> Value:
     caller, seen, run.frame = run.frame, len(run.seen), frame
     found = run.evaluate(node)
     run.frame = caller

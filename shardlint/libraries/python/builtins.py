@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from string import Formatter
@@ -32,6 +32,7 @@ from shardlint.analysis.values import (
     Value,
     constant,
     is_number,
+    part_of,
     possible,
 )
 from shardlint.libraries.python import sets
@@ -167,9 +168,18 @@ def _split(run: Run, call: Call) -> Value:
         if all(isinstance(a, kind) for a, kind in zip(args, (str, int), strict=False)):
             if len(args) == 1 or (len(args) < 3 and "split" in call.name):
                 parts = getattr(text, call.name.removeprefix("str."))(*args)
-                return run.seq("list", [Const(part) for part in parts], call.site)
+                return run.seq("list", _placed(call.receiver, parts), call.site)
     free = run.unknown(call.site, call.receiver).free
     return run.seq("list", Items((), Text(run.clock, call.site, (call.receiver,), free)), call.site)
+
+
+def _placed(whole: Value, parts: Iterable[str]) -> Iterator[Value]:
+    assert isinstance(whole, Const)
+    end = 0
+    for part in parts:
+        start = whole.value.find(part, end)
+        end = start + len(part)
+        yield part_of(whole, start, end)
 
 
 @table.function("str.join")

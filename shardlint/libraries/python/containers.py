@@ -5,6 +5,7 @@ from __future__ import annotations
 from shardlint.analysis.interpreter.operators import joined
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
+    FROM_FILE,
     MISSING,
     NONE,
     REST,
@@ -111,6 +112,8 @@ def _given(run: Run, call: Call) -> dict[object, Value]:
 def dictionary(run: Run, call: Call) -> Map:
     made = run.map(_given(run, call), call.site)
     made.sites = {key: arg.site for key, arg in call.keywords.items()}
+    if FROM_FILE in getattr(call.value(0), "cells", ()):
+        made.cells[FROM_FILE] = MISSING
     return made
 
 
@@ -156,6 +159,9 @@ def _view(run: Run, call: Call) -> Value | None:
     rest = entries.pop(REST, None)
     placed = tuple(part(Const(key), value) for key, value in entries.items())
     further = part(Unknown(run.clock, call.site, free=True), rest) if rest else None
+    if FROM_FILE in call.receiver.cells:  # however long it is, each key keeps its value
+        cells = {REST: Items(placed, further), FROM_FILE: MISSING}
+        return Seq(run.clock, "view", call.site, cells=cells)
     return run.seq("view", Items(placed, further), call.site)
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from shardlint.analysis.interpreter.outsiders import type_of
 from shardlint.analysis.run import Run
+from shardlint.analysis.state import Lazy
 from shardlint.analysis.values import (
     NONE,
     TRUE,
@@ -80,13 +82,24 @@ def _specification(run: Run, call: Call) -> Value | None:
         return None
     kinds = (_ONLY, _EITHER, _KEYWORD) if call.name == "inspect.getargs" else (_ONLY, _EITHER)
     by_kind = {kind: Const(name) for name, kind in found.items()}
-    cells = {
+    cells: dict[str, Value | Lazy] = {
         "args": _names(run, found, *kinds),
         "kwonlyargs": _names(run, found, _KEYWORD),
         "varargs": by_kind.get(_MORE, NONE),
         "varkw": by_kind.get(_MORE_KEYWORDS, NONE),
+        "annotations": Lazy(lambda: _annotations(run, call)),
     }
     return Made(run.clock, call.name, call, cells=cells)
+
+
+@table.function("typing.get_type_hints")
+def _annotations(run: Run, call: Call) -> Value:
+    function = call.value(0)
+    if not isinstance(function, Function):
+        return run.unknown(call.site, *call.values)
+    declared = function.node.args
+    written = ((p.arg, p.annotation) for p in (*declared.args, *declared.kwonlyargs))
+    return run.map({name: type_of(run, node, function.frame) for name, node in written if node})
 
 
 @table.attribute(".__code__")
