@@ -17,7 +17,7 @@ IN_PLACE = [
     ("logged", "spaced"),
     ("relabelled", "wrapped"),
 ]
-CARRYING = [("renamed", "aliased"), ("extracted", "moved")]
+CARRYING = [("moved", "renamed"), ("extracted", "aliased")]
 PROGRAMS = [
     f"{folder.name}/{kind}" for folder in sorted(FIXTURES.glob("SHL*")) for kind in ("bad", "good")
 ]
