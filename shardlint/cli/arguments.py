@@ -12,6 +12,7 @@ from typing import NoReturn
 from shardlint.engine.request import Request
 from shardlint.engine.workers import cores
 from shardlint.errors import UsageError, nearest
+from shardlint.project.discovery import is_of_known_kind
 from shardlint.project.survey import Overlay
 from shardlint.settings.file import Config, config_of, inline_config
 
@@ -71,7 +72,7 @@ def request_of(args: argparse.Namespace) -> Request:
     overlay = _standard_input(args)
     in_memory = args.diff or (args.fix and overlay)
     return Request(
-        paths=() if overlay else tuple(args.paths or ["."]),
+        paths=() if overlay else _paths(args),
         overlay=overlay,
         overrides=overrides,
         config_file=files[0] if files else None,
@@ -85,6 +86,13 @@ def request_of(args: argparse.Namespace) -> Request:
         coverage=args.coverage,
         launches=tuple(args.launch),
     )
+
+
+def _paths(args: argparse.Namespace) -> tuple[str, ...]:
+    def is_skipped(path: str) -> bool:
+        return args.skip_other_files and os.path.isfile(path) and not is_of_known_kind(path)
+
+    return tuple(path for path in args.paths or ["."] if not is_skipped(path))
 
 
 def _value(args: argparse.Namespace, option: str) -> object:
@@ -160,6 +168,7 @@ def _parser() -> _Parser:
     ):
         add(option, action="extend", type=convert, metavar=metavar, help=text)
     add("--launch", action="append", default=[], metavar="COMMAND", help="check only this job")
+    add("--skip-other-files", action="store_true", help="skip named files of no known kind")
     add("--force-exclude", action="store_true", help="skip excluded files even if they are named")
 
     add = parser.add_argument_group("fixes").add_argument

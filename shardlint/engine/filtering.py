@@ -176,6 +176,9 @@ class Linter:
             )
             self.failures += outcome.failures
             self.coverage.add(outcome.coverage)
+            for gap in outcome.coverage.gaps:
+                if gap.kind == "given-launch":
+                    self._warn(gap.why)
             self.exhausted |= {(aliases.get(name, name), row) for name, row in outcome.exhausted}
             for finding in (*outcome.findings, *outcome.latent):
                 if aliases:

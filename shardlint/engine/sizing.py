@@ -22,6 +22,7 @@ from shardlint.analysis.values import (
     possible,
 )
 from shardlint.engine import catalog
+from shardlint.libraries.grids import Arranged
 
 _DEEPEST = 6  # in an event, as in a leaf of an argument, and then its first axis
 
@@ -43,7 +44,10 @@ def takes_sizes(session: Session) -> bool:
 def _sizes(session: Session) -> list[Value]:
     """Every installed rule has a say, so that selecting some changes the jobs of none."""
     wanted = [each for r in catalog.load().values() if r.subject == "split" for each in r.origins]
-    events = (origin.event for origin in origins.found(session, [*dict.fromkeys(wanted), Compared]))
+    events = (
+        origin.event
+        for origin in origins.found(session, [*dict.fromkeys(wanted), Compared, Arranged])
+    )
     return [value for event in events for value in _numbers(event, _DEEPEST)]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -13,6 +14,7 @@ from shardlint.project.gitignore import GitIgnores
 from shardlint.project.roots import Roots, is_package, upward
 
 _SUFFIXES = (".py", ".ipynb")
+_LONGEST_SHEBANG = 256
 _NEVER_SOURCE = frozenset({".git", ".hg", ".svn", ".shardlint_cache", "__pycache__"})
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _TOOL_FOLDERS = frozenset(
@@ -33,6 +35,16 @@ def excluded_by_default(path: str) -> bool:
         return not is_package(path)
     # macOS leaves a binary ._name beside each file on other file systems.
     return name in _TOOL_FOLDERS or name.startswith("._")
+
+
+def is_of_known_kind(path: str) -> bool:
+    """Whether it is Python by its ending or its `#!` line, or is a config or a script."""
+    if path.lower().endswith(_SUFFIXES) or is_document(path):
+        return True
+    with suppress(OSError), open(path, "rb") as file:
+        first = file.readline(_LONGEST_SHEBANG)
+        return first.startswith(b"#!") and b"python" in first
+    return True  # so that it is reported as unreadable
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,19 @@ def place(batch):
     return batch[: len(batch) // jax.device_count()]
 """
 UNSAFE_BATCH = {"train.py": TRAIN, "loader.py": SHARE_LOADER}
+LAUNCHED = {
+    "fit.py": """\
+import sys
+
+import torch.distributed as dist
+from torch.utils.data import DataLoader
+
+dist.init_process_group()
+size = int(sys.argv[1])
+for batch in DataLoader(load(), batch_size=size // dist.get_world_size()):
+    model(batch).backward()
+"""
+}
 
 
 def with_comment(comment: str) -> str:

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from .samples import BATCH, TRAIN, ZERO_DIM, with_comment
+from .samples import BATCH, LAUNCHED, TRAIN, ZERO_DIM, with_comment
 
 pytestmark = pytest.mark.slow
 
@@ -53,6 +53,12 @@ def test_finding_is_reported_at_its_primary_location(work):
         "train.py SHL401"
     ]
     assert codes(work.python(*FLAKE8, "loader.py")) == []
+
+
+def test_finding_in_a_script_is_reported_at_its_first_step_in_python(work):
+    work.write({**LAUNCHED, "run.sh": "torchrun --nproc-per-node 8 fit.py 30"})
+    (line,) = work.python(*FLAKE8, "fit.py").out.splitlines()
+    assert line.startswith("fit.py:7:") and line.endswith("(set at run.sh:1:36)")
 
 
 def test_standard_input_is_laid_over_the_project(work):

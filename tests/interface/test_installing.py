@@ -1,6 +1,7 @@
 """Installing from a wheel, from git and through pre-commit, away from the checkout."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ from zipfile import ZipFile
 
 import pytest
 
-from .samples import BATCH, LOADER, PLAIN_LOADER, ZERO_DIM, ZERO_DIM_FIXED, notebook
+from .samples import BATCH, LAUNCHED, LOADER, PLAIN_LOADER, ZERO_DIM, ZERO_DIM_FIXED, notebook
 from .workspace import Workspace
 
 pytestmark = pytest.mark.slow
@@ -94,6 +95,14 @@ repos:
     stage({"loader.py": LOADER})
     sharded = hook("shardlint")
     assert (sharded.status, sharded.out.count("train.py:6:14: SHL401")) == (1, 1), sharded.out
+
+    stage(LAUNCHED)
+    stage({"job.slurm": "torchrun --nproc-per-node 8 fit.py 30", "LICENSE": "(c)"})
+    launched = hook("shardlint")
+    assert (launched.status, re.findall(r"(?m)^\S+ SHL\d+", launched.out)) == (
+        1,
+        ["job.slurm:1:36: SHL401"],
+    )
 
     stage({"a.py": ZERO_DIM, "b.ipynb": notebook(ZERO_DIM), "build/c.py": ZERO_DIM})
     assert "files were modified by this hook" in hook("shardlint-fix").out

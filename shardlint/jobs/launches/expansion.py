@@ -68,7 +68,8 @@ def _words(parts: Iterable[_Part]) -> list[Word]:
 
 
 def _word(pieces: list[Piece]) -> Word:
-    if sum(len(piece.text or "?") for piece in pieces) > limits.CHARACTERS:
+    length = sum(len(piece.text or "?") for piece in pieces)
+    if length > limits.CHARACTERS or len(pieces) > limits.PIECES:
         return Word((Piece(None, pieces[0].at),))
     return Word(tuple([piece for piece in pieces if piece.text != ""] or pieces[:1]))
 

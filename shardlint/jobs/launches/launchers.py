@@ -62,6 +62,8 @@ def start_of(command: Command, files: Files) -> Start | None:
         machines, strategy = accelerate.settings(flags, scope, files)
     else:
         machines = _MACHINES[launcher](flags, scope)
+    if any(word.spreads for word in _arguments(words[1:position], "")) and launcher != "python":
+        machines = Machines(machines.hosts)  # unknown options may give other numbers
     launch = Launch(
         at,
         scope.allocation.starter or launcher if launcher == "python" else launcher,

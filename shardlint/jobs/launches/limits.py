@@ -7,8 +7,9 @@ JOBS_OF_PROGRAM = 40  # launches of one program that are run
 ALWAYS_RUN = 3  # launches that differ only in their options; more have to differ in a size
 NESTING = 8  # of scripts, functions and `eval`
 PASSES = 16  # of a `for` loop
-WORDS = 2_000  # of a command
-CHARACTERS = 20_000  # of a variable
+WORDS = 500  # of a command
+CHARACTERS = 20_000  # of a word
+PIECES = 500  # of a word, that are written in different places
 USES = 6  # variables that the trail of a value names
 
 

@@ -55,7 +55,7 @@ class Makefile:
             if self._expansions > limits.STATEMENTS:
                 raise limits.TooLong
             pieces = self._variables.get(match[1])
-            if pieces is None or depth > limits.NESTING or len(pieces) > limits.WORDS:
+            if pieces is None or depth > limits.NESTING or len(pieces) > limits.PIECES:
                 return passage.instead(match, "$" if match[0] == "$$" else None)
             use = (match[1], passage.span(*match.span()))
             return [each.through(use) for each in self._expanded(Passage(pieces), depth + 1).pieces]

@@ -111,6 +111,8 @@ class Shell:
             case "while_statement" | "c_style_for_statement":
                 _forget(node, text, scope)
                 self._each(node.named_children[-1:], text, scope.copy())
+            case "compound_statement" if node.children[0].type == "((":
+                _forget(node, text, scope)
             case "subshell":
                 self._each(node.named_children, text, scope.copy())
             case _:
@@ -284,8 +286,11 @@ def _declare(node: Node, text: Expander, scope: Scope) -> None:
 
 
 def _forget(node: Node, text: Expander, scope: Scope) -> None:
-    """What a loop of unknown length sets is unknown, in its body and after it."""
+    """What `(( ))` or a loop of unknown length sets is unknown, inside it and after it."""
+    symbols = {child.type for child in node.children}
+    if not symbols.isdisjoint(("=", "+=", "-=", "*=", "/=", "++", "--")) and node.named_children:
+        target = node.named_children[0]
+        if target.type == "variable_name":
+            scope.variables[text.source(target)] = (Word((text.piece(node),)),)
     for child in node.named_children:
-        if child.type == "variable_assignment":
-            scope.variables[text.source(child.children[0])] = (Word((text.piece(child),)),)
         _forget(child, text, scope)

@@ -1,0 +1,1 @@
+"""Launch commands, and the jobs that they make."""
