@@ -78,18 +78,18 @@ class Launching:
         self._run_launches(thinnings, do)
 
     def _run_launches(self, thinnings: Mapping[str, Thinning], do: _Do) -> None:
-        first = {path: thinning.first() for path, thinning in thinnings.items()}
-        done = do([Job(path, launch=each) for path in first for each in first[path]])
-        second = []
+        lessons: dict[str, dict[Launch, Lesson]] = {path: {} for path in thinnings}
+        wave = {path: thinning.first() for path, thinning in thinnings.items()}
+        while jobs := [Job(path, launch=each) for path in wave for each in wave[path]]:
+            done = do(jobs)
+            for job in jobs:
+                lessons[job.path][job.launch] = _lesson(job.launch, done[job])
+            wave = {path: thinnings[path].further(lessons[path]) for path in wave if wave[path]}
         for path, thinning in thinnings.items():
-            lessons = {each: _lesson(each, done[Job(path, launch=each)]) for each in first[path]}
-            more = thinning.second(lessons)
-            second += [Job(path, launch=each) for each in more]
-            self.alike[path] = thinning.total - len(lessons) - len(more) - thinning.left_out
+            self.alike[path] = thinning.total - len(lessons[path]) - thinning.left_out
             if thinning.left_out:
                 why = f"{thinning.left_out} launches are past its first {limits.JOBS_OF_PROGRAM}"
                 self.gaps.append(Gap(Spot(path, 1, 1), "launches", why))
-        do(second)
 
 
 def _lesson(launch: Launch, result: Result) -> Lesson:

@@ -37,6 +37,8 @@ class _Run:
         self._request = request
         self._cwd = os.getcwd()
         self._targets = Targets(request.paths, request.overlay)
+        if request.launches and request.paths == (".",):  # a job may lie anywhere in the project
+            self._targets = Targets([self._targets.root_of(self._cwd)], None)
         layers = _layers(request)
         starts = self._targets.starts()
         rules = catalog.rules(self._cache_dir(self._targets.root_of(starts[0])) if starts else None)

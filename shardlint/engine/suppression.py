@@ -27,9 +27,7 @@ _IGNORE = re.compile(
     re.IGNORECASE,
 )
 # In YAML, TOML, gin, shell and Make, and in the JSON that allows comments. Strings are passed over.
-_COMMENT = re.compile(
-    r"""(?P<code>(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^"'])*?)(?<!\S)(?P<opening>#|//|<!--)(?P<text>.*)"""
-)
+_COMMENT = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'|(?<!\S)(?P<opening>#|//|<!--)(?P<text>.*)""")
 _WORD = re.compile(r"[^,\s]+")
 
 
@@ -74,16 +72,20 @@ def _outside_python(text: str, name: str) -> list[Suppression]:
     """
     lines, found = text.split("\n"), []
     for row, line in enumerate(lines, 1):
-        comment = _COMMENT.match(line)
-        if comment and name.lower().endswith(MARKDOWN) and comment["opening"] == "<!--":
-            from shardlint.jobs.launches.markdown import code_blocks
-
-            rows = next((rows for _, rows, _ in code_blocks(text) if rows.start > row), range(0))
-        elif comment:
-            rows = _joined(lines, row if comment["code"].strip() else row + 1)
-        for match in _IGNORE.finditer("#" + comment["text"]) if comment else ():
-            found.append(Suppression(None if match["file"] else rows, _selectors(match)))
+        for comment in (each for each in _COMMENT.finditer(line) if each["opening"]):
+            for match in _IGNORE.finditer("#" + comment["text"]):
+                if comment["opening"] == "<!--" and name.lower().endswith(MARKDOWN):
+                    rows = _next_block(text, row)
+                else:
+                    rows = _joined(lines, row if line[: comment.start()].strip() else row + 1)
+                found.append(Suppression(None if match["file"] else rows, _selectors(match)))
     return found
+
+
+def _next_block(text: str, row: int) -> range:
+    from shardlint.jobs.launches.markdown import code_blocks
+
+    return next((rows for _, rows, _ in code_blocks(text) if rows.start > row), range(0))
 
 
 def _joined(lines: Sequence[str], row: int) -> range:

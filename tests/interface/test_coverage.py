@@ -85,7 +85,7 @@ def test_where_the_thread_is_lost(work, main, expected):
     [("PROGRAM_QUOTA", "quota"), ("NESTED_CASES", "choice"), ("PROGRAM_DEPTH", "deep")],
 )
 def test_limit_that_skips_calls_is_named(work, monkeypatch, limit, word):
-    helper = "def far():\n" + "    print(1)\n" * 9
+    helper = "def far():\n" + "    x = int(1)\n" * 9
     main = "import lib, sys; (lib.far if sys.argv[1] else print)(); Trainer().go(loss)"
     work.write({"a.py": TRAINER + main, "lib.py": helper})
     assert gaps(work) == []

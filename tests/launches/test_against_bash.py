@@ -17,7 +17,8 @@ SCRIPTS = [
     'E=; python train.py $E "$E" ${E:-3} "${E-4}" ${U:-5 6} "${U:-7 8}" ${U:-${V:-9}}',
     ": ${N:=4}; python train.py $N $((N * 2 + 1)) $(( ($N + 3) / 2 )) $[N % 3] $((1 - N))",
     'N=3; python train.py $(expr $N + 1) `expr $N \\* 2` "$(echo $N)" $(basename a/b.yaml)',
-    'O=(--a 1 "b c"\n # remark\n); O+=(d); E=(); python train.py "${O[@]}" ${O[1]} "${E[@]}" ${#O[@]}',
+    'O=(--a 1 "b c"\n # remark\n); O+=(d); E=()\n'
+    'python train.py "${O[@]}" ${O[1]} "${E[@]}" ${#O[@]}',
     'O=" \\\n  --a 1\n  --b 2 "\nO+=" --c 3"\nO="$O --d"\npython train.py $O',
     'for n in 1 "2 3"; do for m in a b; do python train.py $n$m; done; done',
     "S=b; if [ $S = a ]; then N=1; elif [[ $S == b && 2 -gt 1 ]]; then N=2; else N=3; fi\n"

@@ -3,7 +3,7 @@
 Launches are of one *kind* if they have the same machines, subcommands and config files. Their other
 options either choose between arms that the job with the defaults takes anyway, or are numbers.
 So a first round runs enough launches of each kind to try every option that is given a number. It
-shows which numbers are sizes, and a second round runs the launches that have other sizes.
+shows which numbers are sizes, and further rounds run the launches that have other sizes.
 """
 
 from __future__ import annotations
@@ -79,7 +79,7 @@ class Thinning:
                 names.update(numbers)
                 yield launch
 
-    def second(self, done: Mapping[Launch, Lesson]) -> list[Launch]:
+    def further(self, done: Mapping[Launch, Lesson]) -> list[Launch]:
         """A launch that is like one at fault is run too, since its own line has to be edited."""
         sizes = {
             name
