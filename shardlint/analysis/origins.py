@@ -11,14 +11,14 @@ from shardlint.analysis.events import Called, Event
 from shardlint.analysis.refs import Ref, Session
 from shardlint.analysis.table import Table
 from shardlint.project.mentions import DEFINES, MEMBER, OPENS
-from shardlint.project.uses import SPREADS, USES
+from shardlint.project.uses import USES
 
 Origin = str | type[Event]
 
 
 def words_of(origin: str, table: Table) -> set[str]:
     """What a definition mentions if it holds such an origin."""
-    if origin[0] in "~" + USES + SPREADS:
+    if origin[0] in "~" + USES:
         return {origin}
     if origin.startswith("def "):
         return {DEFINES + origin.removeprefix("def ")}

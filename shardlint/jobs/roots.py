@@ -16,7 +16,7 @@ from shardlint.project.flows import ITERATED, PASSED, TO
 from shardlint.project.index import Index, UnitId
 from shardlint.project.mentions import DEFINES, MEMBER
 from shardlint.project.outline import MODULE, Unit
-from shardlint.project.uses import FEEDS, PARAMETER, RESULT, SPREADS, TESTED, UNSETS, USES
+from shardlint.project.uses import DIVIDES, FEEDS, PARAMETER, PLACES, RESULT, TESTED, UNSETS, USES
 
 MOST_USERS = 24  # of one definition, in other files, that become roots for its sake
 _LONGEST_FLOW = 3  # returns and attributes, from a call to the loop over its result
@@ -43,9 +43,7 @@ def near(index: Index, words: Iterable[str], hops: int, by_result: bool = False)
             latest |= _using(index, word[0], word[1:], ways)
             continue
         names = filter(re.compile(word[1:]).fullmatch, index.namers) if word[0] == "~" else [word]
-        latest |= {
-            (u, name.lstrip(MEMBER + SPREADS)) for name in names for u in index.namers.get(name, ())
-        }
+        latest |= {(u, name.lstrip(MEMBER)) for name in names for u in index.namers.get(name, ())}
     found = set(latest)
     for _ in range(hops):
         latest = {
@@ -71,7 +69,8 @@ def _using(index: Index, use: str, word: str, ways: set[UnitId]) -> set[tuple[Un
     """The units in which a word, or what carries it there, comes to a use. `ways` gets the rest."""
     latest = {(unit, word) for unit in index.namers.get(word, ())}
     carriers = set(latest)
-    ways.update(index.namers.get(TESTED + word if use in TESTED + UNSETS else word, ()))
+    is_passed = use in DIVIDES + PLACES  # nearly every function tests a parameter
+    ways.update(unit for unit, _ in latest if is_passed or _has(index, unit, TESTED + word))
     for _ in range(_LONGEST_CARRY):
         passed = [(unit, user) for unit, name in latest for user in _users(index, unit, name, True)]
         ways.update(unit for unit, _ in passed)
@@ -79,25 +78,25 @@ def _using(index: Index, use: str, word: str, ways: set[UnitId]) -> set[tuple[Un
         carriers |= latest
     found = set()
     for unit, name in carriers:
-        marks = index.outlines[unit.path].units[unit.key].names
-        if f" {use}{name} " in marks:
+        if _has(index, unit, use + name):
             found.add((unit, use + name if use == UNSETS else name))
-        elif use not in TESTED + UNSETS and name == word:
-            callees = [
-                callee
-                for called in marks.split()
-                for callee in _callees(index, unit, called, use + PARAMETER)
-            ]
+        elif is_passed and name == word:
+            names = index.outlines[unit.path].units[unit.key].names.split()
+            callees = [each for n in names for each in _callees(index, unit, n, use + PARAMETER)]
             found.update([(unit, name)] if callees else ())
             ways.update(callees)
     return found
+
+
+def _has(index: Index, unit: UnitId, mark: str) -> bool:
+    return f" {mark} " in index.outlines[unit.path].units[unit.key].marks
 
 
 def _users(index: Index, used: UnitId, word: str, by_result: bool) -> Iterator[tuple[UnitId, str]]:
     """The units that call one or read where it keeps what a word gave, each with that name."""
     units = index.outlines[used.path].units
     unit = units[used.key]
-    names = [pair.partition(FEEDS)[0] for pair in unit.feeds.split() if pair.endswith(FEEDS + word)]
+    names = [before.rpartition(" ")[2] for before in unit.marks.split(f"{FEEDS}{word} ")[:-1]]
     is_called = not by_result or RESULT in names
     names = [name for name in names if name != RESULT]
     cls = unit if unit.kind == "class" else units.get(unit.parent)
@@ -133,8 +132,8 @@ def iterating(index: Index, words: Iterable[str]) -> Near:
     ends: list[tuple[UnitId, ...]] = []
     seen = {(name, way[-1]) for name, way in ways}
     for name, way in ways:
-        marks = index.outlines[way[-1].path].units[way[-1].key].names.split()
-        for sink in (mark.partition(TO)[2] for mark in marks if mark.startswith(name + TO)):
+        marks = index.outlines[way[-1].path].units[way[-1].key].marks
+        for sink in (after.partition(" ")[0] for after in marks.split(f" {name}{TO}")[1:]):
             if sink == ITERATED:
                 ends.append(way)
             elif sink.startswith(PASSED):
@@ -153,8 +152,7 @@ def _callees(index: Index, caller: UnitId, name: str, mark: str) -> Iterator[Uni
     """The functions of a name that a unit can see, and that have a mark."""
     for callee in index.namers.get(DEFINES + name, ()):
         is_seen = callee.path == caller.path or caller.path in index.modules.importers[callee.path]
-        marks = index.outlines[callee.path].units[callee.key].names
-        if is_seen and f" {mark} " in marks:
+        if is_seen and _has(index, callee, mark):
             yield callee
 
 
@@ -164,7 +162,8 @@ def _readers(index: Index, used: UnitId, name: str) -> list[UnitId]:
     unit = units[used.key]
     owner = unit.name if unit.parent in (MODULE, "") else units[unit.parent].name
     paths = {used.path, *(user.path for user in _naming(index, used.path, owner))}
-    return [reader for reader in index.namers.get(TO + name, ()) if reader.path in paths]
+    readers = (reader for reader in index.namers.get(name, ()) if reader.path in paths)
+    return [r for r in readers if f" {name}{TO}" in index.outlines[r.path].units[r.key].marks]
 
 
 def jobs(

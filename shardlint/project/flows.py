@@ -10,7 +10,7 @@ import ast
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-TO = ">"  # "sum>total": its result is returned by `total` or kept so. ">sum": it goes somewhere
+TO = ">"  # "sum>total": its result is returned by `total` or kept so.
 ITERATED = "*"  # "sum>*": it is iterated or measured
 PASSED = "("  # "sum>(log": it is passed to `log`. As a source, it stands for any parameter
 
@@ -41,7 +41,7 @@ def flows(function: ast.FunctionDef | ast.AsyncFunctionDef, nodes: Iterable[Any]
     found: set[str] = set()
     for value, sink in sinks:
         for source in _sources(value, held, parameters):
-            found.update((TO + source, source + TO + sink))
+            found.add(source + TO + sink)
     return found
 
 

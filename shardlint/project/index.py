@@ -361,7 +361,8 @@ class Index:
             # A package that imports the module offers it as `package.module.name`.
             packages = (user for user in users if user.endswith("__init__.py"))
             seeing = users.union(*map(self.modules.importers.__getitem__, packages))
-            alike = seeing.intersection(self._holders.get(held, ())) | (users & self._importing_all)
+            naming = (unit.path for unit in self.namers.get(held, ()))
+            alike = seeing.intersection(naming) | (users & self._importing_all)
             fresh = {(user, held) for user in alike}
             fresh.update(pair for pair in self._imported.get(held, ()) if pair[0] in users)
             stack += fresh - seen

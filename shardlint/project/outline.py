@@ -14,7 +14,7 @@ from typing import NamedTuple
 from shardlint.errors import OUT_OF_MEMORY
 from shardlint.project.flows import flows
 from shardlint.project.mentions import DEFINES, MEMBER, names_in
-from shardlint.project.uses import FEEDS, SPREADS, USES, uses
+from shardlint.project.uses import FEEDS, USES, uses
 
 MODULE = "<module>"
 OWN = "="  # the name "=size" says that a method assigns `self.size`, or a class body `size`
@@ -70,7 +70,7 @@ class Unit(NamedTuple):
     row: int
     names: str
     bases: Sequence[str]
-    feeds: str
+    marks: str  # of `uses` and `flows`
     body: Sequence[int] = ()  # of a function on lines of its own: row and column, first and last
 
     def mentions(self, word: str) -> bool:
@@ -267,21 +267,13 @@ def _with_true_names(unit: Unit, imports: Sequence[Import]) -> Unit:
     members = "".join(
         f"{MEMBER}{name} " for name in sorted({*meant, *starred}) if name.isidentifier()
     )
-    renamed = {e.local: e.member for e in imports if e.member and e.local != e.member}
-    words = (*own, *unit.feeds.split()) if not own.isdisjoint(renamed) else ()
-    marked = [
-        head + renamed[name]
-        for word in words
-        for name in [word.rpartition(FEEDS)[2].lstrip(USES + SPREADS)]
-        if name in renamed and (head := word.removesuffix(name))
-    ]
-    return unit._replace(
-        names=unit.names
-        + more
-        + members
-        + "".join(f"{w} " for w in sorted(marked) if FEEDS not in w),
-        feeds=" ".join([unit.feeds, *(word for word in marked if FEEDS in word)]),
+    renamed = aliases_in([entry for entry in imports if entry.local in own])
+    marked = (
+        f"{mark.removesuffix(name)}{renamed[name]} "
+        for mark in (unit.marks.split() if renamed else ())
+        if (name := mark.rpartition(FEEDS)[2].lstrip(USES)) in renamed
     )
+    return unit._replace(names=unit.names + more + members, marks=unit.marks + "".join(marked))
 
 
 def _last_name(node: ast.AST) -> str:
@@ -374,10 +366,9 @@ class _Outliner:
         content = digest(_join(parts, self.lines))
         nodes: list[ast.AST] = []
         named = names_in(whole, nested=kind == "function", nodes=nodes) | stored
+        marks = uses(whole, nodes, receiver if kind == "function" else None)
         if isinstance(whole, (ast.FunctionDef, ast.AsyncFunctionDef)):
-            named |= flows(whole, nodes)
-        marks, fed = uses(whole, nodes, receiver if kind == "function" else None)
-        named |= marks
+            marks |= flows(whole, nodes)
         if not _PLAIN_DECORATORS.issuperset(map(_last_name, getattr(whole, "decorator_list", ()))):
             named.add(DECORATED)
         row, bases = getattr(whole, "lineno", 0), list(map(_last_name, getattr(whole, "bases", ())))
@@ -393,7 +384,7 @@ class _Outliner:
                 row,
                 names,
                 bases,
-                " ".join(sorted(fed)),
+                f" {' '.join(sorted(marks))} ",
                 self._extent(whole) if isinstance(whole, ast.FunctionDef) else (),
             )
         )

@@ -16,8 +16,8 @@ TESTED = "?"  # a test or a comparison
 UNSETS = "!"  # a test that decides whether something is left unbound or None
 DIVIDES = "/"  # a divisor, or the number of parts in a split
 PLACES = "#"  # the choice of a device
-SPREADS = "*"  # and this, before a function whose first argument is starred
-USES = TESTED + UNSETS + DIVIDES + PLACES
+SPREADS = "*"  # a call whose first argument is starred, as its function
+USES = TESTED + UNSETS + DIVIDES + PLACES + SPREADS
 
 PARAMETER = "("  # as such a name, it stands for any of the function's parameters
 FEEDS = "<"  # "step<pmap": what is assigned to the attribute or global `step` mentions `pmap`
@@ -39,8 +39,8 @@ _WANTED = frozenset(
 )
 
 
-def uses(whole: ast.AST, nodes: Sequence[Any], receiver: str | None) -> tuple[set[str], set[str]]:
-    """The marks and the feeds of a unit, given all its nodes.
+def uses(whole: ast.AST, nodes: Sequence[Any], receiver: str | None) -> set[str]:
+    """The marks of a unit, given all its nodes.
 
     A function feeds its result and the attributes of `receiver`. With None, a unit feeds its names.
     """
@@ -56,13 +56,12 @@ def uses(whole: ast.AST, nodes: Sequence[Any], receiver: str | None) -> tuple[se
         if values
         for name in reader.sources(values, _STEPS_TO_A_USE)
     }
-    marks |= reader.spread
     fed = {
         kept + FEEDS + use + name
         for (kept, use), values in reader.fed.items()
         for name in reader.sources(values, _STEPS_TO_A_FEED)
     }
-    return marks, fed
+    return marks | fed
 
 
 class _Reader:
@@ -70,7 +69,6 @@ class _Reader:
         self.whole, self.receiver = whole, receiver
         self.used: dict[str, list[ast.expr]] = {use: [] for use in USES}
         self.fed: dict[tuple[str, str], list[ast.expr]] = defaultdict(list)
-        self.spread: set[str] = set()
         self.choices: list[ast.If | ast.IfExp] = []
         self._held: dict[str, list[ast.expr]] = defaultdict(list)
         self._names: dict[ast.expr, set[str]] = {}
@@ -83,7 +81,7 @@ class _Reader:
         if kind is ast.Call:
             name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
             if node.args and type(node.args[0]) is ast.Starred:
-                self.spread.add(SPREADS + name)
+                self.used[SPREADS].append(node.func)
             if use := _CALLS.get(name):
                 self.used[use] += node.args
             for keyword in node.keywords:
@@ -157,7 +155,8 @@ class _Reader:
             if isinstance(choice, ast.IfExp):
                 is_unset = _is_none(choice.body) or _is_none(choice.orelse)
                 around = (kept for (kept, _), values in self.fed.items() if choice in values)
-                kept, names = set(around) if is_unset else set(), set()
+                kept = set(around if is_unset else ())
+                names: set[str] = set()
             else:
                 kept, names = self._set_in(choice, bool(returned))
                 end = choice.end_lineno or 0
