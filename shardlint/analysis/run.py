@@ -97,6 +97,8 @@ class Run(State, ABC):
         ] = {}  # a function's calls so far, and their steps
         self.instances: dict[Class, Instance] = {}
         self.subjects: dict[int, Holder] = {}  # what each atom asks about, by its `order`
+        # A library sets this once ranks have data of their own, to say which questions are of it.
+        self.is_decided_alone: Callable[[Run, Unknown, object], bool] | None = None
         self._libs: dict[str, Lib] = {}
 
     @abstractmethod
@@ -173,6 +175,8 @@ class Run(State, ABC):
             head, dot, tail = name.rpartition(".")
             meant = self.lib(head).name + dot + tail if head else name
             meant = self.table.aliases.get(name) or self.table.aliases.get(meant, meant)
+            if naming := self.table.namings.get(meant.partition(".")[0]):
+                meant = naming(meant)
             self._libs[name] = self._libs.setdefault(meant, Lib(0, name=meant))
         return self._libs[name]
 
@@ -218,7 +222,9 @@ class Run(State, ABC):
         if found is None:
             chance, family = Chance.OPAQUE, None
             if isinstance(value, Unknown):
-                chance = Chance.DIFFERS if value.differs else Chance.FREE if value.free else chance
+                is_alone = self.is_decided_alone and self.is_decided_alone(self, value, question)
+                chance = Chance.FREE if value.free else chance
+                chance = Chance.DIFFERS if value.differs or is_alone else chance
                 family = value.family or value.cells.get(_FAMILY)
             found = value.cells[question] = self.logic.atom(chance, family)
             value.cells.setdefault(_FAMILY, found.family)

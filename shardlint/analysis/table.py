@@ -54,6 +54,7 @@ class Table:
         self.observers: set[Model] = set()
         self.conventions: dict[str, Convention] = {}
         self.aliases: dict[str, str] = {}
+        self.namings: dict[str, Callable[[str], str]] = {}  # for a package with too many to list
         self.bases: dict[str, tuple[str, ...]] = {}
         self.members: set[str] = set()  # the last part of each row's name
         self.packages: set[str] = set()

@@ -71,9 +71,10 @@ class Worlds:
         every = dict.fromkeys((*_ONE_HOST, *_SEVERAL_HOSTS, *stated))
         for topology in sorted(every, key=lambda each: each.hosts > 1 and 1 + (each.per_host > 1)):
             hosts, per_host = topology
-            ranks = sorted(
-                r for r in {0, 1, per_host, hosts * per_host - 1} if r < hosts * per_host
-            )
+            devices = topology.devices
+            # The middle rank shares a group with rank 0 along the first dimension of a mesh.
+            middle = 0 if devices % 4 else devices // 2
+            ranks = sorted(r for r in {0, 1, per_host, middle, devices - 1} if r < devices)
             self.masks[topology] = ((1 << len(ranks)) - 1) << len(each)
             each += [
                 World(hosts, per_host, topology.devices, rank, *divmod(rank, per_host))

@@ -119,6 +119,15 @@ def while_(run: Run, node: ast.While) -> None:
         run.leave(Leaving.RETURN, site)
 
 
+def repeat(run: Run, site: Site, work: Callable[[], None]) -> None:
+    """A loop inside a library, such as a trainer's over its steps."""
+    mark = len(run.exits)
+    with run.branch(run.logic.true, site, Way.CASE) as is_taken:
+        if is_taken:
+            _repeat(run, site.node, work, site)
+    _finish(run, [], mark)
+
+
 def _finish(run: Run, orelse: list[ast.stmt], mark: int) -> None:
     broken = run.take(mark, run.context, lambda leave: leave.kind is Leaving.BREAK)
     run.settle(mark)
@@ -126,8 +135,8 @@ def _finish(run: Run, orelse: list[ast.stmt], mark: int) -> None:
         run.under(Way.CASE, run.here(orelse[0]), None, lambda: run.block(orelse), ~broken)
 
 
-def _repeat(run: Run, node: ast.AST, work: Callable[[], None]) -> None:
-    site = run.here(node)
+def _repeat(run: Run, node: ast.AST, work: Callable[[], None], site: Site | None = None) -> None:
+    site = site or run.here(node)
     for counter in bodies.of(node).counters if isinstance(node, ast.stmt) else ():
         _open_counter(run, counter, site)
     link = run.enter(Way.LOOP, site, None, REST)
