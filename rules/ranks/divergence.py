@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
+from functools import partial
+from itertools import combinations, product
 from typing import NamedTuple
 
 from shardlint.analysis.conditions import Chance, Cond
@@ -27,12 +28,27 @@ class Unmatched(NamedTuple):
     absent: int
 
 
-def pairs(run: Run, worlds: int) -> Iterator[tuple[int, int]]:
-    """The first rank of each topology that counts, with each of its others."""
+class Match(NamedTuple):
+    """The worlds `one` and `other` meet in two different calls, `when` a condition holds."""
+
+    ours: Collective
+    theirs: Collective
+    one: int
+    other: int
+    when: Cond
+
+
+class Comparison(NamedTuple):
+    unmatched: dict[Collective, Unmatched]
+    matches: list[Match]
+
+
+def pairs(run: Run, worlds: int, every: bool = False) -> Iterator[tuple[int, int]]:
+    """The first rank of each topology that counts with each of its others, or `every` pair."""
     for mask in run.worlds.masks.values():
         if mask & (run.worlds.on_hosts | run.usual) & worlds:
-            (first, _), *others = run.worlds.within(mask)
-            yield from ((first, other) for other, _ in others)
+            ranks = [index for index, _ in run.worlds.within(mask)]
+            yield from (pair for pair in combinations(ranks, 2) if every or pair[0] == ranks[0])
 
 
 def is_by_rank(cond: Cond) -> bool:
@@ -41,22 +57,30 @@ def is_by_rank(cond: Cond) -> bool:
     return worlds.splits(cond.worlds) or worlds.splits(cond.always)
 
 
-def unmatched(session: Session) -> dict[Collective, Unmatched]:
+def compare(session: Session) -> Comparison:
     run = session.run
     found: dict[Collective, Unmatched] = {}
-    uneven = [event for event in session.events(Collective) if _partings(event.context)]
-    ranks = _Ranks(uneven)
-    for first, other in pairs(run, run.allowed.worlds if uneven else 0):
-        for event, present, absent, when in ranks.surplus(first, other):
+    uneven = [event for event in session.events(Collective) if partings(event.context)]
+    ranks = _Ranks(run, uneven)
+    has_groups = any(event.group and event.group.members for event in uneven)
+    for one, other in pairs(run, run.allowed.worlds if uneven else 0, has_groups):
+        for event, present, absent, when in ranks.surplus(one, other):
             when &= run.logic.within(1 << present)
             if known := found.get(event):
                 found[event] = known._replace(when=known.when | when)
             elif parting := _parting(event, present, absent):
                 found[event] = Unmatched(when, parting, present, absent)
-    return found
+    return Comparison(found, ranks.matches)
 
 
-def _partings(context: Context) -> list[Context]:
+def fellows(run: Run, event: Collective, world: int) -> tuple[int, ...] | None:
+    """The ranks that a world waits for in a collective; None if its group was not seen."""
+    if event.group is None:
+        return tuple(range(run.worlds.each[world].devices))
+    return event.group.members[world] if event.group.members else None
+
+
+def partings(context: Context) -> list[Context]:
     """Outermost first. A failed check is none, since it stops the job and hangs nothing."""
     return [link for link in context.links(*_PARTINGS) if link.cond.splits][::-1]
 
@@ -64,18 +88,24 @@ def _partings(context: Context) -> list[Context]:
 class _Ranks:
     """Most worlds look alike to a program, so what is worked out for one pair serves the rest."""
 
-    def __init__(self, events: list[Collective]) -> None:
+    def __init__(self, run: Run, events: list[Collective]) -> None:
+        self.matches: list[Match] = []
+        self._run = run
+        self._missed: dict[tuple[Collective, ...], Cond] = {}
         self._events = events
         self._tests = {event: _tests(event) for event in events}
         self._known: dict[tuple[object, ...], Cond] = {}
 
     def _only(self, event: Collective, present: int, absent: int) -> Cond:
         """When one rank makes a collective and the other does not."""
+        if event.group and (members := event.group.members):
+            if self._run.worlds.each[absent].rank not in members[present]:
+                return self._run.logic.false
         tests = self._tests[event]
         key = (event, *(tuple(mask >> world & 1 for mask in tests) for world in (present, absent)))
         if key not in self._known:
             goes_on = event.when.logic.true
-            for link in _partings(event.context):
+            for link in partings(event.context):
                 goes_on &= link.cond.on(absent)
             self._known[key] = event.when.on(present) & (~goes_on).for_some(Chance.DIFFERS)
         return self._known[key]
@@ -84,29 +114,56 @@ class _Ranks:
         """The collectives that are left when each is paired with one of the other rank's."""
         ours = {e: when for e in self._events if (when := self._only(e, one, other))}
         theirs = {e: when for e in self._events if (when := self._only(e, other, one))}
-        paired: set[Collective] = set()
+        # When each is taken. Calls that exclude each other may share one partner.
+        taken: dict[Collective, Cond] = {}
+        alone = [event for event in ours if event in theirs]  # each rank decides for itself
+        for event in filter(partial(self._is_made_anyway, alone, one, other), alone):
+            taken[event] = self._run.logic.true
         # "Main goes first" may open in one of a library's functions and close in another.
         for is_same_root in (True, False):
-            for event, when in ours.items():
-                for partner, also in theirs.items():
-                    is_free = [e not in paired or repeats(e) for e in (event, partner)]
-                    if partner is event or partner.name != event.name or not all(is_free):
-                        continue
-                    if (event.context.start is partner.context.start) != is_same_root:
-                        continue
-                    if event in theirs and partner in ours:  # each rank decides for itself
-                        meet = is_same_root and not event.when & partner.when
-                    else:
-                        meet = (
-                            not is_same_root
-                            or repeats(event)
-                            or repeats(partner)
-                            or bool(when & also)
-                        )
-                    if meet:
-                        paired |= {event, partner}
-        yield from ((e, one, other, when) for e, when in ours.items() if e not in paired)
-        yield from ((e, other, one, when) for e, when in theirs.items() if e not in paired)
+            for (event, when), (partner, also) in product(ours.items(), theirs.items()):
+                if (event.context.start is partner.context.start) != is_same_root:
+                    continue
+                is_undecided = event in theirs and partner in ours
+                if is_undecided or not self._are_alike(event, partner, one, other):
+                    continue
+                mine, its = event.when.on(one), partner.when.on(other)
+                if not (_is_free(event, its, taken) and _is_free(partner, mine, taken)):
+                    continue
+                is_looped = repeats(event) or repeats(partner)
+                if not is_same_root or is_looped or when & also:
+                    if is_same_root and not is_looped:
+                        self.matches.append(Match(event, partner, one, other, when & also))
+                    taken[event] = its | taken.get(event, its)
+                    taken[partner] = mine | taken.get(partner, mine)
+        yield from ((e, one, other, when) for e, when in ours.items() if e not in taken)
+        yield from ((e, other, one, when) for e, when in theirs.items() if e not in taken)
+
+    def _is_made_anyway(
+        self, events: list[Collective], one: int, other: int, event: Collective
+    ) -> bool:
+        """Whether a rank that decides otherwise comes to another call of the same kind."""
+        key = (event, *events)
+        if key not in self._missed:
+            made = mine = event.context.unchecked
+            for each in events:
+                if each.context.start is event.context.start and not each.when & event.when:
+                    if self._are_alike(event, each, one, other):
+                        made |= each.context.unchecked
+            sure = made.for_some(Chance.OPAQUE, Chance.FAULT)
+            missed = mine.for_some(Chance.DIFFERS, Chance.FAULT) & ~sure
+            self._missed[key] = missed if made is not mine else self._run.logic.true
+        return not self._missed[key].on(one)
+
+    def _are_alike(self, ours: Collective, theirs: Collective, one: int, other: int) -> bool:
+        if ours is theirs or ours.operation != theirs.operation:
+            return False
+        groups = fellows(self._run, ours, one), fellows(self._run, theirs, other)
+        return None in groups or groups[0] == groups[1]
+
+
+def _is_free(event: Collective, wanted: Cond, taken: dict[Collective, Cond]) -> bool:
+    return event not in taken or repeats(event) or not taken[event] & wanted
 
 
 def _tests(event: Collective) -> list[int]:
@@ -124,64 +181,13 @@ def _tests(event: Collective) -> list[int]:
 
 def repeats(event: Collective) -> bool:
     """Whether it stands in a loop that only its ranks go through, and so answers any number."""
-    return event.context.looped > _partings(event.context)[0].time
+    return event.context.looped > partings(event.context)[0].time
 
 
 def _parting(event: Collective, present: int, absent: int) -> Context | None:
     """The first test at which the one rank goes on and the other does not."""
-    for link in _partings(event.context):
+    for link in partings(event.context):
         missing = (~link.cond.on(absent)).for_some(Chance.DIFFERS)
         if event.when.on(present) & missing:
             return link
     return None
-
-
-def doubt(session: Session, event: Collective, found: Unmatched) -> str:
-    """Why the ranks may meet after all, if there is a reason."""
-    parting, is_program = found.parting, session.run.is_program
-    later = [link for link in event.context.links() if link.time > parting.time]
-    if not _is_sure(session, event, found) or any(map(_needs_unseen_none, later)):
-        return "a test that the run could not follow may skip the call"
-    if parting.way is Way.LEFT and not (~parting.cond).for_some(Chance.FAULT):
-        return "it needs an error that only some ranks meet"
-    if parting.way is Way.LEFT and any(_is_the_others_exit(link, found) for link in later):
-        return "the other ranks have an exit of their own"
-    if not is_program and any(map(_is_endless, later)):
-        return "these ranks serve in a loop, and a caller may give the orders"
-    return ""
-
-
-def _needs_unseen_none(link: Context) -> bool:
-    match link.site.node:
-        case ast.Compare(ops=[ast.Is()], comparators=[ast.Constant(value=None)]):
-            return (
-                link.way is Way.TEST
-                and link.cond.chance is Chance.OPAQUE
-                and not link.cond.low.always
-            )
-    return False
-
-
-def _is_the_others_exit(link: Context, found: Unmatched) -> bool:
-    """Whether the rank that went on has an exit of the same kind, which the other has not."""
-    if link.way is not Way.LEFT or type(link.site.node) is not type(found.parting.site.node):
-        return False
-    leaving = (~link.cond).worlds
-    return bool(leaving >> found.present & 1 and not leaving >> found.absent & 1)
-
-
-def _is_endless(link: Context) -> bool:
-    return isinstance(link.site.node, ast.While) and isinstance(link.site.node.test, ast.Constant)
-
-
-def _is_sure(session: Session, event: Collective, found: Unmatched) -> bool:
-    """Whether the rank comes to such a collective, whatever the run could not see in callees."""
-    links = [link for link in event.context.links(Way.CALL) if link.time > found.parting.time]
-    if not links:
-        return True
-    call, reached = links[-1], session.run.logic.false
-    for other in session.events(Collective):
-        if other.name == event.name and call in other.context.links(Way.CALL):
-            reached |= other.context.since(call.time)
-    missed = (call.when & ~reached).on(found.present).for_some(Chance.OPAQUE, Chance.FAULT)
-    return bool(event.when.on(found.present) & ~missed)

@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 from shardlint.analysis.contexts import Context, Way
 from shardlint.analysis.events import Called
-from shardlint.analysis.refs import Session
+from shardlint.analysis.refs import Ref, Session, Step
 from shardlint.analysis.values import Const, Value
 from shardlint.libraries.collectives import Collective
 from shardlint.libraries.python import files
+from shardlint.rule import Report
+
+from . import routes
 
 WORDS = ("?exists", "?isdir", "?isfile", "?is_dir", "?is_file")
 
@@ -25,7 +28,24 @@ def _is_same(one: Value, other: Value) -> bool:
     return one is other
 
 
-def races(session: Session) -> dict[Collective, Race]:
+def raced(origin: Ref, event: Collective) -> Report | None:
+    session = origin.session
+    if not (found := session.once(_races).get(event)):
+        return None
+    trail = [
+        Step(session.at(found.test.site), "each rank looks for the file in its own time"),
+        Step(session.of(found.write), "a faster rank makes it"),
+    ]
+    message = (
+        f"a rank that finds the file made skips `{event.name}`, which waits for all ranks; call"
+        " it outside the test"
+    )
+    at, steps = routes.since(origin, event, found.test)
+    when = found.write.when & event.when & session.run.where(lambda world: world.devices > 1)
+    return Report(at, message, [*trail, *steps], when=when)
+
+
+def _races(session: Session) -> dict[Collective, Race]:
     """Only the first collective after the check counts, since all ranks have looked by its end."""
     found: dict[Collective, Race] = {}
     checks: list[tuple[Value, Called]] = []
@@ -33,7 +53,9 @@ def races(session: Session) -> dict[Collective, Race]:
     for event in session.run.events:
         if isinstance(event, Collective):
             links = set(event.context.links(Way.TEST, Way.LEFT)) if writes else set()
-            if race := next((race for race in writes if race.test in links), None):
+            if event.group is None and (
+                race := next((race for race in writes if race.test in links), None)
+            ):
                 found[event] = race
             checks, writes = [], []
         elif isinstance(event, Called):

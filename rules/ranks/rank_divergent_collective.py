@@ -8,16 +8,18 @@ from shardlint.analysis.contexts import Context, Way
 from shardlint.analysis.events import Called
 from shardlint.analysis.refs import Ref, Session, Step
 from shardlint.jobs.liveness import is_test
-from shardlint.libraries import accelerate, orbax, trainers
+from shardlint.libraries import accelerate, deepspeed, lightning, orbax, torchmetrics, transformers
 from shardlint.libraries.collectives import Collective
 from shardlint.libraries.jax.devices import MULTI_HOST, SPREADING
 from shardlint.libraries.jax.transformations import DIFFERENTIATORS, JIT
 from shardlint.libraries.python.system import CLOCKS
-from shardlint.libraries.torch import checkpoints, distributed
+from shardlint.libraries.torch import checkpoints, distributed, sharding
 from shardlint.libraries.torch.modules import DDP, FSDP
 from shardlint.rule import Report, Rule
 
-from . import divergence, file_checks, rank_tests
+from . import divergence, doubts, file_checks, handlers, order, rank_tests, routes, uneven
+
+_EXITS = (ast.Break, ast.Continue, ast.Raise, ast.Return)
 
 
 class RankDivergentCollective(Rule):
@@ -51,9 +53,10 @@ class RankDivergentCollective(Rule):
     name = "rank-divergent-collective"
     origins = (Collective,)
     near = (
-        *(*distributed.COLLECTIVES, *accelerate.COLLECTIVES, *MULTI_HOST, DDP, FSDP),
+        *(*distributed.COLLECTIVES, *accelerate.DISTINCTIVE, *MULTI_HOST, DDP, FSDP),
         *(*orbax.CHECKPOINTERS, *orbax.FUNCTIONS, *checkpoints.DISTINCTIVE),
-        trainers.RANK_ZERO_ONLY,
+        *(*sharding.DISTINCTIVE, *deepspeed.DISTINCTIVE, *lightning.DISTINCTIVE),
+        *(*transformers.DISTINCTIVE, torchmetrics.COMPUTE),
     )
     hops = 2
     beside = (*rank_tests.WORDS, *CLOCKS, *file_checks.WORDS, "?isnan", "?isfinite", "?isinf")
@@ -62,57 +65,49 @@ class RankDivergentCollective(Rule):
     def unresolved(self, origin: Ref) -> str:
         session, event = origin.session, origin.event
         assert isinstance(event, Collective)
-        found = session.once(divergence.unmatched).get(event)
-        return divergence.doubt(session, event, found) if found else ""
+        if found := session.once(divergence.compare).unmatched.get(event):
+            return doubts.doubt(session, event, found)
+        return doubts.UNSEEN_GROUP if event.group and not event.group.members else ""
 
     def check(self, origin: Ref) -> Iterator[Report]:
         session, event = origin.session, origin.event
         assert isinstance(event, Collective)
-        if not (found := session.once(divergence.unmatched).get(event)):
-            yield from _behind_a_changing_file(origin, event)
-            return
         if is_test(origin.path) and event.context.handles("RuntimeError", "Exception"):
             return  # the test is of that failure
-        if event.function.startswith("orbax.") and session.once(_trains_on_one_device):
-            return
-        parting = found.parting
-        calls = [link for link in event.context.links(Way.CALL) if link.time > parting.time][::-1]
-        trail = [
-            Step(session.at(parting.site), "the ranks part here"),
-            *(Step(session.at(c.site), f"calls `{c.detail.function.name}`") for c in calls),
-            Step(origin, f"`{event.name}` waits for every rank"),
-        ]
-        at = session.at(calls[0].site) if calls else origin
-        if parting.way is Way.LEFT and not _is_all_there_is(parting, event):
-            at, word = session.at(parting.site), type(parting.site.node).__name__.lower()
-            message = (
-                f"{_who(origin, found, leaving=True)} takes this `{word}` and the rest wait in"
-                f" `{event.name}`; broadcast the decision"
-            )
+        if skipped := handlers.skipped(origin, event):
+            yield skipped
+        elif found := session.once(divergence.compare).unmatched.get(event):
+            if not (event.function.startswith("orbax.") and session.once(_trains_on_one_device)):
+                yield _left_waiting(origin, event, found)
         else:
-            message = (
-                f"{_who(origin, found)} reaches `{event.name}`, which waits for all ranks; call"
-                " it on every rank"
-            )
-        doubt = divergence.doubt(session, event, found)
-        yield Report(at, message, trail, when=found.when, doubt=doubt)
+            checks = (file_checks.raced, order.misplaced, uneven.outlasting)
+            yield from filter(None, (check(origin, event) for check in checks))
 
 
-def _behind_a_changing_file(origin: Ref, event: Collective) -> Iterator[Report]:
-    session = origin.session
-    if found := session.once(file_checks.races).get(event):
-        calls = [link for link in event.context.links(Way.CALL) if link.time > found.test.time]
-        trail = [
-            Step(session.at(found.test.site), "each rank looks for the file in its own time"),
-            Step(session.of(found.write), "a faster rank makes it"),
-            Step(origin, f"`{event.name}` waits for every rank"),
-        ]
-        message = (
-            f"a rank that finds the file made skips `{event.name}`, which waits for all ranks; call"
-            " it outside the test"
+def _left_waiting(origin: Ref, event: Collective, found: divergence.Unmatched) -> Report:
+    session, parting = origin.session, found.parting
+    at, steps = routes.since(origin, event, parting)
+    causes = [] if divergence.is_by_rank(parting.cond) else doubts.deciders(session, parting)
+    trail = [
+        *(session.steps(causes[0].trail)[:1] if causes else ()),
+        Step(session.at(parting.site), "the ranks part here"),
+        *steps,
+    ]
+    if parting.way is Way.LEFT and not _is_all_there_is(parting, at):
+        at, node = session.at(parting.site), parting.site.node
+        deed = (
+            f"takes this `{type(node).__name__.lower()}`" if isinstance(node, _EXITS) else "stops"
         )
-        when = found.write.when & event.when & session.run.where(lambda world: world.devices > 1)
-        yield Report(session.at(calls[-1].site) if calls else origin, message, trail, when=when)
+        message = (
+            f"{_who(origin, found, leaving=True)} {deed} and the rest wait in `{event.name}`;"
+            " broadcast the decision"
+        )
+    else:
+        message = (
+            f"{_who(origin, found)} reaches `{event.name}`, which waits for {routes.whom(event)};"
+            " call it on every rank"
+        )
+    return Report(at, message, trail, when=found.when, doubt=doubts.doubt(session, event, found))
 
 
 def _trains_on_one_device(session: Session) -> bool:
@@ -123,16 +118,12 @@ def _trains_on_one_device(session: Session) -> bool:
     return not any(name.startswith(SPREADING) for name in names)
 
 
-def _is_all_there_is(parting: Context, event: Collective) -> bool:
+def _is_all_there_is(parting: Context, call: Ref) -> bool:
     """Whether some ranks always leave, so that the rest of the block is simply for the others."""
-    is_later = getattr(parting.site.node, "lineno", 0) < _row_beside(parting, event)
+    node = parting.site.node
+    is_later = getattr(node, "lineno", 0) < call.span()[1].row
     is_outright = parting.cond.for_some(*Chance).splits
-    return is_outright and is_later and not isinstance(parting.site.node, ast.Raise)
-
-
-def _row_beside(parting: Context, event: Collective) -> int:
-    calls = [link for link in event.context.links(Way.CALL) if link.time > parting.time]
-    return getattr((calls[-1].site if calls else event.site).node, "lineno", 0)
+    return is_outright and is_later and isinstance(node, _EXITS) and not isinstance(node, ast.Raise)
 
 
 def _who(origin: Ref, found: divergence.Unmatched, leaving: bool = False) -> str:

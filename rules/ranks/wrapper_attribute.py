@@ -8,7 +8,7 @@ from shardlint.analysis.contexts import Site, Way
 from shardlint.analysis.events import Accessed, Called
 from shardlint.analysis.refs import Ref, Session, Step
 from shardlint.analysis.values import MISSING, REST, Instance, Made, Value, possible
-from shardlint.libraries import accelerate, trainers
+from shardlint.libraries import accelerate, deepspeed
 from shardlint.libraries.torch import modules
 from shardlint.rule import Report, Rule
 
@@ -135,7 +135,7 @@ def _doubt(session: Session, wrapper: Made, read: Accessed) -> str:
     is_tested = any(link.way is Way.TEST and link.cond.depth for link in links)
     if (
         is_tested
-        and read.name in trainers.OF_AN_ENGINE
+        and read.name in deepspeed.OF_AN_ENGINE
         and not _is_the_models(session, wrapper, read.name)
     ):
         return "this branch may be for DeepSpeed's engine"

@@ -5,13 +5,32 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from shardlint.analysis.conditions import Cond
 from shardlint.analysis.events import Accessed
+from shardlint.analysis.interpreter.attributes import library_object
 from shardlint.analysis.run import Run
-from shardlint.analysis.values import Arg, Call, Holder, Items, Made, Native, Unknown, Value, noted
+from shardlint.analysis.values import (
+    FALSE,
+    NONE,
+    Arg,
+    Call,
+    Const,
+    Holder,
+    Items,
+    Made,
+    Native,
+    Unknown,
+    Value,
+    constant,
+    is_none,
+    noted,
+    possible,
+)
 from shardlint.jobs.topologies import World
 from shardlint.libraries import collectives
 from shardlint.libraries.registry import table
-from shardlint.libraries.torch import distributed, modules
+from shardlint.libraries.torch import data, distributed, modules, sharding, strategies
+from shardlint.libraries.torch.strategies import Strategy
 
 ACCELERATOR, STATE = "accelerate.Accelerator", "accelerate.PartialState"
 PREPARERS = (f"{ACCELERATOR}.prepare", f"{ACCELERATOR}.prepare_model")
@@ -21,11 +40,23 @@ _SHARING = (
     ".gather_for_metrics",
 )
 _WAITING = (
-    *(f"{STATE}.{name}" for name in ("main_process_first", "local_main_process_first")),
     *(f"accelerate.utils.{name}" for name in ("pad_across_processes", "wait_for_everyone")),
     *(".pad_across_processes", ".wait_for_everyone"),
 )
-COLLECTIVES = (*_SHARING, *_WAITING, "accelerate.utils.broadcast_object_list")
+_MAIN_FIRST = (".main_process_first", ".local_main_process_first")
+# Each with the strategies under which it waits.
+_BY_STRATEGY: dict[str, Callable[[Strategy], Cond]] = {
+    f"{ACCELERATOR}.clip_grad_norm_": lambda strategy: strategy.fsdp,
+    f"{ACCELERATOR}.get_state_dict": lambda strategy: strategy.is_sharded,
+    f"{ACCELERATOR}.load_state": lambda strategy: strategy.is_not_ddp,
+    f"{ACCELERATOR}.save_model": lambda strategy: strategy.is_sharded,
+    f"{ACCELERATOR}.save_state": lambda strategy: strategy.is_not_ddp,
+}
+COLLECTIVES = (*_SHARING, *_WAITING, *_MAIN_FIRST, "accelerate.utils.broadcast_object_list")
+DISTINCTIVE = (*COLLECTIVES, *_BY_STRATEGY, f"{ACCELERATOR}.backward")
+SPLIT = f"{STATE}.split_between_processes"
+_DEEPSPEED_PLUGIN, _PROJECT = "accelerate.DeepSpeedPlugin", "accelerate.ProjectConfiguration"
+_MAY_USE = ("may use",)
 _OF_THE_RANK: dict[str, Callable[[World], object]] = {
     "process_index": lambda world: world.rank,
     "local_process_index": lambda world: world.local_rank,
@@ -36,7 +67,7 @@ _OF_THE_RANK: dict[str, Callable[[World], object]] = {
     "is_last_process": lambda world: world.rank == world.devices - 1,
 }
 _ONLY_ON = ("main_process", "local_main_process", "last_process")
-# Their wrappers hand attributes on to the model.
+# Signs of a strategy other than DDP, for where the run does not see the Accelerator made.
 _OTHER_ENGINES = (
     *("DeepSpeedPlugin", "DummyOptim", "FullyShardedDataParallelPlugin", "deepspeed_plugin"),
 )
@@ -48,16 +79,110 @@ table.aliases |= {
     "accelerate.state.PartialState": STATE,
     "accelerate.utils.operations": "accelerate.utils",
     "accelerate.utils.other": "accelerate.utils",
+    "accelerate.utils.dataclasses": "accelerate.utils",
+    "accelerate.utils.deepspeed": "accelerate.utils",
+    "accelerate.utils.DeepSpeedPlugin": _DEEPSPEED_PLUGIN,
+    "accelerate.utils.DistributedType": "accelerate.DistributedType",
+    "accelerate.state.DistributedType": "accelerate.DistributedType",
+    "accelerate.utils.ProjectConfiguration": _PROJECT,
 }
 table.bases[ACCELERATOR] = (STATE,)
 table.function(*_SHARING)(collectives.shares)
-table.function(*_WAITING, f"{ACCELERATOR}.backward")(collectives.waits)
+table.function(*_WAITING)(collectives.waits)
+table.function(*_MAIN_FIRST)(collectives.lets_main_go_first)
+table.objects(_DEEPSPEED_PLUGIN, _PROJECT)
+table.attribute("accelerate.DistributedType.__getattr__")(lambda run, call: call.value(0))
 
 
 @table.function(ACCELERATOR, STATE, f"{ACCELERATOR}.__annotation__")
 def _accelerator(run: Run, call: Call) -> Value:
     distributed.join_if_launched(run)
+    if call.name == ACCELERATOR:
+        strategies.choose(run, _of_the_plugins(run, call).otherwise(strategies.of_the_launch(run)))
     return Made(run.clock, STATE if call.name == STATE else ACCELERATOR, call)
+
+
+def _of_the_plugins(run: Run, call: Call) -> Strategy:
+    fsdp = deepspeed = zero3 = run.logic.false
+    for cond, plugin in run.options(call.value(None, "fsdp_plugin") or NONE):
+        fsdp |= run.logic.false if is_none(plugin) else cond
+    for cond, plugin in run.options(call.value(None, "deepspeed_plugin") or NONE):
+        deepspeed |= run.logic.false if is_none(plugin) else cond
+        if isinstance(plugin, Made):
+            stage = strategies.stage_in(run, plugin.call.value(0, "hf_ds_config"), call.site)
+            stage = plugin.call.value(None, "zero_stage") or stage
+            zero3 |= cond & strategies.is_stage_three(run, stage, call.site)
+    return Strategy(fsdp, deepspeed, zero3)
+
+
+def _possible_strategy(run: Run) -> Strategy:
+    """Where no launch says which it is, the user may have configured any."""
+    shown = strategies.current(run)
+    if run.launch.strategy.name:
+        return shown
+    if _MAY_USE not in run.libraries.cells:
+        family = run.logic.option_family()
+        fsdp, deepspeed = (run.truth(Unknown(0, free=True, family=family)) for _ in range(2))
+        run.libraries.cells[_MAY_USE] = Strategy(fsdp, deepspeed & ~fsdp, run.logic.false)
+    return shown.otherwise(run.libraries.cells[_MAY_USE])
+
+
+@table.attribute(f"{STATE}.distributed_type")
+def _distributed_type(run: Run, call: Call) -> Value:
+    strategy, is_alone = _possible_strategy(run), run.where(lambda world: world.devices == 1)
+    plain = run.choice(is_alone, Const("NO"), Const("MULTI_GPU"))
+    other = run.choice(strategy.fsdp, Const("FSDP"), plain)
+    return run.choice(strategy.deepspeed, Const("DEEPSPEED"), other)
+
+
+@table.attribute(f"{STATE}.deepspeed_plugin", f"{STATE}.fsdp_plugin")
+def _plugin(run: Run, call: Call) -> Value:
+    strategy = _possible_strategy(run)
+    if call.name.endswith(".fsdp_plugin"):
+        return run.choice(strategy.fsdp, Made(0, call.name, call), NONE)
+    return run.choice(strategy.deepspeed, Made(0, _DEEPSPEED_PLUGIN, call), NONE)
+
+
+@table.attribute(f"{_DEEPSPEED_PLUGIN}.zero_stage")
+def _zero_stage(run: Run, call: Call) -> Value:
+    return run.choice(strategies.current(run).zero3, Const(3), run.unknown(call.site, run.outside))
+
+
+@table.attribute(f"{_DEEPSPEED_PLUGIN}.deepspeed_config")
+@table.function("accelerate.utils.DummyOptim")
+def _needs_deepspeed(run: Run, call: Call) -> None:
+    """A job without DeepSpeed does not get past this."""
+    plugin = call.receiver
+    if not (isinstance(plugin, Made) and plugin.call.name == _DEEPSPEED_PLUGIN):
+        run.assume(_possible_strategy(run).deepspeed, call.site)
+
+
+@table.function(*_BY_STRATEGY)
+def _by_strategy(run: Run, call: Call) -> Value:
+    if call.name.endswith(".save_state") and _names_checkpoints(run, call.receiver):
+        collectives.waits(run, call)
+    else:
+        strategies.waits(run, call, _BY_STRATEGY[call.name](strategies.current(run)))
+    return collectives.shared(run, call)
+
+
+def _names_checkpoints(run: Run, accelerator: Value) -> bool:
+    made = library_object(run, accelerator)
+    project = made and made.call.value(None, "project_config")
+    return isinstance(project, Made) and (
+        constant(project.call.value(2, "automatic_checkpoint_naming")) is True
+    )
+
+
+@table.function(f"{ACCELERATOR}.backward")
+def _backward(run: Run, call: Call) -> None:
+    modules.backward(run, call, call.value(0, "loss"))
+
+
+@table.attribute(f"{ACCELERATOR}.sync_gradients")
+def _is_stepping(run: Run, call: Call) -> Value:
+    found: Value = run.libraries.cells.setdefault(call.name, Unknown(0, call.site, free=True))
+    return found
 
 
 @table.attribute(f"{ACCELERATOR}.state")
@@ -88,33 +213,55 @@ def _broadcast_objects(run: Run, call: Call) -> Value | None:
     return objects
 
 
-@table.function(*PREPARERS)
+@table.function(*PREPARERS, f"{ACCELERATOR}.prepare_data_loader")
 def _prepare(run: Run, call: Call) -> Value:
-    given = call.args[:1] if call.name.endswith("_model") else call.args
-    has_own_engine = any(run.index.has_name(call.site.path, name) for name in _OTHER_ENGINES)
+    given = call.args if call.name == PREPARERS[0] else call.args[:1]
+    if any(modules.is_trained(value) for arg in given for value in possible(arg.value)):
+        collectives.waits(run, call)
     results = [
         run.either(
-            (cond, _prepared(run, call, Arg(value, arg.site), has_own_engine))
+            (cond, _prepared(run, call, Arg(value, arg.site)))
             for cond, value in run.options(arg.value)
         )
         for arg in given
     ]
-    if any(modules.is_trained(value) for arg in given for _, value in run.options(arg.value)):
-        collectives.waits(run, call)
     if call.more_args or not results:
         return run.unknown(call.site, *call.values)
     return results[0] if len(results) == 1 else run.seq("tuple", Items(tuple(results)), call.site)
 
 
-def _prepared(run: Run, call: Call, given: Arg, has_own_engine: bool) -> Value:
+def _prepared(run: Run, call: Call, given: Arg) -> Value:
     """A model is wrapped where there are several processes, and a loader is replaced."""
     value = given.value
     if not modules.is_trained(value):
-        return run.unknown(call.site, value) if isinstance(value, (Made, Unknown)) else value
-    if has_own_engine or call.arg(None, "evaluation_mode"):
+        if (loader := library_object(run, value)) and loader.name == data.DATA_LOADER:
+            return data.shared_out(run, call.site, value, _starts_together(run, loader))
+        if isinstance(value, Unknown):
+            return data.shared_out(run, call.site, value)
+        is_replaced = isinstance(value, Made) and modules.MODULE not in table.kinds(value)
+        return run.unknown(call.site, value) if is_replaced else value
+    if call.arg(None, "evaluation_mode"):
+        return value
+    sharding.shard(run, value, where=strategies.current(run).is_sharded)
+    if _may_have_unseen_plugin(run, call):
         return value
     wrapper = modules.wrapper(run, modules.DDP, Call(call.site, (given,), name=call.name))
-    return run.choice(run.where(lambda world: world.devices > 1), wrapper, value)
+    # The wrappers of FSDP and DeepSpeed hand attributes on, so the model stands for them.
+    is_ddp = ~_possible_strategy(run).is_not_ddp & run.where(lambda world: world.devices > 1)
+    return run.choice(is_ddp, wrapper, value)
+
+
+def _may_have_unseen_plugin(run: Run, call: Call) -> bool:
+    made = library_object(run, call.receiver)
+    is_seen = made is not None and made.call.name == ACCELERATOR and not made.call.is_open
+    return not is_seen and any(run.index.has_name(call.site.path, n) for n in _OTHER_ENGINES)
+
+
+def _starts_together(run: Run, loader: Made) -> Cond:
+    """Rank 0 sends out the state of a shuffling loader's generator, and a stream's batches."""
+    if data.is_a_stream(loader):
+        return run.logic.true
+    return run.truth(loader.call.value(2, "shuffle") or FALSE)
 
 
 @table.function(".unwrap_model", "accelerate.utils.extract_model_from_parallel")

@@ -4,48 +4,119 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Way
 from shardlint.analysis.events import Event
 from shardlint.analysis.run import Run
-from shardlint.analysis.values import Arg, Call, Unknown, Value, possible
+from shardlint.analysis.values import Arg, Call, Made, Seq, Unknown, Value, possible
 
 SHARED = ("shared",)  # the cell of a value that a collective has made the same on all ranks
+MAIN_FIRST = "main first"  # a context manager whose block the other ranks enter after rank 0
+FRAMEWORK = "framework"  # the detail of the link around the hooks that a library's call runs
+_SAME_OPERATION = {"wait_for_everyone": "barrier", "log_dict": "log", "manual_backward": "backward"}
+_VIEWS = ("data", "detach", "view")
+
+
+class Group(NamedTuple):
+    """For each world, the ranks of the group that it is in. There are none for an unseen group.
+
+    Such a group `has_peers` if it is known to be part of how the job is laid out.
+    """
+
+    members: tuple[tuple[int, ...], ...] = ()
+    has_peers: bool = False
+
+
+UNSEEN, PEERS = Group(), Group(has_peers=True)
 
 
 @dataclass(slots=True, eq=False)
 class Collective(Event):
-    """Ranks meet in collectives of one `name`. `function` is the library's own for the call."""
+    """`function` is the library's own name for the call. Without a `group` all ranks take part.
+
+    `loss` is that of a backward pass. If it `is_deferred`, the ranks meet later, once for all such
+    calls. One that is `by_strategy` would not wait under plain DDP.
+    """
 
     name: str
     function: str = ""
+    group: Group | None = None
+    loss: Value | None = None
+    is_deferred: bool = False
+    by_strategy: bool = False
+
+    @property
+    def operation(self) -> str:
+        """Ranks meet in collectives of one operation."""
+        return _SAME_OPERATION.get(self.name, self.name)
+
+
+def made_by(call: Call, group: Group | None = None) -> Collective:
+    return Collective(call.site, call.name.rpartition(".")[2], call.name, group)
+
+
+def record(run: Run, event: Collective, where: Cond | None = None) -> None:
+    """A call that communicates only `where` a condition holds."""
+    if where is None or where is run.logic.true:
+        run.record(event)
+    elif where:
+        run.under(Way.CASE, event.site, None, lambda: run.record(event), where)
 
 
 def waits(run: Run, call: Call) -> None:
     """A model that only records the collective."""
-    run.record(Collective(call.site, call.name.rpartition(".")[2], call.name))
+    run.record(made_by(call))
 
 
 def shares(run: Run, call: Call) -> Value:
     """A model of a collective that gives every rank the same result."""
     waits(run, call)
-    return _shared(run, call, *call.values)
+    return shared(run, call, *call.values)
 
 
-def _shared(run: Run, call: Call, *sources: Value) -> Value:
+def lets_main_go_first(run: Run, call: Call) -> Value:
+    waits(run, call)
+    return Made(run.clock, MAIN_FIRST, call)
+
+
+def shared(run: Run, call: Call, *sources: Value) -> Value:
+    """A value that is the same on all ranks, whatever it was computed from."""
     library = getattr(possible(sources[0])[0], "library", "") if sources else ""
     return Unknown(run.clock, call.site, sources, True, library, cells={SHARED: call})
+
+
+def is_shared(value: Value) -> bool:
+    return any(isinstance(each, Unknown) and SHARED in each.cells for each in possible(value))
+
+
+def mark_shared(call: Call, filled: Value) -> None:
+    """A tensor, the one that it is a view of, or those of a list."""
+    for value in possible(filled):
+        if isinstance(value, Seq):
+            for item in (*value.items.placed, *filter(None, [value.items.rest])):
+                if not isinstance(item, Seq):
+                    mark_shared(call, item)
+        elif isinstance(value, Unknown):
+            value.cells[SHARED] = call
+            if value.sources and value.at and _is_a_view(value.at.node):
+                mark_shared(call, value.sources[0])
+
+
+def _is_a_view(node: ast.AST) -> bool:
+    read = node.func if isinstance(node, ast.Call) else node
+    return isinstance(read, ast.Attribute) and read.attr in _VIEWS
 
 
 def share_in_place(run: Run, call: Call, given: Arg) -> None:
     """A tensor is overwritten, so whatever holds it, here and in the callers, holds a new value."""
     options = run.options(given.value)
     tensors = [value for _, value in options if isinstance(value, Unknown)]
-    for tensor in tensors:
-        tensor.cells[SHARED] = call
+    mark_shared(call, given.value)
     if not any(cond.splits or getattr(value, "differs", False) for cond, value in options):
         return
-    new, current = _shared(run, call, given.value), run.frame
+    new, current = shared(run, call, given.value), run.frame
     frames = [link.detail for link in run.context.links(Way.CALL)]
     held = {id(tensor.cells) for tensor in tensors}
     passed: Arg | None = given

@@ -226,6 +226,8 @@ def _open(
     if unknown and (known := unknown[0].cells.get(key)):
         return known  # type: ignore[no-any-return]
     result = kind(run.clock, site, operands, all(operand.free for operand in unknown))
+    if what == "%" and type(operands[0]) is Number and operands[0].family is None:
+        result.free |= operands[0].free  # a counter comes to each remainder, whatever the interval
     for operand in unknown:
         result.library = result.library or operand.library
         if operand.differs:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.contexts import Site
 from shardlint.analysis.interpreter.attributes import library_object
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
@@ -10,17 +12,22 @@ from shardlint.analysis.values import (
     Call,
     Items,
     Made,
+    Unknown,
     Value,
     is_none,
     noted,
     possible,
 )
+from shardlint.libraries import collectives
 from shardlint.libraries.batches import loaded_rows
 from shardlint.libraries.registry import table
+from shardlint.libraries.torch import own_data
 
 DATA_LOADER = "torch.utils.data.DataLoader"
 SAMPLER = "torch.utils.data.DistributedSampler"
 BATCH_SAMPLER = "torch.utils.data.BatchSampler"
+ITERABLE = "torch.utils.data.IterableDataset"
+_SHARED_OUT = ("shared out",)
 _ARGUMENTS = {
     DATA_LOADER: {"dataset": 0, "batch_size": 1, "sampler": 3, "batch_sampler": 4},
     BATCH_SAMPLER: {"sampler": 0, "batch_size": 1},
@@ -72,4 +79,36 @@ def _batches(run: Run, call: Call) -> Value | None:
         kind="batch",
         origin=loader.call,
     )
+    if _has_a_share(loader):
+        own_data.mark(run, batch, loader.call.site, own_data.BATCH)
     return run.seq("iterator", Items((), noted(batch, loader.call.site, "batches are made here")))
+
+
+def _has_a_share(made: Made) -> bool:
+    """Whether a loader, or its batch sampler, goes through a distributed sampler."""
+    given = (option for value in made.call.values for option in possible(value))
+    return any(
+        SAMPLER in table.kinds(value)
+        or (isinstance(value, Made) and value.name == BATCH_SAMPLER and _has_a_share(value))
+        for value in given
+    )
+
+
+def is_a_stream(loader: Made) -> bool:
+    datasets = possible(loader.call.value(0, "dataset") or NONE)
+    return all(ITERABLE in table.kinds(dataset) for dataset in datasets)
+
+
+def shared_out(run: Run, site: Site, loader: Value, waits: Cond | None = None) -> Value:
+    """A framework's loader, which gives each rank its share. Starting a pass `waits` for all."""
+    return Unknown(run.clock, site, (loader,), cells={_SHARED_OUT: waits})
+
+
+@table.function("array.__iter__")
+def _shared_batches(run: Run, call: Call) -> Value | None:
+    loader = call.receiver
+    if not isinstance(loader, Unknown) or _SHARED_OUT not in loader.cells:
+        return None
+    if waits := loader.cells[_SHARED_OUT]:
+        collectives.record(run, collectives.Collective(call.site, "iter"), waits)
+    return run.seq("iterator", Items((), own_data.batch(run, call.site, loader)))

@@ -17,18 +17,16 @@ from shardlint.analysis.values import (
     Call,
     Const,
     Items,
-    Lib,
-    Number,
     Seq,
     Unknown,
     Value,
-    is_none,
     noted,
     possible,
 )
 from shardlint.libraries import collectives, conventions, topology
 from shardlint.libraries.python.functions import spread
 from shardlint.libraries.registry import table
+from shardlint.libraries.torch import groups
 
 _DIST = "torch.distributed."
 # With the position of the `group` argument.
@@ -44,10 +42,26 @@ _GROUP_AT = {
     "all_gather_single": 2,
     "all_to_all_single": 4,
 }
-COLLECTIVES = (
-    *(_DIST + name for name in _GROUP_AT),
-    *(f"horovod.torch.{name}" for name in ("allgather", "allreduce", "broadcast")),
-)
+_FUNCTIONAL, _AUTOGRAD = _DIST + "_functional_collectives.", _DIST + "nn."
+# The same, for those that give their result and leave their arguments alone.
+_RETURNING = {
+    **{_FUNCTIONAL + name: 2 for name in ("all_reduce", "all_reduce_coalesced", "broadcast")},
+    **{
+        f"{_FUNCTIONAL}{name}{suffix}": position
+        for suffix in ("", "_autograd")
+        for name, position in {
+            **dict.fromkeys(("all_gather_single", "all_gather_tensor"), 2),
+            **dict.fromkeys(("reduce_scatter_single", "reduce_scatter_tensor"), 3),
+            "all_to_all_single": 3,
+        }.items()
+    },
+    _AUTOGRAD + "all_gather": 1,
+    **{_AUTOGRAD + name: 2 for name in ("all_reduce", "all_to_all", "broadcast", "gather")},
+    **{_AUTOGRAD + name: 3 for name in ("reduce", "reduce_scatter")},
+    _AUTOGRAD + "all_to_all_single": 4,
+}
+_OF_HOROVOD = tuple(f"horovod.torch.{name}" for name in ("allgather", "allreduce", "broadcast"))
+COLLECTIVES = (*(_DIST + name for name in _GROUP_AT), *_RETURNING, *_OF_HOROVOD)
 SPAWNERS = ("torch.multiprocessing.spawn", "torch.multiprocessing.start_processes")
 _JOB = "in a job"
 
@@ -55,19 +69,10 @@ table.packages |= {"torch"}
 table.aliases |= {
     "torch.distributed.distributed_c10d": "torch.distributed",
     "torch.distributed.GroupMember": "torch.distributed.group",
+    "torch.distributed.nn.functional": "torch.distributed.nn",
     "deepspeed.comm": "torch.distributed",
 }
-
-
-def is_whole_world(call: Call, position: int | None) -> bool:
-    """Whether a call's `group` is the default one."""
-    group = call.value(position, "group", "process_group")
-    if group is None:
-        return not call.is_open
-    return all(
-        is_none(option) or (isinstance(option, Lib) and option.name == _DIST + "group.WORLD")
-        for option in possible(group)
-    )
+table.function(*_OF_HOROVOD)(collectives.shares)
 
 
 def is_in_job(run: Run) -> Value:
@@ -84,7 +89,6 @@ def join_if_launched(run: Run) -> None:
 
 @table.function(
     _DIST + "init_process_group",
-    _DIST + "device_mesh.init_device_mesh",
     "deepspeed.init_distributed",
 )
 def start_job(run: Run, call: Call) -> None:
@@ -105,7 +109,7 @@ def start_job(run: Run, call: Call) -> None:
 
 @table.function(_DIST + "destroy_process_group")
 def _end_job(run: Run, call: Call) -> Value:
-    if is_whole_world(call, 0):
+    if groups.is_whole_world(call, 0):
         run.store(run.libraries, _JOB, FALSE)
     return NONE
 
@@ -129,41 +133,36 @@ def _shows_a_job(run: Run) -> None:
 @table.function(_DIST + "get_rank", "horovod.torch.rank")
 def _rank(run: Run, call: Call) -> Value:
     _shows_a_job(run)
-    if not is_whole_world(call, 0):
-        return Number(run.clock, call.site, call.values, free=True)
+    if not groups.is_whole_world(call, 0):
+        return groups.measure(run, call, groups.given(run, call, 0), groups.place)
     return noted(run.sampled(lambda world: world.rank, call.name), call.site, "the global rank")
 
 
 @table.function(_DIST + "get_world_size", "horovod.torch.size")
 def _world_size(run: Run, call: Call) -> Value:
     _shows_a_job(run)
-    if not is_whole_world(call, 0):
-        return Number(run.clock, call.site, call.values, free=True)
+    if not groups.is_whole_world(call, 0):
+        return groups.measure(run, call, groups.given(run, call, 0), groups.size)
     return run.sampled(lambda world: world.devices, call.name)
 
 
-@table.function(_DIST + "new_group")
-def _new_group(run: Run, call: Call) -> Value | None:
-    """A group of all the ranks is as good as the default one."""
-    ranks = call.value(0, "ranks") or NONE
-    count = ranks.items.length if isinstance(ranks, Seq) else None
-    everyone = tuple(world.devices for world in run.worlds.each)
-    is_whole = (is_none(ranks) and not call.is_open) or getattr(count, "samples", ()) == everyone
-    return run.lib(_DIST + "group.WORLD") if is_whole else None
-
-
-@table.function(*COLLECTIVES)
-def _collective(run: Run, call: Call) -> Value | None:
+@table.function(*(_DIST + name for name in _GROUP_AT))
+def _collective(run: Run, call: Call) -> None:
     function = call.name.rpartition(".")[2]
-    if not call.name.startswith(_DIST):
-        return collectives.shares(run, call)
-    if is_whole_world(call, _GROUP_AT[function]):
-        collectives.waits(run, call)
+    groups.wait_in(run, call, groups.given(run, call, _GROUP_AT[function]))
     if "object" in function:
         share_objects(run, call, call.value(int(function == "gather_object"), "object_list"))
     elif function in ("all_reduce", "broadcast") and (tensor := call.arg(0, "tensor")):
         collectives.share_in_place(run, call, tensor)
-    return None
+    elif function == "reduce" or function.startswith("all_gather"):
+        filled = call.value(0, "tensor_list", "output_tensor", "tensor")
+        collectives.mark_shared(call, filled or NONE)
+
+
+@table.function(*_RETURNING)
+def _returning(run: Run, call: Call) -> Value:
+    groups.wait_in(run, call, groups.given(run, call, _RETURNING[call.name]))
+    return collectives.shared(run, call, *call.values)
 
 
 def share_objects(run: Run, call: Call, filled: Value | None) -> None:

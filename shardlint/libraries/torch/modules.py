@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from shardlint.analysis import limits
+from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Way
+from shardlint.analysis.interpreter.attributes import library_object
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
     FALSE,
     MISSING,
+    NONE,
     REST,
     TRUE,
     Bound,
@@ -23,19 +28,24 @@ from shardlint.analysis.values import (
     Value,
     ancestry,
     constant,
-    noted,
     possible,
 )
 from shardlint.libraries import collectives, conventions
+from shardlint.libraries.collectives import Collective, Group
 from shardlint.libraries.python.functions import unchanged
 from shardlint.libraries.registry import table
-from shardlint.libraries.torch.distributed import is_whole_world
+from shardlint.libraries.torch import groups, own_data, sharding
 
 MODULE = "torch.nn.Module"
 DDP = "torch.nn.parallel.DistributedDataParallel"
 DATA_PARALLEL = "torch.nn.DataParallel"
 FSDP = "torch.distributed.fsdp.FullyShardedDataParallel"
 WRAPPERS = (DDP, DATA_PARALLEL, FSDP)
+# The wrappers of Fabric and DeepSpeed. Like FSDP, they hand attributes on to the model.
+FABRIC_MODULE, ENGINE = "lightning.wrappers._FabricModule", "deepspeed.DeepSpeedEngine"
+AVERAGING = (DDP, FSDP, FABRIC_MODULE, ENGINE)
+_ALL_WRAPPERS = (DATA_PARALLEL, *AVERAGING)
+NO_SYNC = "no_sync"  # a context manager inside which gradients are not averaged
 NO_GRADIENTS = ("torch.no_grad", "torch.inference_mode")
 _OF_A_MODULE = """
     T_destination add_module apply bfloat16 buffers call_super_init children compile cpu cuda double
@@ -57,6 +67,7 @@ _OF_DDP = """
 _OF_DATA_PARALLEL = """
     device_ids dim gather module output_device parallel_apply replicate scatter src_device_obj
 """
+_OF_ANY_MODULE = frozenset(_OF_A_MODULE.split())
 MEMBERS = {
     DDP: frozenset((_OF_A_MODULE + _OF_DDP).split()),
     DATA_PARALLEL: frozenset((_OF_A_MODULE + _OF_DATA_PARALLEL).split()),
@@ -80,7 +91,7 @@ _ONLY_OF_MODULES = (
     *("enable_gradient_checkpointing", "gradient_checkpointing_enable", "resize_token_embeddings"),
 )
 _WITH_BUFFERS = ("BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm")
-_BUFFERS, _FROZEN = ("buffers",), ("frozen",)
+_BUFFERS, _FROZEN, _PATH = ("buffers",), ("frozen",), ("wrapped on",)
 
 table.aliases |= {
     "apex.parallel.DistributedDataParallel": DDP,
@@ -90,8 +101,9 @@ table.aliases |= {
     "torch.nn.parallel.data_parallel.DataParallel": DATA_PARALLEL,
     "torch.nn.parallel.distributed": "torch.nn.parallel",
 }
-table.bases |= dict.fromkeys(WRAPPERS, (MODULE,))
-table.objects(*NO_GRADIENTS, *(f"{wrapper}.no_sync" for wrapper in WRAPPERS))
+table.bases |= dict.fromkeys(_ALL_WRAPPERS, (MODULE,))
+table.objects(*NO_GRADIENTS)
+table.function(".no_sync")(lambda run, call: Made(run.clock, NO_SYNC, call))
 table.function("torch.compile")(lambda run, call: call.value(0, "model") or unchanged(run, call))
 table.passing("torch.nn.SyncBatchNorm.convert_sync_batchnorm")
 
@@ -110,10 +122,25 @@ def _decorated(run: Run, call: Call) -> Value | None:
 @table.function(".__call__")
 def _forward(run: Run, call: Call) -> Value | None:
     """Also for the heir of a module from a library that has no rows."""
-    module = call.receiver
+    module, result = call.receiver, None
+    if is_sharded := sharding.is_sharded(module):
+        sharding.gathers(run, call, module, "forward")
     if isinstance(module, Instance) and (own := run.member(module.cls, "forward")) is not MISSING:
-        return run.call(Bound(own, module), call)
-    return None
+        result = run.call(Bound(own, module), call)
+    return _output(run, call, module, result or NONE) if is_sharded else result
+
+
+def _is_inside(run: Run, *managers: str) -> bool:
+    entered = (value for link in run.context.links(Way.WITH) for value in possible(link.detail))
+    return any(isinstance(value, Made) and value.name in managers for value in entered)
+
+
+def _output(run: Run, call: Call, model: Value, inner: Value) -> Value:
+    """Of a model that is spread over the ranks. In training each gives it other examples."""
+    output = Unknown(run.clock, call.site, (model, inner, *call.values), True, "torch")
+    if getattr(model, "name", "") == DATA_PARALLEL or _is_inside(run, *NO_GRADIENTS):
+        return output
+    return own_data.mark(run, output, call.site, own_data.LOSS)
 
 
 @table.function(*(f".{name}" for name in _GIVE_THE_MODULE))
@@ -171,14 +198,21 @@ def wrapper(run: Run, name: str, call: Call) -> Made:
         if type(model) is Unknown:  # it is no wrapper itself
             questions = [("has", "module"), *(("isinstance", run.lib(kind)) for kind in WRAPPERS)]
             model.cells.update(dict.fromkeys(questions, run.logic.false))
-    return Made(run.clock, name, call, cells={"module": inner})
+    return Made(run.clock, name, call, cells={"module": inner, _PATH: run.context})
+
+
+def _ranks_of(run: Run, wrapping: Call) -> Value:
+    if wrapping.name not in WRAPPERS:
+        return NONE
+    mesh = wrapping.value(None, "device_mesh")
+    return mesh or wrapping.value(None, "process_group") or NONE
 
 
 @table.function(*WRAPPERS)
 def _wrapped(run: Run, call: Call) -> Value:
     is_synced = constant(call.value(None, "init_sync")) is not False
-    if call.name != DATA_PARALLEL and is_synced and is_whole_world(call, None):
-        collectives.waits(run, call)
+    if call.name != DATA_PARALLEL and is_synced:
+        groups.wait_in(run, call, _ranks_of(run, call))
     return wrapper(run, call.name, call)
 
 
@@ -203,20 +237,47 @@ def _is_a(run: Run, call: Call) -> Value | None:
     return None if is_open or not isinstance(call.receiver, Made) else FALSE
 
 
-@table.function(*(f"{wrapper}.{name}" for wrapper in WRAPPERS for name in ("__call__", "forward")))
+@table.attribute(*(f"{wrapper}.module" for wrapper in WRAPPERS))
+def _of_an_heir(run: Run, call: Call) -> Value | None:
+    made = library_object(run, call.receiver)
+    return made and run.load(made, "module")
+
+
+@table.function(*(f"{wrapper}.__getattr__" for wrapper in (FSDP, FABRIC_MODULE, ENGINE)))
+def _handed_on(run: Run, call: Call) -> Value | None:
+    made, name = call.receiver, constant(call.value(0))
+    if (
+        not isinstance(made, Made)
+        or name in _OF_ANY_MODULE
+        or f"{made.name}.{name}" in table.functions
+    ):
+        return None
+    return run.by_convention(name, call.site) or run.attribute(
+        run.load(made, "module"), name, call.site
+    )
+
+
+@table.function(*(f"{kind}.{name}" for kind in _ALL_WRAPPERS for name in ("__call__", "forward")))
 def _wrapped_forward(run: Run, call: Call) -> Value | None:
-    made = call.receiver
-    if not isinstance(made, Made):
+    heir, made = call.receiver, library_object(run, call.receiver)
+    is_overridden = isinstance(heir, Instance) and run.member(heir.cls, "forward") is not MISSING
+    if made is None or (is_overridden and call.name.endswith("__call__")):
         return None
     model = run.load(made, "module")
-    if made.name != DATA_PARALLEL and is_whole_world(made.call, None):
-        if _BUFFERS not in made.cells:
-            is_off = constant(made.call.value(4, "broadcast_buffers") or TRUE) is not True
-            made.cells[_BUFFERS] = Const(not is_off and _has_buffers(run, model))
-        if made.name == FSDP or made.cells[_BUFFERS].value:
-            run.record(collectives.Collective(call.site, "forward"))
-    inner = run.call(model, call.with_args(*call.args))
-    return Unknown(run.clock, call.site, (made, inner, *call.values), True, "torch")
+    if made.name == FSDP:
+        is_waiting = not _is_inside(run, sharding.GATHERED)
+    else:
+        is_waiting = made.name == DDP and _broadcasts_buffers(run, made, model)
+    for cond, group in groups.of(run, _ranks_of(run, made.call)) if is_waiting else ():
+        collectives.record(run, Collective(call.site, "forward", made.name, group), cond)
+    return _output(run, call, made, run.call(model, call.with_args(*call.args)))
+
+
+def _broadcasts_buffers(run: Run, ddp: Made, model: Value) -> bool:
+    if _BUFFERS not in ddp.cells:
+        is_off = constant(ddp.call.value(4, "broadcast_buffers") or TRUE) is not True
+        ddp.cells[_BUFFERS] = Const(not is_off and _has_buffers(run, model))
+    return bool(ddp.cells[_BUFFERS].value)
 
 
 @table.function(".step")
@@ -226,38 +287,32 @@ def _closure(run: Run, call: Call) -> Value | None:
     return run.apply(closure, call.site) if isinstance(closure, Function) else None
 
 
-def _is_shared(value: Value) -> bool:
-    return isinstance(value, Unknown) and collectives.SHARED in value.cells
+def backward(run: Run, call: Call, loss: Value | None, where: Cond | None = None) -> None:
+    """A framework's backward pass, which averages the gradients."""
+    if not _is_inside(run, NO_SYNC):
+        collectives.record(run, Collective(call.site, "backward", call.name, loss=loss), where)
 
 
-@table.function(
-    *(
-        f"{m}.is{what}"
-        for m in ("array", "math", "numpy", "torch")
-        for what in ("finite", "inf", "nan")
-    )
-)
-def _is_finite(run: Run, call: Call) -> Value | None:
-    """Each rank has a loss of its own, until that is reduced."""
-    loss = call.value(0) or call.receiver
-    sources = list(ancestry(loss, _is_shared))
-    if any(map(_is_shared, sources)):
-        return None
-    if not any(isinstance(source, Made) and source.name in (DDP, FSDP) for source in sources):
-        return None
-    library = "" if call.name.startswith("math.") else "torch"
-    outcome = Unknown(run.clock, call.site, (loss,), True, library, differs=True)
-    return noted(outcome, call.site, "each rank has its own loss")
+def _averaged_over(run: Run, model: Value) -> Iterator[tuple[Cond, Group | None]]:
+    if isinstance(model, Made) and model.name in AVERAGING:
+        # A loss may also come from the bare model, on a path where that is not wrapped.
+        is_wrapped: Cond = model.cells[_PATH].when
+        is_wrapped = run.logic.true if is_wrapped.splits else is_wrapped
+        for cond, group in groups.of(run, _ranks_of(run, model.call)):
+            yield cond & is_wrapped, group
+    else:
+        yield from sharding.groups_of(run, model)
 
 
-@table.function("array.backward")
+@table.function("array.backward", "torch.autograd.backward")
 def _backward(run: Run, call: Call) -> None:
     """The backward pass of a loss that a wrapper computed averages the gradients."""
-    managers = (value for link in run.context.links(Way.WITH) for value in possible(link.detail))
-    if any(isinstance(manager, Made) and manager.name.endswith(".no_sync") for manager in managers):
-        return
-    for source in ancestry(call.receiver):
-        if isinstance(source, Made) and source.name in (DDP, FSDP):
-            if is_whole_world(source.call, None):
-                collectives.waits(run, call)
-            return
+    loss = call.receiver if call.name == "array.backward" else call.value(0, "tensors")
+    left = run.logic.true
+    for source in ancestry(loss) if loss and not _is_inside(run, NO_SYNC) else ():
+        for cond, group in _averaged_over(run, source):
+            event = Collective(call.site, "backward", call.name, group, loss)
+            collectives.record(run, event, cond & left)
+            left &= ~cond
+            if not run.context.allows(left):
+                return

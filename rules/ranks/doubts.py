@@ -1,0 +1,112 @@
+"""Why ranks that seem to part may meet after all."""
+
+from __future__ import annotations
+
+import ast
+
+from shardlint.analysis.conditions import Chance
+from shardlint.analysis.contexts import Context, Way
+from shardlint.analysis.refs import Session
+from shardlint.analysis.values import Unknown, ancestry
+from shardlint.libraries.collectives import Collective
+from shardlint.libraries.torch import own_data
+
+from ..across_ranks import making
+from .divergence import Unmatched, is_by_rank, partings
+
+UNSEEN_GROUP = "the run could not see which ranks are in the group"
+
+
+def doubt(session: Session, event: Collective, found: Unmatched) -> str:
+    """Why the ranks may meet after all, if there is a reason."""
+    parting, is_program = found.parting, session.run.is_program
+    if reason := _of_the_group(session, event, found) or _of_the_data(session, event, found):
+        return reason
+    if event.by_strategy and _has_a_branch_for_all(session, event):
+        return "another branch, which all ranks take, may be the one for this strategy"
+    later = [link for link in event.context.links() if link.time > parting.time]
+    if not _is_sure(session, event, found) or any(map(_needs_unseen_none, later)):
+        return "a test that the run could not follow may skip the call"
+    if parting.way is Way.LEFT and not (~parting.cond).for_some(Chance.FAULT):
+        return "it needs an error that only some ranks meet"
+    if parting.way is Way.LEFT and any(_is_the_others_exit(link, found) for link in later):
+        return "the other ranks have an exit of their own"
+    if not is_program and any(map(_is_endless, later)):
+        return "these ranks serve in a loop, and a caller may give the orders"
+    return ""
+
+
+def _of_the_group(session: Session, event: Collective, found: Unmatched) -> str:
+    if event.group is None or event.group.members:
+        return ""
+    # However a job is divided, a rank that is alone lacks the rest of its group.
+    going = (found.parting.cond.worlds & ranks for ranks in session.run.worlds.masks.values())
+    is_alone = all(ranks.bit_count() < 2 for ranks in going)
+    return "" if event.group.has_peers and is_alone else UNSEEN_GROUP
+
+
+def _of_the_data(session: Session, event: Collective, found: Unmatched) -> str:
+    """For ranks that part by their own data, and not by their numbers."""
+    if is_by_rank(found.parting.cond):
+        return ""
+    if event.is_deferred:
+        return "it needs a rank that skips the call in a whole epoch"
+    guesses = [own_data.guess_behind(each) for each in deciders(session, found.parting)]
+    if not guesses or None in guesses:
+        return ""
+    losses = set(map(making.identity, ancestry(event.loss))) if event.loss else set()
+    tested = (source for guess in guesses if guess for source in own_data.copied_from(guess))
+    is_the_loss = not losses.isdisjoint(map(making.identity, tested))
+    return "" if is_the_loss else "the value that is tested may be the same on all ranks"
+
+
+def deciders(session: Session, parting: Context) -> list[Unknown]:
+    """The values by which each rank decides for itself."""
+    atoms = (node for node in making.parts(parting.cond) if node.chance is Chance.DIFFERS)
+    subjects = (session.run.subjects.get(atom.order) for atom in atoms)
+    return [subject for subject in subjects if isinstance(subject, Unknown)]
+
+
+def _has_a_branch_for_all(session: Session, event: Collective) -> bool:
+    return any(
+        other.function == event.function
+        and not partings(other.context)
+        and not other.when & event.when
+        for other in session.events(Collective)
+    )
+
+
+def _needs_unseen_none(link: Context) -> bool:
+    match link.site.node:
+        case ast.Compare(ops=[ast.Is()], comparators=[ast.Constant(value=None)]):
+            return (
+                link.way is Way.TEST
+                and link.cond.chance is Chance.OPAQUE
+                and not link.cond.low.always
+            )
+    return False
+
+
+def _is_the_others_exit(link: Context, found: Unmatched) -> bool:
+    """Whether the rank that went on has an exit of the same kind, which the other has not."""
+    if link.way is not Way.LEFT or type(link.site.node) is not type(found.parting.site.node):
+        return False
+    leaving = (~link.cond).worlds
+    return bool(leaving >> found.present & 1 and not leaving >> found.absent & 1)
+
+
+def _is_endless(link: Context) -> bool:
+    return isinstance(link.site.node, ast.While) and isinstance(link.site.node.test, ast.Constant)
+
+
+def _is_sure(session: Session, event: Collective, found: Unmatched) -> bool:
+    """Whether the rank comes to such a collective, whatever the run could not see in callees."""
+    links = [link for link in event.context.links(Way.CALL) if link.time > found.parting.time]
+    if not links:
+        return True
+    call, reached = links[-1], session.run.logic.false
+    for other in session.events(Collective):
+        if other.name == event.name and call in other.context.links(Way.CALL):
+            reached |= other.context.since(call.time)
+    missed = (call.when & ~reached).on(found.present).for_some(Chance.OPAQUE, Chance.FAULT)
+    return bool(event.when.on(found.present) & ~missed)

@@ -1,0 +1,96 @@
+"""Collectives in a loop that one rank goes round more often than another."""
+
+from __future__ import annotations
+
+import ast
+
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.contexts import Context, Site, Way
+from shardlint.analysis.interpreter import bodies
+from shardlint.analysis.refs import Ref, Session, Step
+from shardlint.analysis.values import Value, possible
+from shardlint.libraries.collectives import Collective
+from shardlint.libraries.torch.modules import DDP
+from shardlint.rule import Report
+
+from ..across_ranks import making
+from . import routes, shares
+from .shares import Share
+
+# Inside these, a rank that has run out of data answers the passes of the others.
+_JOINS = (".Join", ".join", ".join_uneven_inputs")
+
+
+def outlasting(origin: Ref, event: Collective) -> Report | None:
+    session = origin.session
+    if event.group or event.is_deferred or event.function == DDP or _is_joined(session, event):
+        return None
+    for loop in event.context.links(Way.LOOP):
+        if not isinstance(loop.detail, Value):
+            continue
+        share = session.once(_share_of, loop) or _taken_in_turn(session, event, loop)
+        if share and (when := event.when & _is_uneven(session, share)):
+            if session.once(_first_in).setdefault(loop.site, event.site) != event.site:
+                return None
+            at, steps = routes.since(origin, event, loop)
+            trail = [
+                Step(session.at(share.site), "one rank may get more items than another"),
+                Step(session.at(_header(loop)), "and then goes round more often"),
+                *steps,
+            ]
+            message = (
+                f"a rank with more data is left waiting in `{event.name}`; give all ranks the same"
+                " number of rounds"
+            )
+            doubt = "the loop may end before the data does" * _has_an_exit(loop)
+            return Report(at, message, trail, when=when, doubt=doubt)
+    return None
+
+
+def _first_in(session: Session) -> dict[Site, Site]:
+    """A loop is one mistake, however many collectives it holds."""
+    return {}
+
+
+def _header(loop: Context) -> Site:
+    path, node = loop.site
+    return Site(path, node.iter) if isinstance(node, ast.For) else loop.site
+
+
+def _share_of(session: Session, loop: Context) -> Share | None:
+    return shares.behind(session, loop.detail, loop)
+
+
+def _taken_in_turn(session: Session, event: Collective, loop: Context) -> Share | None:
+    """For a loop over all the data, in which each rank takes every n-th item."""
+    for link in event.context.links(Way.TEST, Way.LEFT):
+        if link.time > loop.time:
+            for test in filter(shares.is_turn_test, making.tested(session, link.cond)):
+                if test.at and not _is_answered(session, event, link):
+                    return shares.in_turn(session, test.at, loop.detail)
+    return None
+
+
+def _is_answered(session: Session, event: Collective, turn: Context) -> bool:
+    """Whether the ranks whose turn it is not make such a call too."""
+    others = (other for other in session.events(Collective) if other.operation == event.operation)
+    return any(not other.when & turn.cond for other in others)
+
+
+def _is_uneven(session: Session, share: Share) -> Cond:
+    worlds, found = session.run.worlds, 0
+    for ranks in worlds.masks.values():
+        counts = {share.counts[i] if share.counts else i for i, _ in worlds.within(ranks)}
+        found |= ranks if len(counts) > 1 else 0
+    return session.run.logic.within(found)
+
+
+def _is_joined(session: Session, event: Collective) -> bool:
+    managers = (each for link in event.context.links(Way.WITH) for each in possible(link.detail))
+    made = filter(None, (making.maker(session, manager) for manager in managers))
+    return event.operation == "backward" and any(each.call.name.endswith(_JOINS) for each in made)
+
+
+def _has_an_exit(loop: Context) -> bool:
+    body = bodies.statements(getattr(loop.site.node, "body", []))
+    return any(isinstance(statement, (ast.Break, ast.Return)) for statement in body)

@@ -1,0 +1,193 @@
+"""Lightning's Trainer, which runs the hooks of a module, its data module and its callbacks.
+
+One round of an open loop stands for an epoch, with one training and one validation batch.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from shardlint.analysis.contexts import Site, Way
+from shardlint.analysis.interpreter import loops
+from shardlint.analysis.interpreter.attributes import library_object
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import (
+    FALSE,
+    NONE,
+    Call,
+    Const,
+    Instance,
+    Made,
+    Move,
+    Number,
+    Value,
+    constant,
+    is_none,
+    possible,
+)
+from shardlint.libraries import hooks
+from shardlint.libraries.lightning import DATA_MODULE, TRAINER, ranks
+from shardlint.libraries.registry import table
+from shardlint.libraries.torch import data, modules, own_data, sharding, strategies
+
+# For each way to evaluate: the word in the names of its hooks, and that in the name of its loader.
+_EVALUATIONS = {
+    "validate": ("validation", "val"),
+    "test": ("test", "test"),
+    "predict": ("predict", "predict"),
+}
+RUNS = tuple(f"{TRAINER}.{name}" for name in ("fit", *_EVALUATIONS))
+
+table.function(f"{TRAINER}.__setattr__")(hooks.note_order)
+
+
+@table.function(TRAINER, f"{TRAINER}.__annotation__")
+def _trainer(run: Run, call: Call) -> Value:
+    made = ranks.start(run, call, TRAINER)
+    if call.name == TRAINER:
+        made.cells["should_stop"] = FALSE
+    return made
+
+
+@table.function(*RUNS)
+def _run(run: Run, call: Call) -> None:
+    ranks.waits(run, call)
+    made = library_object(run, call.receiver)
+    if made is None:
+        return
+    model = call.value(0, "model") or run.present(run.load(made, "lightning_module"))
+    stage = call.name.rpartition(".")[2]
+    loaders = call.value(1, "train_dataloaders", "dataloaders") or NONE
+    is_data_module = any(DATA_MODULE in table.kinds(each) for each in possible(loaders))
+    source = call.value(3 if stage == "fit" else 4, "datamodule") or NONE
+    source, loaders = (loaders, NONE) if is_data_module else (source, loaders)
+
+    def start(module: Value, data_module: Value) -> None:
+        _Stage(run, call, made, module, data_module).go(stage, loaders)
+
+    def with_each_source(module: Value) -> None:
+        run.each(source, call.site, partial(start, module))
+
+    hooks.inside(run, call, lambda: run.each(model, call.site, with_each_source))
+
+
+class _Stage:
+    """One call of `fit`, `validate`, `test` or `predict`."""
+
+    def __init__(self, run: Run, call: Call, made: Made, module: Value, data_module: Value) -> None:
+        self.run, self.call, self.made = run, call, made
+        self.module, self.data_module = module, data_module
+        self.is_spread = ranks.is_spread(run, made)
+        self.callbacks = [*dict.fromkeys(hooks.callbacks(made.call.value(None, "callbacks")))]
+
+    def go(self, stage: str, loaders: Value) -> None:
+        run, owners = self.run, (self.data_module, self.module)
+        run.store(self.made, "lightning_module", self.module)
+        run.store(self.made, "datamodule", self.data_module)
+        for owner in owners:
+            if isinstance(owner, Instance):
+                run.store(owner, "trainer", self.call.receiver)
+        for owner in owners:
+            self._prepare_data(owner)
+        hooks.call(run, self.data_module, "setup", Const(stage))
+        self._everyone("setup", Const(stage))
+        self.callbacks += hooks.callbacks(hooks.call(run, self.module, "configure_callbacks"))
+        hooks.call(run, self.module, "configure_model")
+        sharding.shard(run, self.module, where=strategies.current(run).is_sharded & self.is_spread)
+        if stage == "fit":
+            self._fit(loaders)
+        else:
+            word, short = _EVALUATIONS[stage]
+            self._evaluate(word, self._loader(short, loaders))
+        hooks.call(run, self.data_module, "teardown", Const(stage))
+        self._everyone("teardown", Const(stage))
+
+    def _everyone(self, name: str, *values: Value) -> None:
+        for callback in self.callbacks:
+            hooks.call(self.run, callback, name, self.call.receiver, self.module, *values)
+        hooks.call(self.run, self.module, name, *values)
+
+    def _prepare_data(self, owner: Value) -> None:
+        """Only the first rank of each host runs it."""
+        run = self.run
+        if isinstance(owner, Instance) and (found := hooks.definition(owner, "prepare_data")):
+            first = run.where(lambda world: world.local_rank == 0) | ~self.is_spread
+            run.under(
+                Way.TEST, found[0], None, lambda: hooks.call(run, owner, "prepare_data"), first
+            )
+
+    def _loader(self, kind: str, given: Value) -> Value | None:
+        if not is_none(given):
+            return given
+        found = hooks.call(self.run, self.data_module, f"{kind}_dataloader")
+        return found or hooks.call(self.run, self.module, f"{kind}_dataloader")
+
+    def _batch(self, loader: Value | None) -> tuple[Value, Value]:
+        """With its index. Lightning gives each rank a share of any data but a stream."""
+        run, site = self.run, self.call.site
+        index = Number(run.clock, site, free=True, cause="a loop index")
+        made = library_object(run, loader) if loader else None
+        flag = self.made.call.value(None, "use_distributed_sampler", "replace_sampler_ddp")
+        if made and made.name == data.DATA_LOADER:
+            if constant(flag) is False or data.is_a_stream(made):
+                return run.element(run.items(made, site)), index
+        is_own = bool(self.is_spread)
+        return own_data.batch(run, site) if is_own else run.unknown(site, run.outside), index
+
+    def _fit(self, loaders: Value) -> None:
+        hooks.call(self.run, self.module, "configure_optimizers")
+        self._everyone("on_fit_start")
+        training = self._loader("train", loaders)
+        validation = self._loader("val", self.call.value(2, "val_dataloaders") or NONE)
+        self._everyone("on_train_start")
+        loops.repeat(self.run, self.call.site, partial(self._epoch, training, validation))
+        self._everyone("on_train_end")
+        self._everyone("on_fit_end")
+
+    def _epoch(self, training: Value | None, validation: Value | None) -> None:
+        run, site = self.run, self.call.site
+        self._everyone("on_train_epoch_start")
+        batch, index = self._batch(training)
+        self._everyone("on_train_batch_start", batch, index)
+        loss = hooks.call(run, self.module, "training_step", batch, index) or run.unknown(site)
+        self._backward(loss)
+        self._everyone("on_after_backward")
+        self._everyone("on_before_optimizer_step", run.unknown(site))
+        self._everyone("on_train_batch_end", loss, batch, index)
+        self._evaluate("validation", validation)
+        self._everyone("on_train_epoch_end")
+        self._everyone("on_save_checkpoint", run.unknown(site))
+        hooks.stop_if(run, self.made, "should_stop")
+
+    def _backward(self, loss: Value) -> None:
+        """A rank whose step gives None makes no backward pass."""
+        run, module = self.run, self.module
+        outer = run.context
+        if not run.truth(run.attribute(module, "automatic_optimization", self.call.site)):
+            return
+        for cond, option in run.options(loss):
+            if is_none(option):
+                run.enter(Way.LEFT, _returned_at(option) or self.call.site, ~cond)
+        if run.context.worlds:
+            modules.backward(run, self.call, loss, self.is_spread)
+        run.context = outer
+
+    def _evaluate(self, word: str, loader: Value | None) -> None:
+        run, site = self.run, self.call.site
+
+        def work() -> None:
+            self._everyone(f"on_{word}_start")
+            self._everyone(f"on_{word}_epoch_start")
+            batch, index = self._batch(loader)
+            self._everyone(f"on_{word}_batch_start", batch, index)
+            outputs = hooks.call(run, self.module, f"{word}_step", batch, index)
+            self._everyone(f"on_{word}_batch_end", outputs or run.unknown(site), batch, index)
+            self._everyone(f"on_{word}_epoch_end")
+            self._everyone(f"on_{word}_end")
+
+        run.under(Way.WITH, site, Made(run.clock, modules.NO_GRADIENTS[0], Call(site)), work)
+
+
+def _returned_at(nothing: Value) -> Site | None:
+    steps = nothing.trail.steps() if isinstance(nothing, Const) and nothing.trail else []
+    return next((step.site for step in reversed(steps) if step.move is Move.RETURNED), None)

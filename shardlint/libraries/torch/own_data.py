@@ -1,0 +1,167 @@
+"""Tests that each rank decides for itself, because they ask about its own batch or loss.
+
+"Differs by rank" is not passed from value to value, since it would spread too far. A test asks
+instead whether its number comes from such data by nothing but arithmetic on the contents.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from functools import partial
+
+from shardlint.analysis import limits
+from shardlint.analysis.contexts import Site
+from shardlint.analysis.events import Called
+from shardlint.analysis.run import Run
+from shardlint.analysis.values import (
+    Array,
+    Call,
+    Function,
+    Move,
+    Number,
+    Trail,
+    Truth,
+    Unknown,
+    Value,
+    ancestry,
+    possible,
+)
+from shardlint.libraries import arrays, collectives
+from shardlint.libraries.arrays.elementwise import SAME_SHAPE
+from shardlint.libraries.registry import table
+
+BATCH, LOSS = "each rank has its own batch", "each rank has its own loss"
+# The cell of an `isnan` of something that is not shown to differ. It holds what was tested.
+_GUESSED = ("guessed",)
+FINITENESS = tuple(f"is{what}" for what in ("finite", "inf", "nan"))
+_OWN, _MAKERS = ("own",), ("makers",)
+_OF_THE_SHAPE = {
+    *("device", "dim", "dtype", "element_size", "grad", "keys", "ndim", "ndimension", "nelement"),
+    *("numel", "requires_grad", "shape", "size"),
+}
+_COUNTS = ("a length", "a size", "a loop index")
+_GIVE_A_TRUTH = {"all", "any", "allclose", "equal", *arrays.REDUCTIONS}
+_OF_TENSORS = {
+    *(*_GIVE_A_TRUTH, *SAME_SHAPE, *FINITENESS, "__call__", "eq", "flatten", "get", "item", "ne"),
+    *("norm", "reshape", "squeeze", "tolist", "unsqueeze", "view"),
+}
+_ARITHMETIC = {"abs", "all", "any", "bool", "float", "int", "max", "min", "round", "sum"}
+
+
+def mark(run: Run, value: Unknown, site: Site, note: str) -> Unknown:
+    """From here on, what is computed from the value's contents differs by rank."""
+    value.cells[_OWN] = Trail(site, Move.MADE, note)
+    run.is_decided_alone = _is_decided_alone
+    return value
+
+
+def batch(run: Run, site: Site, *sources: Value) -> Value:
+    """One of the batches that a framework shares out."""
+    data = mark(run, Unknown(run.clock, site, sources, True), site, BATCH)
+    return Unknown(run.clock, site, (data,), True)
+
+
+def is_own(value: Value) -> bool:
+    """Whether a rank's own data went into a value in any way."""
+    return any(isinstance(source, Unknown) and _OWN in source.cells for source in ancestry(value))
+
+
+def guess_behind(decider: Value) -> Value | None:
+    """What was tested for NaN, if nothing but that says that the ranks may differ."""
+    sources = (source for source in ancestry(decider) if isinstance(source, Unknown))
+    return next((source.cells[_GUESSED] for source in sources if _GUESSED in source.cells), None)
+
+
+def copied_from(value: Value) -> Iterator[Value]:
+    """A value, and the tensors that it is a method's result of, as in `loss.detach().item()`."""
+    return ancestry(value, lambda each: isinstance(each, Unknown) and len(each.sources) != 1)
+
+
+def _is_decided_alone(run: Run, value: Unknown, question: object) -> bool:
+    match question, value.at and value.at.node:
+        case ("true",) | ("is", int() | float()), node if _is_a_number(run, value, node):
+            if trail := _origin(run, value):
+                value.trail = value.trail or trail
+                return True
+    return False
+
+
+def _is_a_number(run: Run, value: Unknown, node: ast.AST | None) -> bool:
+    """Or a truth. A test of anything else is one of its structure, which all ranks share."""
+    if isinstance(value, Number) or (isinstance(value, Array) and value.kind == arrays.REDUCED):
+        return True
+    if isinstance(node, ast.Compare):
+        return not any(isinstance(op, (ast.In, ast.NotIn, ast.Is, ast.IsNot)) for op in node.ops)
+    call = _maker(run, value) if isinstance(node, ast.Call) else None
+    return call is not None and call.name.rpartition(".")[2] in _GIVE_A_TRUTH
+
+
+def _origin(run: Run, value: Value) -> Trail | None:
+    """Where a value's own data comes from. One that may be a reduced copy has none."""
+    found, starts = None, [value]
+    for start in starts:
+        for source in ancestry(start, partial(_hides_the_contents, run)):
+            if collectives.is_shared(source):
+                return None
+            if isinstance(source, Unknown):
+                found = found or source.cells.get(_OWN)
+            elif isinstance(source, Truth) and len(starts) < limits.OPTIONS:
+                starts += filter(None, [run.subjects.get(source.cond.order)])  # as in `x != 0`
+    return found
+
+
+def _hides_the_contents(run: Run, value: Value) -> bool:
+    """Whether it says nothing of its sources' contents, or may have been reduced on the way."""
+    if not isinstance(value, Unknown):
+        return False
+    if _OWN in value.cells:
+        return True
+    if value.name in _OF_THE_SHAPE or (isinstance(value, Number) and value.cause in _COUNTS):
+        return True
+    if value.sources and isinstance(skipped := value.sources[0], Function):
+        return run.index.is_near(skipped.frame.path, skipped.node.lineno)
+    call = _maker(run, value) if value.at and isinstance(value.at.node, ast.Call) else None
+    return call is not None and not _is_arithmetic(call)
+
+
+def _is_arithmetic(call: Call) -> bool:
+    module, _, name = call.name.rpartition(".")
+    if name in _OF_THE_SHAPE or name.endswith("_like") or name.startswith(("new_", "is_")):
+        return False
+    if call.name in _ARITHMETIC or module == "math" or module in table.array_modules:
+        return True
+    is_method = call.name.startswith(".") or name == "__call__"
+    return is_method and (name in _OF_TENSORS or bool(getattr(call.receiver, "library", "")))
+
+
+def _maker(run: Run, value: Unknown) -> Call | None:
+    """The call of a library that gave a value. A copy of a value has the same `cells`."""
+    done, makers = run.libraries.cells.get(_MAKERS, (0, {}))
+    for event in run.events[done:]:
+        if type(event) is Called:
+            for result in possible(event.result):
+                if isinstance(result, Unknown):
+                    makers.setdefault(id(result.cells), event)
+    run.libraries.cells[_MAKERS] = len(run.events), makers
+    found: Called | None = makers.get(id(value.cells))
+    return found.call if found else None
+
+
+@table.function(
+    *(f"{m}.{name}" for m in ("array", "math", "numpy", "torch") for name in FINITENESS)
+)
+def _is_finite(run: Run, call: Call) -> Value | None:
+    """A loss goes bad on one rank at a time, unless it has been reduced."""
+    tested = call.value(0, "input") or call.receiver
+    if not (run.is_decided_alone or run.index.imports_package(call.site.path, "torch")):
+        return None
+    sources = list(ancestry(tested, collectives.is_shared))
+    if any(map(collectives.is_shared, sources)):
+        return None
+    library = "" if call.name.startswith("math.") else "torch"
+    outcome = Unknown(run.clock, call.site, (tested,), True, library, differs=True)
+    outcome.trail = Trail(call.site, Move.MADE, LOSS)
+    if not _origin(run, tested):
+        outcome.cells[_GUESSED] = tested
+    return mark(run, outcome, call.site, LOSS)
