@@ -36,6 +36,8 @@ _PYTREE_MAKERS = ("struct", "chex", "register")
 
 def rounded(found: FixedSize) -> Fix | None:
     literal = found.literal
+    if not literal.is_python:
+        return _in_document(found)
     # A test expects results for the size that it sets.
     if _is_in_test(literal) or (found.size == 1 and _takes_first_row(literal)):
         return None
@@ -52,17 +54,34 @@ def rounded(found: FixedSize) -> Fix | None:
     return _rounded_share(found)
 
 
+def _in_document(found: FixedSize) -> Fix | None:
+    """A config or a command cannot ask for the devices, so it gets a plain number."""
+    literal = found.literal
+    if not _written(literal) or not _is_factor(found):
+        return None
+    number = _next_multiple(found)
+    summary = f"Round {literal.text} up to {number}, which divides on the checked device counts"
+    return edits.fix(summary, [Edit(*literal.span(), str(number))], safe=False)
+
+
 def _is_in_test(place: Ref) -> bool:
     return is_test(place.path) or place.frame.scope.name.startswith("test_")
 
 
 def _written(literal: Ref) -> int:
+    if not literal.is_python:
+        digits = literal.text.replace("_", "")
+        return int(digits) if digits.isascii() and digits.isdecimal() else 0
     return literal.node.evaluated_value if isinstance(literal.node, cst.Integer) else 0
 
 
 def _is_factor(found: FixedSize) -> bool:
     """Whether the size is its first literal times something, so that rounding that one helps."""
-    numbers = [getattr(site.node, "value", 0) for site in found.total.sites]
+    at = found.literal.session.at
+    numbers = [
+        getattr(site.node, "value", 0) if site.is_python else _written(at(site))
+        for site in found.literals
+    ]
     if not all(type(number) is int for number in numbers):
         return False
     return found.size in (numbers[0], math.prod(numbers))
@@ -95,12 +114,12 @@ def _takes_first_row(literal: Ref) -> bool:
 
 def _for_stated_counts(found: FixedSize) -> int | None:
     """The next number that divides on all of `device-counts`, which needs no device query."""
-    literal = found.literal
-    session, written = literal.session, _written(literal)
-    is_known = session.options.device_counts or len(set(found.multiples)) == 1
-    if not (is_known and _is_factor(found)):
-        return None
-    worlds = session.run.worlds
+    is_known = found.literal.session.options.device_counts or len(set(found.multiples)) == 1
+    return _next_multiple(found) if is_known and _is_factor(found) else None
+
+
+def _next_multiple(found: FixedSize) -> int:
+    worlds, written = found.literal.session.run.worlds, _written(found.literal)
     multiple = math.lcm(*(found.multiples[index] for index, _ in worlds.within(worlds.usual)))
     step = multiple // math.gcd(multiple, found.size // written)
     return math.ceil(written / step) * step

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from shardlint.analysis.conditions import Cond
-from shardlint.analysis.contexts import Way
+from shardlint.analysis.contexts import Site, Way
 from shardlint.analysis.events import Called, Divided
 from shardlint.analysis.refs import Ref, Session, Step
 from shardlint.analysis.values import Const, Count, Value, possible
@@ -44,7 +44,12 @@ class FixedSize(NamedTuple):
 
     @property
     def literal(self) -> Ref:
-        return self.split.site.session.at(self.total.sites[0])
+        return self.split.site.session.at(self.literals[0])
+
+    @property
+    def literals(self) -> list[Site]:
+        """Those in a config or a command come first, since that is where a user edits."""
+        return sorted(self.total.sites, key=lambda site: site.is_python)
 
     @property
     def steps(self) -> tuple[Step, ...]:

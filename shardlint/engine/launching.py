@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from shardlint.engine.cache import Cache
@@ -10,6 +11,8 @@ from shardlint.engine.results import Result
 from shardlint.errors import UsageError
 from shardlint.findings import Location
 from shardlint.jobs import programs
+from shardlint.jobs.configs import variants
+from shardlint.jobs.configs.limits import JOBS
 from shardlint.jobs.launches import limits, reading, storing
 from shardlint.jobs.launches.launch import Launch
 from shardlint.jobs.launches.project import Launches
@@ -76,6 +79,19 @@ class Launching:
             if path in loaders or any(each.launcher != "python" for each in found)
         }
         self._run_launches(thinnings, do)
+        self._run_configs(do)
+
+    def _run_configs(self, do: _Do) -> None:
+        """Those that the programs take and that no launch names."""
+        jobs: list[Job] = []
+        while True:
+            choices = {job: result.choice for job, result in do(jobs).items()}
+            jobs, left_out = variants.further(choices, self._launches.name_config)
+            if not jobs:
+                break
+        for path, count in Counter(job.path for job in left_out).items():
+            why = f"{count} configs with sizes of their own are past its first {JOBS}"
+            self.gaps.append(Gap(Spot(path, 1, 1), "launches", why))
 
     def _run_launches(self, thinnings: Mapping[str, Thinning], do: _Do) -> None:
         lessons: dict[str, dict[Launch, Lesson]] = {path: {} for path in thinnings}

@@ -130,9 +130,9 @@ class _Run:
         for name, problem in done.problems:
             self._warn(f"{self._name(project, name)}: {problem}")
         self._report.rewrites += [
-            Rewrite(self._name(project, name), project.sources[name].data, source.data)
+            Rewrite(self._name(project, name), project.original(name).data, source.data)
             for name, source in sorted(done.sources.items())
-            if source is not project.sources[name]
+            if source.data != project.original(name).data
         ]
         return done.sources, done.findings
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from shardlint.engine.cache import dump_finding, load_finding
 from shardlint.engine.coverage import Covered, load_covered
 from shardlint.findings import Finding
+from shardlint.jobs.configs.variants import Choice, load_choice
 from shardlint.project.index import Index, Query
 
 Place = tuple[str, int]  # a file, and the row of a definition in it or 0
@@ -24,6 +25,7 @@ class Result(NamedTuple):
     asked: Sequence[Query] = ()
     failure: str = ""
     covered: Covered = Covered()
+    choice: Choice = Choice()
 
 
 def dump(index: Index, results: Mapping[str, Result]) -> dict[str, Any]:
@@ -34,7 +36,7 @@ def dump(index: Index, results: Mapping[str, Result]) -> dict[str, Any]:
             [result.reached, result.exposed, result.exhausted],
             result.runs,
             [numbers.setdefault(query, len(numbers)) for query in result.asked],
-            result.covered,
+            [result.covered, result.choice],
         ]
         for label, result in results.items()
         if not result.failure
@@ -58,10 +60,15 @@ def still_valid(index: Index, stored: Any) -> dict[str, Result]:
             runs,
             [queries[i] for i in asked],
             covered=load_covered(covered),
+            choice=load_choice(choice),
         )
-        for label, (findings, (reached, exposed, exhausted), runs, asked, covered) in stored[
-            "results"
-        ].items()
+        for label, (
+            findings,
+            (reached, exposed, exhausted),
+            runs,
+            asked,
+            (covered, choice),
+        ) in stored["results"].items()
         if stale.isdisjoint(asked)
     }
 

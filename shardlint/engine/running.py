@@ -6,7 +6,7 @@ import ast
 import gc
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from shardlint.analysis import limits, origins
 from shardlint.analysis.concrete.places import NoNode
@@ -15,13 +15,14 @@ from shardlint.analysis.contexts import Site, Way
 from shardlint.analysis.interpreter import Interpreter, entries
 from shardlint.analysis.refs import Ref, Session
 from shardlint.analysis.run import Run
-from shardlint.engine import catalog, gate, observing, workers
+from shardlint.engine import catalog, gate, observing, sizing, workers
 from shardlint.engine.coverage import Subject
 from shardlint.engine.results import Result
 from shardlint.findings import Finding, Fix, Related
 from shardlint.jobs.launches.launch import Launch
 from shardlint.jobs.programs import Job
 from shardlint.libraries import registry
+from shardlint.libraries.configs import choices
 from shardlint.project.index import Index, Query
 from shardlint.rule import Report, Rule
 from shardlint.settings.options import Options
@@ -74,6 +75,9 @@ class Runner:
     def _result(self, job: Job) -> Result:
         session = self.run(job)
         run = session.run
+        choice = choices.choice(run, partial(sizing.known_sizes, session))
+        if choice.is_misfit:
+            return Result(choice=choice)
         reached = [_place(function.site) for function in run.entered.values()]
         reached += [(path, 0) for path in (job.path, *(m.path for m in run.modules.values()))]
         exhausted = list(map(_place, run.exhausted))
@@ -90,6 +94,7 @@ class Runner:
             runs=len(job.roots or [0]),
             exhausted=list(dict.fromkeys([*exhausted, *map(_place, run.exhausted)])),
             covered=observing.covered(session, job.name, subjects),
+            choice=choice,
         )
 
 

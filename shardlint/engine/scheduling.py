@@ -108,7 +108,7 @@ def _coverage(done: Mapping[Job, Result], launching: Launching) -> Coverage:
             found.gaps.append(Gap(Spot(job.path, 1, 1), "failure", result.failure))
         elif job.roots is not None:
             found.roots[job.path] = found.roots.get(job.path, 0) + result.runs
-        else:
+        elif not result.choice.is_misfit:
             at = job.launch.at
             place = at and Spot(at.path, at.start.row, at.start.column)
             found.jobs.append(JobCoverage(job.path, place, job.launch.is_stated, result.covered))

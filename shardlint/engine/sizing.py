@@ -27,10 +27,13 @@ from shardlint.libraries.grids import Arranged
 _DEEPEST = 6  # in an event, as in a leaf of an argument, and then its first axis
 
 
+def known_sizes(session: Session) -> list[Const | Sampled]:
+    return [value for value in session.once(_sizes) if isinstance(value, (Const, Sampled))]
+
+
 def given_sizes(session: Session) -> set[Site]:
     """Where they are written, if that is outside Python."""
-    known = (value for value in session.once(_sizes) if isinstance(value, (Const, Sampled)))
-    return {site for value in known for site in value.sites if not site.is_python}
+    return {site for value in known_sizes(session) for site in value.sites if not site.is_python}
 
 
 def takes_sizes(session: Session) -> bool:

@@ -30,7 +30,7 @@ def repair(
     *,
     write: bool,
 ) -> Repair:
-    settled = settle(project.sources, findings, lint, wanted)
+    settled = settle(project.sources, findings, lint, wanted, project.documents)
     done = Repair(dict(project.sources), settled.findings)
     for attempt in settled.refused:
         finding = attempt.finding
@@ -58,7 +58,7 @@ def _commit(
         return min(restless), f"its fixes did not settle in {MAX_ROUNDS} rounds"
     names = {project.path(name): name for name in sorted(batch.names)}
     changes = [
-        Change(path, project.sources[name].data, settled.sources[name].data)
+        Change(path, project.original(name).data, settled.sources[name].data)
         for path, name in names.items()
     ]
     try:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from shardlint.findings import Edit, Finding
 from shardlint.fixes.splice import RefusedError, edited
+from shardlint.project.documents import Documents
 from shardlint.project.source import Source
 
 MAX_ROUNDS = 50
@@ -58,11 +59,18 @@ def settle(
     findings: list[Finding],
     lint: Callable[[Mapping[str, Source]], list[Finding]],
     wanted: Callable[[Finding], bool],
+    documents: Documents | None = None,
 ) -> Settled:
-    """A fix that clashes with an earlier one waits, and is worked out again on the new text."""
+    """A fix that clashes with an earlier one waits, and is worked out again on the new text.
+
+    Those of the `documents` that a fix concerns join the sources.
+    """
     state = Settled(dict(sources), findings)
     for _ in range(MAX_ROUNDS):
         due = list(filter(wanted, state.findings))
+        names = {spot.filename for finding in due for spot in (finding, *edits_of(finding))}
+        if documents:
+            state.sources |= {name: documents.source(name) for name in names - {*state.sources}}
         # A check settles every finding that reaches it, also one whose repair is still waiting.
         repairs = [finding for finding in due if finding.fix and finding.fix.repairs]
         applied, state.refused, changed = _round(state.sources, repairs)

@@ -9,6 +9,7 @@ from itertools import accumulate, groupby
 from shardlint.errors import UnreadableError
 from shardlint.findings import Edit, Location
 from shardlint.fixes.cells import with_sources
+from shardlint.project import documents
 from shardlint.project.notebook import Notebook
 from shardlint.project.outline import syntax_problem
 from shardlint.project.source import Source, decode_source
@@ -23,6 +24,8 @@ def edited(source: Source, edits: Iterable[Edit]) -> Source:
     """The file after edits that do not overlap. Every byte outside them is kept."""
     ordered = sorted(set(edits))
     body = source.data[len(source.mark) :]
+    if not source.is_code:
+        return _edited_document(source, body, ordered)
     before = body.decode(source.encoding)
     if source.notebook:
         after = with_sources(before, _edited_cells(source.notebook, ordered))
@@ -45,6 +48,14 @@ def edited(source: Source, edits: Iterable[Edit]) -> Source:
     if problem := syntax_problem(result.text):
         raise RefusedError(f"the result would not parse ({problem.message})")
     return result
+
+
+def _edited_document(source: Source, body: bytes, edits: list[Edit]) -> Source:
+    codec = source.encoding, documents.error_handler(source.encoding)
+    before = body.decode(*codec)
+    if before.encode(*codec) != body:
+        raise RefusedError(f"saving as {source.encoding} would change other bytes")
+    return documents.decode(source.mark + splice(before, edits).encode(*codec))
 
 
 def splice(text: str, edits: Iterable[Edit]) -> str:

@@ -43,8 +43,12 @@ def is_document(name: str) -> bool:
 def decode(data: bytes) -> Source:
     """Bytes that are not text become lone surrogates, so that a fix can put them back."""
     mark, encoding = byte_order_mark(data)
-    errors = "surrogateescape" if encoding == "utf-8" else "replace"
-    return Source(data, with_newlines(data[len(mark) :].decode(encoding, errors)), encoding, mark)
+    text = data[len(mark) :].decode(encoding, error_handler(encoding))
+    return Source(data, with_newlines(text), encoding, mark, is_code=False)
+
+
+def error_handler(encoding: str) -> str:
+    return "surrogateescape" if encoding == "utf-8" else "replace"
 
 
 class Documents:

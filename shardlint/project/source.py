@@ -31,6 +31,7 @@ class Source:
     encoding: str = "utf-8"
     mark: bytes = b""
     notebook: Notebook | None = None
+    is_code: bool = True  # and not a config or a script
 
     @cached_property
     def lines(self) -> list[str]:

@@ -57,6 +57,10 @@ class Project:
             return sources.get(name) or self.documents.source(name)
         return None
 
+    def original(self, name: str) -> Source:
+        """Of a file that has been read, before any fix."""
+        return self.sources.get(name) or self.documents.source(name)
+
     def path(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.root, name))
 

@@ -27,8 +27,11 @@ from shardlint.analysis.values import (
     possible,
 )
 from shardlint.engine import workers
+from shardlint.jobs.launches import reading
+from shardlint.jobs.launches.launch import Launch
 from shardlint.jobs.topologies import USUAL_COUNTS, Topology
 from shardlint.libraries import registry
+from shardlint.project.documents import Documents, is_document
 from shardlint.project.index import Index
 from shardlint.project.outline import outline
 from shardlint.settings.options import Options
@@ -45,8 +48,11 @@ def run(sources, note, *, as_library=False, models=None):
     table = copy.copy(registry.load())
     rows = {name: [model] for name, model in {"print": printed, **(models or {})}.items()}
     table.functions = table.functions | rows
-    index = Index(sources, {path: outline(text) for path, text in sources.items()})
-    made = Interpreter(index, Options(), table, "main.py")
+    code = {path: text for path, text in sources.items() if not is_document(path)}
+    documents = Documents({path: text for path, text in sources.items() if path not in code})
+    index = Index(code, {path: outline(text) for path, text in code.items()}, (), documents)
+    launches = [start.launch for start in reading.in_files(index).starts] or [Launch()]
+    made = Interpreter(index, Options(), table, "main.py", launches[0])
     if as_library:
         start = partial(entries.run_roots, rows=list(_function_rows(index.syntax("main.py").body)))
     else:

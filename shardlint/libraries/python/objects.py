@@ -262,14 +262,17 @@ def _vars(run: Run, call: Call) -> Value | None:
     return run.each(call.args[0].value, call.site, of) if call.args else None
 
 
-@table.function("globals", "locals", "fire.Fire")
-def _every_name(run: Run, call: Call) -> Value | None:
+def module(run: Run) -> Frame:
+    """The one whose code is running."""
     frame = run.frame
-    while call.name != "locals" and frame.parent:
+    while frame.parent:
         frame = frame.parent
-    expose(run, call.value(0) or frame)
-    if call.name == "fire.Fire" and isinstance(main := call.value(0), (Function, Class)):
-        return run.call(main, Call(call.site, outside=True))
+    return frame
+
+
+@table.function("locals")
+def _every_name(run: Run, call: Call) -> Value | None:
+    expose(run, run.frame)
     return Unknown(run.clock, call.site, free=True)
 
 

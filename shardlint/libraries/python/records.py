@@ -9,12 +9,13 @@ from functools import partial
 
 from shardlint.analysis.conditions import Chance
 from shardlint.analysis.contexts import Site
-from shardlint.analysis.events import Refused
+from shardlint.analysis.events import Lacked, Refused
 from shardlint.analysis.interpreter import outsiders
 from shardlint.analysis.run import Run
 from shardlint.analysis.state import Lazy
 from shardlint.analysis.values import (
     FALSE,
+    FROM_FILE,
     MISSING,
     NONE,
     REST,
@@ -42,16 +43,14 @@ STYLE = ("record",)  # the cell of a class with fields: the name of what made it
 NAMED_TUPLE = "typing.NamedTuple"
 NAMESPACES = (
     *("argparse.Namespace", "types.SimpleNamespace", "ml_collections.ConfigDict"),
-    *("easydict.EasyDict", "munch.Munch", "omegaconf.OmegaConf.create"),
+    *("easydict.EasyDict", "munch.Munch", "omegaconf.DictConfig"),
+    *("yacs.config.CfgNode", "mmengine.Config", "addict.Dict", "box.Box"),
 )
 _DECORATORS = (
     *("dataclasses.dataclass", "flax.struct.dataclass", "chex.dataclass"),
     *("attr.s", "attr.define", "attrs.define", "attrs.frozen", "pydantic.dataclasses.dataclass"),
 )
-_BASES = (
-    *(NAMED_TUPLE, "flax.struct.PyTreeNode", "flax.linen.Module", "equinox.Module"),
-    "pydantic.BaseModel",
-)
+_BASES = (NAMED_TUPLE, "flax.struct.PyTreeNode", "flax.linen.Module", "equinox.Module")
 _STRICT = ("dataclasses.dataclass", NAMED_TUPLE)  # which take nothing but their fields
 _PYTREES = (NAMED_TUPLE, "flax.struct.PyTreeNode", "flax.struct.dataclass", "chex.dataclass")
 
@@ -112,7 +111,7 @@ def parameters(run: Run, cls: Class) -> list[str]:
     ]
 
 
-def _default(run: Run, cls: Class, name: str, site: Site) -> Value:
+def default_of(run: Run, cls: Class, name: str, site: Site) -> Value:
     if not (declared := declaration(run, cls, name)):
         return run.member(cls, name)
     if factory := declared.value(None, "default_factory", "factory"):
@@ -136,7 +135,7 @@ def _initialise(run: Run, call: Call) -> Value:
         site = Site(owner.path, owner.annotations[name])
         if name in positions and (given := call.arg(positions[name], name)):
             value: Value | Lazy = noted(run.present(given.value), given.site, name, Move.PASSED)
-        elif (default := _default(run, cls, name, call.site)) is MISSING:
+        elif (default := default_of(run, cls, name, call.site)) is MISSING:
             value = Lazy(partial(_any_field, run, owner, name, site, call.outside))
         elif call.outside and "struct" in style(cls):
             value = Unknown(run.clock, site, free=True)  # JAX makes these anew, with arrays
@@ -278,14 +277,6 @@ def _as_dictionary(run: Run, call: Call) -> Value | None:
     return run.each(call.value(0) or call.receiver, call.site, of)
 
 
-@table.function("tyro.cli", "draccus.parse", "simple_parsing.parse")
-def _from_command_line(run: Run, call: Call) -> Value | None:
-    target = call.value(0, "config_class")
-    if isinstance(target, Class):
-        return run.any_instance(target)
-    return target and run.call(target, Call(call.site, outside=True))
-
-
 @table.function(*NAMESPACES)
 def namespace(run: Run, call: Call) -> Made:
     made = Made(run.clock, call.name, call)
@@ -295,6 +286,8 @@ def namespace(run: Run, call: Call) -> Made:
         if is_nested and hasattr(value, "sites") and hasattr(value, "cells"):
             value = run.apply(run.lib(call.name), call.site, value)
         made.cells[key] = value
+    if FROM_FILE in getattr(call.value(0), "cells", ()):
+        made.cells[FROM_FILE] = MISSING
     return made
 
 
@@ -316,11 +309,13 @@ def _own_dictionary(run: Run, call: Call) -> Value | None:
 def _entry(run: Run, call: Call) -> Value | None:
     view, name = _view(call), constant(call.value(0))
     if view is None or (
-        call.name.endswith("__getattr__") and (hasattr(dict, name) or name in _METHODS)
+        call.name.endswith("__getattr__") and (hasattr(dict, name) or _is_method(call, name))
     ):
         return None
     assert isinstance(call.receiver, (Made, Instance))
     if isinstance(name, str) and run.load(call.receiver, name) is MISSING:
+        if FROM_FILE in call.receiver.cells:
+            run.record(Lacked(call.site, name))
         # Settings get more entries than the run sees, from files and from the command line.
         call.receiver.cells[name] = run.by_convention(name, call.site) or Unknown(
             0, call.site, free=True
@@ -328,7 +323,9 @@ def _entry(run: Run, call: Call) -> Value | None:
     return run.item(view, call.args[0].value, call.site)
 
 
-_METHODS = ("lock", "to_dict", "unlock", "unlocked", "copy_and_resolve_references")
+def _is_method(call: Call, name: object) -> bool:
+    row = f"{call.name.rpartition('.')[0]}.{name}"
+    return name in ("unlocked", "ignore_type", "dump") or row in table.functions
 
 
 @table.function(*_rows("__setitem__"))
@@ -342,6 +339,12 @@ def _set_entry(run: Run, call: Call) -> Value | None:
 def _as_in_a_dictionary(run: Run, call: Call) -> Value | None:
     view, method = _view(call), call.name.rpartition(".")[2]
     return view and run.ask(view, "copy" if method == "to_dict" else method, call)
+
+
+@table.function(*_rows("__iter__"))
+def _keys(run: Run, call: Call) -> Value | None:
+    view = _view(call)
+    return view and run.ask(view, "keys", call)
 
 
 @table.function(*_rows("__contains__", "__hasattr__"))

@@ -129,8 +129,6 @@ def _write_all(run: Run, call: Call) -> Value:
     return NONE
 
 
-@table.function("json.load", "json.loads", "tomllib.load", "toml.load", "input")
-@table.function("yaml.load", "yaml.safe_load", "yaml.full_load", "omegaconf.OmegaConf.load")
-@table.function("os.path.exists", "os.path.isfile", "os.path.isdir")
+@table.function("input", "os.path.exists", "os.path.isfile", "os.path.isdir")
 def _users_input(run: Run, call: Call) -> Value:
     return Unknown(run.clock, call.site, call.values, free=True)

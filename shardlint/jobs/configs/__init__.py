@@ -1,0 +1,1 @@
+"""Readers of config formats. They give plain trees with places, and run nothing that they read."""
