@@ -123,6 +123,10 @@ class Cond:
         return self.inverse
 
     def __or__(self, other: Cond) -> Cond:
+        if not other.worlds & ~self.always:
+            return self
+        if not self.worlds & ~other.always:
+            return other
         return ~(~self & ~other)
 
     @property
@@ -149,20 +153,22 @@ class Cond:
     def meets(self, other: Cond, trues: int, falses: int, worlds: int) -> bool:
         """Whether both can hold in some worlds, with some atoms fixed. It makes no new node."""
         pending = [(self, other)]
-        seen: set[tuple[Cond, Cond]] = set()
+        seen: set[int] = set()
         while pending:
-            pair = first, second = pending.pop()
-            if not first.worlds & second.worlds & worlds or pair in seen:
+            first, second = pending.pop()
+            if not first.worlds & second.worlds & worlds:
                 continue
             if first.always & second.always & worlds or len(seen) > PATH_NODES:
                 return True
-            seen.add(pair)
             if first.order < second.order:
                 first, second = second, first
+            if (pair := first.number << 32 | second.number) in seen:
+                continue
+            seen.add(pair)
             is_shared, bit = first.order == second.order, first.order % _FAMILY
-            if not trues >> bit & 1:
+            if first.low.worlds and not trues >> bit & 1:
                 pending.append((first.low, second.low if is_shared else second))
-            if not falses >> bit & 1:
+            if first.high.worlds and not falses >> bit & 1:
                 pending.append((first.high, second.high if is_shared else second))
         return False
 
@@ -224,7 +230,7 @@ class Logic:
         self.conjunctions: dict[int, Cond] = {}
         self._nodes: dict[tuple[int, int, int], Cond] = {}
         self._leaves: dict[int, Cond] = {}
-        self._atoms = 0
+        self._atoms = self._made = 0
         self.options: set[int] = set()
         self.false = self.within(0)
         self.true = self.within(worlds.everything)
@@ -272,12 +278,13 @@ class Logic:
         cond = self._nodes.get(key)
         if cond is None:
             cond = self._nodes[key] = self._new(order, chance)
-            self.steps -= order % _FAMILY // ATOMS_PER_STEP
+            atom = order % _FAMILY
+            self.steps -= atom // ATOMS_PER_STEP
             cond.low, cond.high = low, high
             cond.worlds, cond.always = low.worlds | high.worlds, low.always & high.always
             cond.depth = 1 + (low.depth if low.depth > high.depth else high.depth)
             cond.splits = low.splits or high.splits or chance is Chance.DIFFERS
-            bit = 1 << order % _FAMILY
+            bit = 1 << atom
             cond.support = low.support | high.support | bit
             if not low.worlds:
                 cond.trues, cond.falses = high.trues | bit, high.falses
@@ -291,5 +298,6 @@ class Logic:
     def _new(self, order: int, chance: Chance | None) -> Cond:
         cond = Cond()
         cond.logic, cond.order, cond.chance, cond.inverse = self, order, chance, None
-        cond.number, cond._size = len(self._nodes) + len(self._leaves), 0
+        cond.number, cond._size = self._made, 0
+        self._made += 1
         return cond

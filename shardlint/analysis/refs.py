@@ -6,7 +6,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import libcst as cst
 
@@ -98,7 +98,14 @@ class Session:
 
 
 def _of_kind(session: Session, kind: type[_Event]) -> list[_Event]:
-    return [event for event in session.run.events if isinstance(event, kind)]
+    events = session.run.events
+    kinds = {each for each in session.once(_kinds, len(events)) if issubclass(each, kind)}
+    return [cast(_Event, event) for event in events if type(event) in kinds] if kinds else []
+
+
+def _kinds(session: Session, count: int) -> set[type[Event]]:
+    """A rule may run more code, so they are known only for a `count` of events."""
+    return set(map(type, session.run.events))
 
 
 class Frame:

@@ -77,6 +77,9 @@ class Lazy:
         return self.value
 
 
+INDIRECT = frozenset({_Conditional, Either, Lazy})  # the cells that `content` has to look into
+
+
 class State:
     def __init__(self, worlds: Worlds, start: Site) -> None:
         self.worlds = worlds
@@ -111,10 +114,7 @@ class State:
 
     def load(self, holder: Holder, key: Any) -> Value:
         cell = holder.cells.get(key, MISSING)
-        kind = type(cell)
-        if kind is _Conditional or kind is Either or kind is Lazy:
-            return self.content(holder, cell)
-        return cell  # type: ignore[no-any-return]
+        return self.content(holder, cell) if type(cell) in INDIRECT else cell
 
     def content(self, holder: Holder, cell: Any) -> Value:
         """What the current path sees of a cell."""
@@ -128,7 +128,7 @@ class State:
             else:
                 cell = cell.old
         if type(cell) is Lazy:
-            cell = cell.force()
+            cell = cell.value or cell.force()
         return self.narrow(cell) if type(cell) is Either else cell
 
     def _guard(self, holder: Holder, cell: _Conditional) -> tuple[Cond, Context]:

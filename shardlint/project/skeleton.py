@@ -9,33 +9,34 @@ import ast
 from collections.abc import Sequence
 from functools import cached_property
 
-from shardlint.project.outline import Outline, statements, syntax
+from shardlint.project.outline import Outline, Unit, statements, syntax
 
 
 class DeferredFunction(ast.FunctionDef):
     lines: Sequence[str]
-    first: int
+    unit: Unit
 
     @cached_property
     def body(self) -> list[ast.stmt]:  # type: ignore[override]
-        above = "\n" * (self.first - 2) + "if 1:\n"  # which keeps the rows and the columns
-        block = syntax(above + "\n".join(self.lines[self.first - 1 : self.end_lineno])).body
+        first = self.unit.body[0]
+        above = "\n" * (first - 2) + "if 1:\n"  # which keeps the rows and the columns
+        block = syntax(above + "\n".join(self.lines[first - 1 : self.end_lineno])).body
         return block[0].body if block and isinstance(block[0], ast.If) else []
 
 
 def skeleton(lines: Sequence[str], outline: Outline) -> ast.Module:
     """An empty tuple of the same extent stands in for each body while the rest is parsed."""
-    kept, firsts = list(lines), {}
+    kept, units = list(lines), {}
     for unit in outline.units.values():
         if unit.body:
             first, indent, last, end = unit.body
             kept[first - 1 : last] = [""] * (last - first + 1)
             kept[first - 1], kept[last - 1] = lines[first - 1][:indent] + "(", ")".rjust(end)
-            firsts[unit.row] = first
+            units[unit.row] = unit
     tree = syntax("\n".join(kept))
     for node in list(statements(tree.body, into_definitions=True)):
-        if type(node) is ast.FunctionDef and node.lineno in firsts:
+        if type(node) is ast.FunctionDef and node.lineno in units:
             del node.body
-            vars(node).update(lines=lines, first=firsts[node.lineno])
+            vars(node).update(lines=lines, unit=units[node.lineno])
             node.__class__ = DeferredFunction
     return tree

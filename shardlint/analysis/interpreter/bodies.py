@@ -6,6 +6,9 @@ import ast
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from shardlint.project.outline import OWN
+from shardlint.project.skeleton import DeferredFunction
+
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 
@@ -38,6 +41,13 @@ def of(node: ast.AST) -> Body:
     if found is None:
         found = node.__dict__["_body"] = _read(node)
     return found
+
+
+def stored_by(method: ast.FunctionDef) -> Sequence[str]:
+    """What it assigns on `self`. The outline knows that of a body that has not been parsed."""
+    if not isinstance(method, DeferredFunction):
+        return of(method).stored
+    return [after.partition(" ")[0] for after in method.unit.names.split(f" {OWN}")[1:]]
 
 
 def _read(node: ast.AST) -> Body:

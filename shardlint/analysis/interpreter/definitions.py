@@ -46,6 +46,9 @@ def defined(run: Run, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDe
         if not (run.is_eager or run.frame.cells["__name__"].value == "__main__"):
             frame = run.frame
             return Lazy(lambda: _late(run, node, frame))
+    if not (isinstance(node, ast.ClassDef) or node.decorator_list):
+        made = run.definitions[node] = function(run, node)
+        return made
     return _decorated(run, node)
 
 

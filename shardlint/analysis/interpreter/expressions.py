@@ -14,6 +14,7 @@ from shardlint.analysis.contexts import Way
 from shardlint.analysis.events import Refused
 from shardlint.analysis.interpreter import definitions, loops, modules, operators, truth
 from shardlint.analysis.run import Run
+from shardlint.analysis.state import INDIRECT
 from shardlint.analysis.values import (
     MISSING,
     NONE,
@@ -114,7 +115,10 @@ def _name(run: Run, node: ast.Name) -> Value:
     name, frame = node.id, run.frame
     while True:
         if name in frame.cells:
-            value = run.load(frame, name)
+            value: Value = frame.cells[name]
+            if type(value) not in INDIRECT and value is not MISSING:
+                return value
+            value = run.content(frame, value)
             if type(value) is Either:
                 value = truth.usable(run, value, run.here(node), none_too=False)
             if value is not MISSING:

@@ -177,9 +177,11 @@ def compute(run: Run, function: Callable[..., Any], site: Site, *operands: Value
 
 
 def _folded(run: Run, function: Callable[..., Any], operands: tuple[Value, ...]) -> Value | None:
-    exact = [operand for operand in operands if isinstance(operand, (Const, Sampled))]
-    if len(exact) < len(operands):
-        return None
+    exact: list[Const | Sampled] = []
+    for operand in operands:
+        if not isinstance(operand, (Const, Sampled)):
+            return None
+        exact.append(operand)
     sites = tuple(dict.fromkeys([site for operand in exact for site in operand.sites]))[:4]
     varying = [operand for operand in exact if isinstance(operand, Sampled)]
     trail = next((operand.trail for operand in (*varying, *exact) if operand.trail), None)

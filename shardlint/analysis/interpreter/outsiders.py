@@ -94,7 +94,7 @@ def complete(run: Run, instance: Instance) -> None:
         methods = base.node.body if isinstance(base, Class) else ()
         for node in (node for node in methods if isinstance(node, ast.FunctionDef)):
             if node.name != "__init__" and (node in before or node not in run.entered):
-                for name in bodies.of(node).stored:
+                for name in bodies.stored_by(node):
                     first = instance.cells.get(name, MISSING)
                     if not isinstance(first, Lazy):
                         later = partial(_assigned_later, run, instance, name, first, node.name)
@@ -141,7 +141,7 @@ def _is_only_counted(cls: Class, name: str) -> bool:
     writes = (
         each
         for method in methods
-        if name in bodies.of(method).stored
+        if name in bodies.stored_by(method)
         for each in bodies.statements(method.body)
         if any(getattr(target, "attr", "") == name for target in bodies.targets(each))
     )
