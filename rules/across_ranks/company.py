@@ -10,7 +10,7 @@ from shardlint.analysis.contexts import Context, Way
 from shardlint.analysis.events import Event
 from shardlint.analysis.interpreter.calls import WRAPPED
 from shardlint.analysis.refs import Session
-from shardlint.analysis.values import Array, Rank, Unknown, possible
+from shardlint.analysis.values import Rank, Unknown, possible
 
 from . import making, processes, variation
 
@@ -80,7 +80,7 @@ def _is_ranked(value: Unknown) -> bool:
 def _is_about_progress(cause: variation.Cause) -> bool:
     """The clock and the data may hold one rank back now and then, and keep none away for good."""
     value = cause.value
-    return isinstance(value, Array) or (isinstance(value, Unknown) and value.differs)
+    return variation.is_a_ranks_data(value) or (isinstance(value, Unknown) and value.differs)
 
 
 def _is_behind_a_decorator(session: Session, event: Event) -> bool:

@@ -15,6 +15,11 @@ def identity(value: Value) -> int:
     return id(value.cells) if isinstance(value, Holder) else id(value)
 
 
+def is_a_blend(value: Unknown) -> bool:
+    """Whether it stands for any one of its sources, and is not computed from them."""
+    return len(value.sources) > 1 and getattr(value.sources[0], "at", None) == value.at
+
+
 def maker(session: Session, value: Value) -> Called | None:
     return session.once(_makers).get(identity(value))
 

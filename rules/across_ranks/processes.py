@@ -11,6 +11,8 @@ from shardlint.analysis.refs import Session
 from shardlint.analysis.values import Lib, Rank, possible
 from shardlint.libraries.collectives import Collective
 from shardlint.libraries.joining import Joined
+from shardlint.libraries.python.multiprocessing import PROCESS
+from shardlint.libraries.torch.distributed import SPAWNERS
 
 from . import making
 
@@ -51,7 +53,7 @@ def _process_of(context: Context) -> Context | None:
         if link.way is Way.CALL:
             if link.detail.call.site == link.detail.function.site and link.detail.call.outside:
                 return link
-        elif isinstance(link.detail, Lib):
+        elif isinstance(link.detail, Lib) and link.detail.name in (PROCESS, *SPAWNERS):
             return link
     return None
 
@@ -76,12 +78,16 @@ def _aware_of_ranks(session: Session) -> set[Context]:
     return {context.start for context in asking}
 
 
+def is_spawned(event: Event) -> bool:
+    """Whether it happens in a process that the program itself has started."""
+    link = _process_of(event.context)
+    return link is not None and link.way is Way.WITH
+
+
 def is_in_the_parent(session: Session, event: Event) -> bool:
     """Whether it happens once, before the program starts its ranks, which all get its result."""
     joins = session.events(Joined)
-    workers = [_process_of(joined.context) for joined in joins]
-    is_started = bool(joins) and all(link and link.way is Way.WITH for link in workers)
-    return is_started and _process_of(event.context) is None
+    return bool(joins) and all(map(is_spawned, joins)) and _process_of(event.context) is None
 
 
 def inside_the_job(session: Session, links: Iterable[Context]) -> list[Context]:

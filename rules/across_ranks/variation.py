@@ -40,14 +40,16 @@ from shardlint.libraries import conventions, names, randomness
 from shardlint.libraries.collectives import SHARED
 from shardlint.libraries.python import files
 from shardlint.libraries.python.system import CLOCKS
-from shardlint.libraries.torch import cuda
+from shardlint.libraries.torch import cuda, own_data
 
 from . import making, processes
 
 # Their result differs where an argument does.
 _CONVERSIONS = (
     *("int", "float", "str", "repr", "abs", "round", "hash", "format", "range"),
-    *("time.strftime", "torch.tensor", *randomness.GENERATORS, *files.JOINERS, *files.SPELLINGS),
+    *("jax.random.key", "jax.random.PRNGKey", "jax.random.fold_in", "jax.random.split"),
+    *("torch.distributed.checkpoint.FileSystemWriter", "torch.tensor"),
+    *("time.strftime", *randomness.GENERATORS, *files.JOINERS, *files.SPELLINGS),
 )
 _METHODS = (
     *("format", "isoformat", "item", "join", "lower", "replace", "strftime", "timestamp"),
@@ -176,7 +178,7 @@ class _Search:
             case Map():
                 self._follow(tuple(self._session.run.entries(value).values()), needs, False)
             case Made():
-                self._follow(value.call.values, needs, False)
+                self._follow(_operands(value.call), needs, False)
             case Function():  # a call that the run did not enter
                 yield Cause(Unknown(0, value.site), needs, False)
             case Lib():
@@ -188,8 +190,12 @@ class _Search:
         made = making.maker(self._session, value)
         if _is_named(value):
             yield Cause(value, needs, False)
-        elif isinstance(value, Array) and value.kind == "batch":
+        elif is_a_ranks_data(value):
             yield Cause(value, needs, False, ((value.at or self._session.run.site, "a batch"),))
+        elif making.is_a_blend(value):
+            each = [causes(self._session, option) for option in value.sources]
+            is_sure &= all(any(cause.is_sure for cause in found) for found in each)
+            self._follow(value.sources, needs, is_sure)
         elif made:
             yield from self._result(value, made, needs, is_sure)
         elif value.differs and value.trail and not value.sources:
@@ -204,7 +210,8 @@ class _Search:
             is_computed = isinstance(value, Text) or bool(
                 value.at and isinstance(value.at.node, (ast.BinOp, ast.AugAssign, ast.JoinedStr))
             )
-            self._follow(value.sources, needs, is_sure and is_computed)
+            is_key = any(isinstance(s, Array) and s.kind == "keys" for s in value.sources)
+            self._follow(value.sources, needs, is_sure and (is_computed or is_key))
 
     def _result(self, value: Unknown, made: Called, needs: Cond, is_sure: bool) -> Iterator[Cause]:
         call = made.call
@@ -242,7 +249,21 @@ def _operands(call: Call) -> tuple[Value, ...]:
     """Without a GPU's index, which says where a value is and not what."""
     devices = [arg.value for arg in cuda.devices_in(call)]
     owner = [call.receiver] if isinstance(call.receiver, (Unknown, Made, Rank)) else []
-    return (*owner, *(v for v in (*call.values, *call.unplaced) if v not in devices))
+    return (
+        *owner,
+        *(
+            v
+            for v in (*call.values, *call.unplaced)
+            if v not in devices and not isinstance(v, Function)
+        ),
+    )
+
+
+def is_a_ranks_data(value: Value) -> bool:
+    """Whether it is a loader's batch, or what a model that is spread over the ranks gives."""
+    return own_data.mark_of(value) is not None or (
+        isinstance(value, Array) and value.kind == "batch"
+    )
 
 
 def is_parameter(value: Value) -> bool:

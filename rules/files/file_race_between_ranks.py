@@ -14,8 +14,9 @@ from shardlint.libraries.python import files
 from shardlint.libraries.python.files import FileUsed
 from shardlint.rule import Report, Rule
 
+from ..across_ranks import paths
 from ..ranks import rank_tests
-from . import paths, races
+from . import races
 
 
 class FileRaceBetweenRanks(Rule):

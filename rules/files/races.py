@@ -10,12 +10,12 @@ from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Site, Way
 from shardlint.analysis.events import Called, Event, Raised
 from shardlint.analysis.refs import Session, Step
-from shardlint.analysis.values import Array, Const, Rank, Value, ancestry, possible
+from shardlint.analysis.values import Const, Rank, Value, ancestry, possible
 from shardlint.libraries.python import files
 from shardlint.libraries.python.files import FileUsed, Use
 
-from ..across_ranks import company, making, processes, variation
-from . import ordering, paths
+from ..across_ranks import company, making, paths, processes, variation
+from . import ordering
 
 _ERRORS = {Use.CREATE: "FileExistsError", Use.REMOVE: "FileNotFoundError"}
 _ANY_ERROR = ("OSError", "IOError", "Exception", "BaseException")
@@ -165,7 +165,8 @@ def _is_text_at_risk(session: Session, event: FileUsed) -> bool:
     # Any rank's time will do, and so will its copy of the settings.
     causes = (cause for value in written for cause in variation.causes(session, value))
     return any(
-        isinstance(c.value, Array) or (c.is_sure and isinstance(c.value, Rank)) for c in causes
+        variation.is_a_ranks_data(c.value) or (c.is_sure and isinstance(c.value, Rank))
+        for c in causes
     )
 
 

@@ -35,6 +35,7 @@ TRAIL = 14
 INTEGER_BITS = 256
 STRING_LENGTH = 2_000
 SOURCES = 400  # that are searched for what a value was computed from
+LOSS_SOURCES = 6_000  # the same for a loss, which has a whole model behind it
 
 # Conditions
 TEST_NODES = 64  # of one test, beyond which it counts as unseen

@@ -44,6 +44,12 @@ BATCH_SIZES = tuple(
     for whose in ("", "local_", "micro_", "per_device_", "per_gpu_", "per_host_", "per_replica_")
     for phase in ("", "train_", "eval_")
 )
+# The settings that hold the rows of one step of the whole job.
+JOB_BATCH_SIZES = tuple(
+    f"{whose}_{phase}batch_size"
+    for whose in ("global", "total", "effective", "job")
+    for phase in ("", "train_", "eval_")
+)
 # In the path of a file, these choose one of several parts of the data.
 SHARES = (
     *("rank", "global_rank", "local_rank", "process_index", "worker", "worker_id"),

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from shardlint.analysis.contexts import Way
 from shardlint.analysis.events import Event
 from shardlint.analysis.run import Run
-from shardlint.analysis.values import Call
+from shardlint.analysis.values import Call, Made, Value, constant
+from shardlint.libraries.lightning import ranks
 from shardlint.libraries.registry import table
 
 _BY_HOST = "jax.distributed.initialize"
@@ -31,6 +33,7 @@ class Joined(Event):
     process get there before the rest exist.
     """
 
+    call: Call
     by_host: bool
     is_optional: bool
     starts_others: bool
@@ -38,5 +41,16 @@ class Joined(Event):
 
 @table.observer(*_ALWAYS, *_IF_LAUNCHED, *_STARTING)
 def _joined(run: Run, call: Call) -> None:
-    name = call.name
-    run.record(Joined(call.site, name == _BY_HOST, name not in _ALWAYS, name in _STARTING))
+    name, starts_others = call.name, call.name in _STARTING
+    is_optional = name not in _ALWAYS and not _asks_for_several(call.receiver)
+    event = Joined(call.site, call, name == _BY_HOST, is_optional, starts_others)
+    is_spread = ranks.is_spread(run, call.receiver) if starts_others else run.logic.true
+    run.under(Way.CASE, call.site, None, lambda: run.record(event), is_spread)
+
+
+def _asks_for_several(owner: Value) -> bool:
+    """Whether a Trainer or a Fabric is given a strategy, or a number of devices above one."""
+    if not isinstance(owner, Made):
+        return False
+    strategy, count = (constant(owner.call.value(None, name)) for name in ("strategy", "devices"))
+    return (isinstance(strategy, str) and strategy != "auto") or (type(count) is int and count > 1)

@@ -41,6 +41,8 @@ def run_on(run: Run, count: Value, site: Site, field: str) -> None:
     for cond, option in run.options(count):
         same = run.compute(lambda a, b: int(a) == b, site, option, actual)
         fits |= cond & run.truth(same) if same else cond
+        if same and (worlds := run.truth(same)):  # as in `nodes * gpus`, with two nodes by default
+            run.spans_hosts |= not worlds & run.where(lambda world: world.hosts == 1)
         if same and isinstance(option, Const) and not run.settings.device_counts:
             run.usual |= run.truth(same).worlds & run.worlds.where(lambda w: w.hosts == 1)
     only_where(run, fits, site)

@@ -216,6 +216,14 @@ def _wrapped(run: Run, call: Call) -> Value:
     return wrapper(run, call.name, call)
 
 
+@table.function(f"{MODULE}.__isinstance__")
+def _is_no_wrapper(run: Run, call: Call) -> Value | None:
+    """A class that has only `Module` above it is none of the wrappers."""
+    own = call.receiver
+    is_plain = isinstance(own, Instance) and own.call and own.cls.library_bases == [MODULE]
+    return FALSE if is_plain and getattr(call.args[0].value, "name", "") in WRAPPERS else None
+
+
 def has_member(wrapper: str, name: str) -> bool:
     """Whether DDP or DataParallel has an attribute of its own."""
     return name in MEMBERS[wrapper] or name.startswith(("_", "register_"))

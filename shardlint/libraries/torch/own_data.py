@@ -62,6 +62,11 @@ def batch(run: Run, site: Site, *sources: Value) -> Value:
     return Unknown(run.clock, site, (data,), True)
 
 
+def mark_of(value: Value) -> Trail | None:
+    """Of a rank's own batch or output itself, and not of what is computed from one."""
+    return value.cells.get(_OWN) if isinstance(value, Unknown) else None
+
+
 def is_own(value: Value) -> bool:
     """Whether a rank's own data went into a value in any way."""
     return any(isinstance(source, Unknown) and _OWN in source.cells for source in ancestry(value))

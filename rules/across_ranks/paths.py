@@ -17,7 +17,7 @@ from shardlint.analysis.refs import Session
 from shardlint.analysis.values import Const, Either, Sampled, Unknown, Value
 from shardlint.libraries.python import files
 
-from ..across_ranks import making
+from . import making
 
 _MARK = "\0"
 
@@ -81,7 +81,7 @@ class _Speller:
                 each = ((cond, s) for cond, option in value.options for s in self.of(option, depth))
                 return [Spelling(both, s.text) for cond, s in each if (both := cond & s.needs)]
             case Unknown(at=at, sources=sources) if at and sources:
-                if any(getattr(source, "at", None) == at for source in sources):  # one of several
+                if making.is_a_blend(value):
                     return [spelling for source in sources for spelling in self.of(source, depth)]
                 return self._computed(value, at.node, depth)
         return None

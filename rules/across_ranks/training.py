@@ -1,0 +1,132 @@
+"""The backward passes of a run, and the wrappers that average their gradients."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from shardlint.analysis import limits
+from shardlint.analysis.contexts import Context, Way
+from shardlint.analysis.events import Called, Event
+from shardlint.analysis.refs import Session
+from shardlint.analysis.values import Made, Seq, Unknown, Value, ancestry, possible
+from shardlint.libraries.torch.modules import AVERAGING, NO_GRADIENTS
+
+from . import making
+
+_DETACHING = (".argmax", ".detach", ".generate", ".item", ".numpy", ".tolist", "torch.argmax")
+_REDUCTIONS = ("all_reduce", "all_reduce_coalesced", "allreduce", "reduce", "reduce_scatter")
+
+
+def is_backward(event: Called) -> bool:
+    return event.call.name.endswith(".backward")
+
+
+def behind(session: Session, backward: Event) -> dict[int, Value]:
+    """All that a loss is computed from, by identity."""
+    return session.once(_behind, backward)
+
+
+def _behind(session: Session, backward: Event) -> dict[int, Value]:
+    return sources(*_losses(backward))
+
+
+def _losses(backward: Event) -> list[Value]:
+    """Of `loss.backward()`, of `accelerator.backward(loss)`, or of a trainer's own pass."""
+    if not isinstance(backward, Called):
+        return list(filter(None, [getattr(backward, "loss", None)]))
+    call = backward.call
+    return [*call.values[:1], *(v for v in [call.receiver] if isinstance(v, Unknown))]
+
+
+def reached_by(session: Session, backward: Event) -> dict[int, Value]:
+    """Those of a loss's sources that its gradient flows back to."""
+    births = session.once(_births)
+
+    def is_cut_off(value: Value) -> bool:
+        made, born = making.maker(session, value), births.get(making.identity(value))
+        is_detached = made is not None and made.call.name in _DETACHING
+        return is_detached or (born is not None and not keeps_gradients(born))
+
+    return sources(*_losses(backward), without=is_cut_off)
+
+
+def _births(session: Session) -> dict[int, Context]:
+    """Where each unknown value was first seen."""
+    seen = reversed(session.run.seen)
+    return {making.identity(v): context for _, v, context, _ in seen if isinstance(v, Unknown)}
+
+
+def sources(*values: Value, without: Callable[[Value], bool] | None = None) -> dict[int, Value]:
+    """As `ancestry` gives them, but through a whole model."""
+    found: dict[int, Value] = {}
+    pending = list(values)
+    for value in pending:
+        is_new = making.identity(value) not in found and len(found) < limits.LOSS_SOURCES
+        if is_new and not (without and without(value)):
+            found[making.identity(value)] = value
+            pending += ancestry(value, partial(operator.is_not, value))
+    return found
+
+
+def keeps_gradients(context: Context) -> bool:
+    managers = (value for link in context.links(Way.WITH) for value in possible(link.detail))
+    return not any(isinstance(each, Made) and each.name in NO_GRADIENTS for each in managers)
+
+
+def wrappers(session: Session) -> dict[Made, Called]:
+    """Each wrapper that averages gradients, with the call that gave it."""
+    return session.once(_wrappers)
+
+
+def _wrappers(session: Session) -> dict[Made, Called]:
+    found: dict[Made, Called] = {}
+    for event in session.events(Called):
+        for made in _given(event.result):
+            if made.name in AVERAGING and made.call.site == event.site:
+                found.setdefault(made, event)
+    return found
+
+
+def _given(result: Value) -> Iterator[Made]:
+    for option in possible(result):
+        for part in option.items.placed if isinstance(option, Seq) else (option,):
+            yield from (each for each in possible(part) if isinstance(each, Made))
+
+
+def forwards(session: Session, wrapper: Made) -> list[Called]:
+    """The calls of a wrapper that make it ready to average the next gradients."""
+    return session.once(_forwards).get(wrapper, [])
+
+
+def _forwards(session: Session) -> dict[Value, list[Called]]:
+    found: dict[Value, list[Called]] = {}
+    for event in session.events(Called):
+        call = event.call
+        if isinstance(call.receiver, Made) and call.name.endswith((".__call__", ".forward")):
+            if keeps_gradients(event.context):
+                found.setdefault(call.receiver, []).append(event)
+    return found
+
+
+def reduces_by_hand(session: Session) -> bool:
+    """Whether the program itself averages gradients or parameters, or tells DDP to."""
+    for event in session.events(Called):
+        name, given = event.call.name.rpartition(".")[2], event.call.value(0, "tensor")
+        if name == "prepare_for_backward":
+            return True
+        if name in _REDUCTIONS and given and any(_is_a_weight(session, s) for s in _near(given)):
+            return True
+    return False
+
+
+def _near(value: Value) -> Iterator[Value]:
+    """A loss is reduced for the log, and comes from the weights too: by way of a forward pass."""
+    return ancestry(value, lambda each: isinstance(each, Unknown) and each.name == "grad")
+
+
+def _is_a_weight(session: Session, value: Value) -> bool:
+    made = making.maker(session, value)
+    is_listed = made is not None and made.call.name.endswith(("parameters", "autograd.grad"))
+    return is_listed or (isinstance(value, Unknown) and value.name == "grad")

@@ -1,0 +1,288 @@
+"""The places that need the count of a host's devices or of the job's, and are given the other."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from shardlint.analysis import surroundings
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.contexts import Site, Way
+from shardlint.analysis.events import Called, Divided, Event
+from shardlint.analysis.refs import Session
+from shardlint.analysis.values import (
+    Array,
+    Call,
+    Const,
+    Count,
+    Move,
+    Sampled,
+    Seq,
+    Unknown,
+    Value,
+    ancestry,
+    constant,
+    possible,
+)
+from shardlint.jobs.topologies import World
+from shardlint.libraries import conventions
+from shardlint.libraries.collectives import SHARED
+from shardlint.libraries.jax.transformations import PMAP, Transformed
+from shardlint.libraries.joining import Joined
+from shardlint.libraries.splits import Placed
+from shardlint.libraries.torch.data import SAMPLER
+from shardlint.libraries.torch.groups import is_whole_world
+
+from ..across_ranks import making, processes, training
+
+_CPU_COUNTS = (
+    "os.cpu_count",
+    "multiprocessing.cpu_count",
+    "psutil.cpu_count",
+    "os.sched_getaffinity",
+)
+# The calls that take one of several parts of some data, with the places of the count and the index.
+_DIVIDERS = {
+    SAMPLER: ((1, "num_replicas"), (2, "rank")),
+    ".shard": ((0, "num_shards"), (1, "index")),
+    "datasets.distributed.split_dataset_by_node": ((2, "world_size"), (1, "rank")),
+    "grain.python.ShardOptions": ((1, "shard_count"), (0, "shard_index")),
+}
+_GATHERS = ("torch.distributed.all_gather", "torch.distributed.all_gather_object")
+_BY_HOST = "this host's GPUs, which on several hosts is too few; use the world size"
+
+
+class Miscount(NamedTuple):
+    site: Site
+    count: Sampled
+    needs: Cond
+    message: str
+    harm: str
+    doubt: str = ""
+    fails_in: Callable[[World], bool] = lambda world: world.hosts > 1
+
+
+def at(session: Session, event: Event) -> Iterator[Miscount]:
+    match event:
+        case Transformed() if event.made.name == PMAP:
+            yield from _mapped(session, event)
+        case Placed(is_local=True):
+            yield from _local_part(session, event)
+        case Divided(operator="/" | "//"):
+            yield from _divided(session, event)
+        case Joined(call=call) if size := call.arg(None, "world_size"):
+            for needs, count in _being(session, size.value, "per_host"):
+                if any(topology.hosts > 1 for topology in session.run.launch.topologies):
+                    message = f"the world size is the number of {_BY_HOST} that the launcher sets"
+                    yield Miscount(size.site, count, needs, message, "the hosts do not meet")
+        case Called(call=call) if call.name in _DIVIDERS:
+            yield from _data_parts(session, call)
+        case Called(call=call) if call.name in _GATHERS and is_whole_world(call, 2):
+            yield from _gathered(session, call)
+
+
+def _being(session: Session, value: Value, field: str) -> Iterator[tuple[Cond, Sampled]]:
+    """The options of a value that are this field of `World`."""
+    wanted = tuple(getattr(world, field) for world in session.run.worlds.each)
+    for needs, option in session.run.options(value):
+        if isinstance(option, Sampled) and option.samples == wanted:
+            yield needs, option
+
+
+def _mapped(session: Session, use: Transformed) -> Iterator[Miscount]:
+    for argument in use.arguments:
+        for leaf in argument.leaves:
+            if constant(leaf.spec) == 0 and isinstance(leaf.value, Array) and leaf.value.dims:
+                for needs, count in _being(session, leaf.value.dims[0], "devices"):
+                    message = (
+                        "this has a row for each device of the job, and `pmap` takes one for each"
+                        " of this host; use jax.local_device_count()"
+                    )
+                    harm = "on several hosts the call fails"
+                    doubt = "" if _is_for_hosts(session) else "nothing here is written for hosts"
+                    yield Miscount(
+                        argument.arg.site, count, needs & leaf.when, message, harm, doubt
+                    )
+                    return
+
+
+def _is_for_hosts(session: Session) -> bool:
+    """JAX is one process unless told otherwise, so a library has to show that it knows of more."""
+    return session.run.is_program or session.run.spans_hosts
+
+
+def _local_part(session: Session, placed: Placed) -> Iterator[Miscount]:
+    sizes = [
+        (leaf.when & cond, size)
+        for leaf in placed.leaves
+        if isinstance(leaf.value, Array) and leaf.value.dims
+        for cond, size in session.run.options(leaf.value.dims[0])
+    ]
+    for division in session.events(Divided):
+        shares = [each for each in possible(division.result) if division.operator == "//"]
+        for needs, count in _being(session, division.right, "devices"):
+            for cond in (c for c, size in sizes if any(_is_same(size, s) for s in shares)):
+                if _is_the_jobs(session, division.left, is_checked=False) or _is_a_size(
+                    division.left
+                ):
+                    message = (
+                        "one device's rows are given as this host's part of the array; divide by"
+                        " jax.process_count()"
+                    )
+                    harm = "the global array has too few rows"
+                    yield Miscount(
+                        division.site, count, needs & cond, message, harm, "", _has_several
+                    )
+
+
+def _has_several(world: World) -> bool:
+    return world.per_host > 1
+
+
+def _is_a_size(value: Value) -> bool:
+    return not any(isinstance(option, Sampled) for option in possible(value))
+
+
+def _is_same(one: Value, other: Value) -> bool:
+    if isinstance(one, Count) and isinstance(other, Count):
+        return one.samples == other.samples
+    return isinstance(one, Unknown) and making.identity(one) == making.identity(other)
+
+
+def _divided(session: Session, division: Divided) -> Iterator[Miscount]:
+    for needs, count in _being(session, division.right, "devices"):
+        makers = (making.maker(session, source) for source in _plain_sources(division.left))
+        if any(made and made.call.name in _CPU_COUNTS for made in makers):
+            message = (
+                "this host's CPUs are divided among all the ranks of the job; divide by the number"
+                " on this host"
+            )
+            yield Miscount(division.site, count, needs, message, "each rank gets too few")
+    for needs, count in _being(session, division.right, "per_host"):
+        if _is_divided_again(session, division):
+            continue
+        if _is_a_sum_over_ranks(session, division.left):
+            message = (
+                "a sum over all the devices of the job is divided by those of one host; use the"
+                " job's count"
+            )
+            yield Miscount(division.site, count, needs, message, "the mean is too large")
+        elif _is_the_jobs(session, division.left) or _counts_micro_steps(session, division):
+            message = "the job's size is divided by one host's devices; use the job's count"
+            needs &= processes.several(session, division)
+            yield Miscount(division.site, count, needs, message, "each host takes the whole of it")
+
+
+def _plain_sources(value: Value) -> Iterator[Value]:
+    """Those that reach it by conversions, and not by arithmetic with the number of hosts."""
+    return ancestry(
+        value, lambda each: any(isinstance(s, Sampled) for s in getattr(each, "sources", ()))
+    )
+
+
+def _is_divided_again(session: Session, division: Divided) -> bool:
+    """As in `batch // per_host // hosts`."""
+    around = surroundings.parent(session, division.site)
+    if isinstance(around, ast.BinOp) and isinstance(around.op, (ast.Div, ast.FloorDiv)):
+        return around.left is division.site.node
+    results = possible(division.result)
+    later = (each for each in session.events(Divided) if each.operator != "%")
+    hosts = (each for each in later if any(_being(session, each.right, "hosts")))
+    return any(_is_same(a, b) for each in hosts for a in possible(each.left) for b in results)
+
+
+def _is_a_sum_over_ranks(session: Session, value: Value) -> bool:
+    for option in possible(value):
+        while (made := making.maker(session, option)) and made.call.name in (".item", ".float"):
+            option = made.call.receiver
+        if isinstance(option, Array) and option.origin and option.origin.name == "jax.lax.psum":
+            users = (each.made for each in session.events(Transformed) if each.made.name == PMAP)
+            return any(not made.call.arg(None, "devices") for made in users) and (
+                option.origin.arg(None, "axis_index_groups") is None
+            )
+        call = option.cells.get(SHARED) if isinstance(option, Unknown) else None
+        if isinstance(call, Call) and call.name == "torch.distributed.all_reduce":
+            kind = call.value(1, "op")
+            return is_whole_world(call, 2) and getattr(kind, "name", "SUM").endswith("SUM")
+    return False
+
+
+def _is_the_jobs(session: Session, size: Value, is_checked: bool = True) -> bool:
+    """Whether a setting is called the job's, or the program divides it by the world size too."""
+    options = [o for o in possible(size) if isinstance(o, (Const, Unknown)) and not _is_computed(o)]
+    for option in options:
+        steps = option.trail.steps() if option.trail else []
+        names = [step.name for step in steps if step.move is Move.OPTION]
+        if any(
+            name in conventions.JOB_BATCH_SIZES for name in (*names, getattr(option, "name", ""))
+        ):
+            return True
+    others = (each for each in session.events(Divided) if is_checked and each.operator == "%")
+    by_world = (
+        e for e in others for _, c in _being(session, e.right, "devices") if "jax" not in c.source
+    )
+    return any(_is_one_setting(a, b) for e in by_world for a in possible(e.left) for b in options)
+
+
+def _is_computed(value: Const | Unknown) -> bool:
+    if isinstance(value, Const):
+        return len(value.sites) > 1
+    return bool(value.at and isinstance(value.at.node, (ast.BinOp, ast.AugAssign)))
+
+
+def _is_one_setting(one: Value, other: Value) -> bool:
+    if isinstance(one, Const) and isinstance(other, Const):
+        return bool(one.sites) and one.sites == other.sites
+    return _is_same(one, other)
+
+
+def _counts_micro_steps(session: Session, division: Divided) -> bool:
+    """Whether the quotient is the number of backward passes in an inner loop."""
+    results = possible(division.result)
+    for backward in filter(training.is_backward, session.events(Called)):
+        loops = [
+            link.detail
+            for link in backward.context.links(Way.LOOP)
+            if isinstance(link.detail, Value)
+        ]
+        for loop in (each for each in possible(loops[0]) if isinstance(each, Seq)) if loops else ():
+            is_inner = len({link.site for link in backward.context.links(Way.LOOP)}) > 1
+            lengths = possible(loop.items.length) if loop.items.length else []
+            if is_inner and any(
+                _is_same(length, result) for length in lengths for result in results
+            ):
+                return True
+    return False
+
+
+def _data_parts(session: Session, call: Call) -> Iterator[Miscount]:
+    total, index = (call.arg(*place) for place in _DIVIDERS[call.name])
+    harm = "the hosts' shares do not make up the data"
+    for needs, count in _being(session, total.value, "per_host") if total else ():
+        assert total
+        message = "the data is divided among the devices of one host; use the job's count"
+        yield Miscount(total.site, count, needs, message, harm)
+        return
+    if index is None:
+        return
+    for needs, rank in _being(session, index.value, "local_rank"):
+        message = "the local rank picks the share, so all hosts take the same; use the global rank"
+        yield Miscount(index.site, rank, needs, message, harm)
+    for by_host, _ in _being(session, index.value, "host") if total else ():
+        assert total
+        for needs, count in _being(session, total.value, "devices"):
+            message = (
+                "the data is divided by the devices, and each host takes one part; use"
+                " jax.process_count()"
+            )
+            yield Miscount(total.site, count, needs & by_host, message, harm, "", _has_several)
+
+
+def _gathered(session: Session, call: Call) -> Iterator[Miscount]:
+    given = call.arg(0, "tensor_list", "object_list")
+    for cond, held in session.run.options(given.value) if given else ():
+        if given and isinstance(held, Seq) and held.items.length:
+            for needs, count in _being(session, held.items.length, "per_host"):
+                message = f"this list has a place for each of {_BY_HOST}"
+                yield Miscount(given.site, count, cond & needs, message, "the call fails")

@@ -1,0 +1,65 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from shardlint.analysis.events import Called, Divided
+from shardlint.analysis.refs import Ref, Step
+from shardlint.libraries import conventions
+from shardlint.libraries.jax.transformations import Transformed
+from shardlint.libraries.joining import Joined
+from shardlint.libraries.splits import Placed
+from shardlint.rule import Report, Rule
+
+from . import miscounts
+
+
+class WrongDeviceCount(Rule):
+    """A host's count of devices stands where the job's belongs, or the reverse.
+
+    ## What it finds
+    The job's count as the leading axis of what `pmap` is given, as the divisor of a host's CPUs,
+    and as the divisor that gives a host's part of a global array. A host's count as the world size,
+    as the length of an `all_gather`, and as the divisor of a sum over all ranks, of the job's batch
+    size or of the steps of gradient accumulation. Data that is divided by a host's count, or by the
+    local rank.
+
+    It is silent on programs that keep to one host, and on a batch size that may be meant for one
+    host. It is latent unless the project shows that it runs on several hosts, or is a library, or
+    you select this rule by its code or name.
+
+    ## Why it matters
+    On one host the two counts are equal. On two, `pmap` raises "compiling computation that requires
+    16 logical devices, but only 8 XLA devices are available", or nothing fails and the job trains
+    on twice the batch that was asked for.
+
+    ## Example
+    ```python
+    jax.distributed.initialize()
+    keys = jax.random.split(key, jax.device_count())
+    jax.pmap(sample)(keys)
+    ```
+
+    ## Remedy
+    For this host, use `jax.local_device_count()` or `torch.cuda.device_count()`. For the job, use
+    `jax.device_count()` or `dist.get_world_size()`. For its hosts, use `jax.process_count()`.
+    """
+
+    code = "SHL404"
+    name = "wrong-device-count"
+    origins = (Transformed, Placed, Divided, Called, Joined)
+    near = ("os.cpu_count",)
+    beside = ("get_world_size", "WORLD_SIZE", "world_size")
+    hops = 0
+    topologies = "hosts"
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        session, event = origin.session, origin.event
+        assert event
+        for wrong in miscounts.at(session, event):
+            at = session.at(wrong.site, event.context)
+            trail = [*session.steps(wrong.count.trail), Step(origin, wrong.harm)]
+            when = event.when & session.run.where(wrong.fails_in)
+            doubt = wrong.doubt
+            if wrong.count.source == conventions.SOURCE and not session.run.is_program:
+                doubt = "only a name says which count this is"
+            yield Report(at, wrong.message, trail, when=when, needs=wrong.needs, doubt=doubt)

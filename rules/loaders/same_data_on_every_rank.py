@@ -1,0 +1,53 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from shardlint.analysis.refs import Ref, Step
+from shardlint.libraries.joining import Joined
+from shardlint.rule import Report, Rule
+
+from . import feeding, same_rows
+
+
+class SameDataOnEveryRank(Rule):
+    """Every rank trains on the same rows.
+
+    ## What it finds
+    A training step whose gradients are averaged over the ranks, or over the hosts of a JAX job, and
+    whose batches come from a loader with no `DistributedSampler`, from a stream that is split by
+    worker only, or from rows that all ranks draw with one seed.
+
+    It is silent on a sampler or any other split by rank, on a shuffle that is seeded by rank, on a
+    loader that Accelerate, Fabric or Lightning shards, on evaluation, and on made-up inputs. It is
+    latent where the dataset may split itself, and where ranks share a model's layers.
+
+    ## Why it matters
+    Nothing fails. Eight GPUs average eight copies of one gradient, and so do the work of one. If
+    each shuffles in its own way, every epoch goes through the data eight times.
+
+    ## Example
+    ```python
+    model = DistributedDataParallel(net)
+    for batch in DataLoader(dataset, batch_size=32, shuffle=True):
+        model(batch).mean().backward()
+    ```
+
+    ## Remedy
+    Pass `sampler=DistributedSampler(dataset)`, take `rows[rank::world_size]` of a stream, or add
+    the rank to the seed from which rows are drawn.
+    """
+
+    code = "SHL704"
+    name = "same-data-on-every-rank"
+    origins = (Joined,)
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        session = origin.session
+        if origin.event is not session.events(Joined)[0]:
+            return
+        for step in feeding.steps(session):
+            if found := same_rows.of(session, step):
+                at = session.at(found.site, step.event.context)
+                trail = [*found.trail, Step(session.of(step.event), "every rank trains on it")]
+                when = step.when & found.when
+                yield Report(at, found.message, trail, when=when, doubt=step.doubt or found.doubt)

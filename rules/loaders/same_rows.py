@@ -1,0 +1,175 @@
+"""Whether the rows of a training step are the same on all ranks."""
+
+from __future__ import annotations
+
+import ast
+from typing import NamedTuple
+
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.contexts import Site
+from shardlint.analysis.events import Called
+from shardlint.analysis.refs import Session, Step
+from shardlint.analysis.values import (
+    FALSE,
+    NONE,
+    Array,
+    Call,
+    Made,
+    Unknown,
+    Value,
+    ancestry,
+    constant,
+    is_none,
+    possible,
+)
+from shardlint.libraries import randomness
+from shardlint.libraries.torch import own_data
+from shardlint.libraries.torch.data import BATCH_SAMPLER, DATA_LOADER, SAMPLER
+
+from ..across_ranks import making, shares, variation
+from . import datasets, feeding
+
+_RANDOM_SAMPLER = "torch.utils.data.RandomSampler"
+_WHOLE_SAMPLERS = (_RANDOM_SAMPLER, "torch.utils.data.SequentialSampler")
+_READERS = ("numpy.load", "numpy.memmap", "numpy.fromfile", "torch.load")
+
+
+class Same(NamedTuple):
+    site: Site
+    message: str
+    trail: list[Step]
+    when: Cond
+    doubt: str = ""
+
+
+def of(session: Session, step: feeding.Step) -> Same | None:
+    batches = (each for each in step.sources if isinstance(each, Array) and each.kind == "batch")
+    origins = {id(batch.origin): batch.origin for batch in batches if batch.origin}
+    marks = (own_data.mark_of(each) for each in step.sources if not isinstance(each, Array))
+    if any(mark and mark.name == own_data.BATCH for mark in marks):
+        return None  # a framework shares these out
+    if not origins:
+        return _drawn(session, step)
+    found = [_loaded(session, step, origin) for origin in origins.values()]
+    if forgotten := next((each for each in found if each and each.trail[1:]), None):
+        return forgotten
+    return found[0] if all(found) else None
+
+
+def _loaded(session: Session, step: feeding.Step, loader: Call) -> Same | None:
+    """A loader that may be given a share in any run is left alone."""
+    made = next((e for e in session.events(Called) if _made_by(e) is loader), None)
+    if made is None:
+        return None
+    if loader.name != DATA_LOADER:
+        return _piped(session, made)
+    given = (loader.value(3, "sampler") or NONE, loader.value(4, "batch_sampler") or NONE)
+    samplers = [v for each in given for cond, v in session.run.options(each) if cond & step.when]
+    dataset = loader.value(0, "dataset")
+    if dataset is None or loader.is_open:
+        return None
+    if not all(_gives_all_rows(session, sampler) for sampler in samplers):
+        return None
+    here = Step(session.of(made), "this loader gives each rank all the rows")
+    if unused := _unused_sampler(session, dataset):
+        trail = [Step(session.of(unused), "no loader is given this sampler"), here]
+        message = "every rank trains on the same rows; pass this loader the `DistributedSampler`"
+        return Same(made.site, message, trail, made.when & unused.when)
+    is_shuffled = constant(loader.value(2, "shuffle") or FALSE) is not False
+    is_indexed = is_shuffled or not all(map(is_none, samplers))
+    doubt = datasets.doubt(session, dataset, made, is_indexed)
+    if doubt is None or shares.taken(session):
+        return None
+    if is_indexed:
+        own = loader.value(None, "generator")
+        order = (
+            variation.causes(session, own)
+            if own
+            else variation.of_generator(session, randomness.TORCH, step.event)
+        )
+        if any(
+            cause.value is not variation.UNSEEDED and cause.needs & step.when for cause in order
+        ):
+            return None
+    remedy = (
+        "split it by rank too" if datasets.is_a_stream(dataset) else "use a `DistributedSampler`"
+    )
+    message = f"every rank trains on all the rows of this loader; {remedy}"
+    return Same(made.site, message, [here], made.when, doubt)
+
+
+def _made_by(event: Called) -> Call | None:
+    return event.result.call if isinstance(event.result, Made) else None
+
+
+def _gives_all_rows(session: Session, sampler: Value) -> bool:
+    if isinstance(sampler, Made) and sampler.name == BATCH_SAMPLER:
+        inner = sampler.call.value(0, "sampler")
+        return inner is not None and all(_gives_all_rows(session, v) for v in possible(inner))
+    made = making.maker(session, sampler)
+    if made and made.call.name in _WHOLE_SAMPLERS:
+        return len(made.call.values) == 1
+    return is_none(sampler)
+
+
+def _unused_sampler(session: Session, dataset: Value) -> Called | None:
+    """One that was made for a dataset, and that no call of a library is given."""
+    calls = session.events(Called)
+    for event in (each for each in calls if each.call.name == SAMPLER):
+        rows = possible(event.call.value(0, "dataset") or NONE)
+        if not {*map(making.identity, rows)}.isdisjoint(map(making.identity, possible(dataset))):
+            if not any(event.result in possible(v) for each in calls for v in each.call.values):
+                return event
+    return None
+
+
+def _piped(session: Session, batching: Called) -> Same | None:
+    """A pipeline of `tf.data` or Grain. One that shuffles with no seed differs by itself."""
+    source = batching.call.receiver
+    made = (making.maker(session, each) for each in datasets.upstream(source))
+    names = [event.call for event in made if event]
+    if shares.taken(session) or variation.causes(session, source):
+        return None
+    if any(call.name.endswith(".shuffle") and not call.arg(1, "seed") for call in names):
+        return None
+    message = "every host trains on all the rows of this dataset; shard it by `jax.process_index()`"
+    trail = [Step(session.of(batching), "each host makes the same batches")]
+    is_plain = all(call.name.startswith((".", *datasets.PLAIN)) for call in names)
+    doubt = "" if is_plain else datasets.MAY_SPLIT
+    return Same(batching.site, message, trail, batching.when, doubt)
+
+
+def _drawn(session: Session, step: feeding.Step) -> Same | None:
+    """With no loader: rows that are picked by a draw, or out of a file, in one way on all ranks."""
+    if not step.inputs or not session.run.is_program or shares.taken(session):
+        return None
+    picks = [
+        (value, pick)
+        for value in step.inputs
+        for pick in ancestry(value)
+        if isinstance(pick, Unknown) and _picks_rows(session, pick)
+    ]
+    if not picks or any(variation.causes(session, value) for value, _ in picks):
+        return None
+    pick = picks[0][1]
+    assert pick.at
+    calls = (making.maker(session, each) for each in ancestry(pick))
+    draw = next((each for each in calls if each and randomness.is_draw(each.call)), None)
+    trail = [Step(session.at(pick.at), "each rank picks the same rows")]
+    remedy = "add the rank to the seed" if draw else "give each rank a part of its own"
+    message = f"every rank trains on the same rows; {remedy}"
+    return Same(draw.site if draw else pick.at, message, trail, step.when)
+
+
+def _picks_rows(session: Session, value: Unknown) -> bool:
+    if not value.at or not isinstance(value.at.node, ast.Subscript) or len(value.sources) != 2:
+        return False
+    data, key = value.sources
+    drawn = (making.maker(session, each) for each in ancestry(key))
+    if any(each and randomness.is_draw(each.call) for each in drawn):
+        return True
+    is_moving = isinstance(value.at.node.slice, ast.Slice) and any(
+        isinstance(each, Unknown) for each in ancestry(key)
+    )
+    read = (making.maker(session, each) for each in ancestry(data))
+    return is_moving and any(each and each.call.name in _READERS for each in read)

@@ -1,0 +1,63 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from shardlint.analysis.refs import Ref, Step
+from shardlint.libraries import randomness
+from shardlint.libraries.python.checkpoints import Saved
+from shardlint.rule import Report, Rule
+
+from . import restoring
+
+
+class OneRanksStateRestored(Rule):
+    """One rank saves what is its own, and all ranks restore it.
+
+    ## What it finds
+    The rank, a number that is worked out from it, or the state of a random generator that is seeded
+    by rank, in a checkpoint that only one rank writes, where every rank loads that entry and puts
+    it back: into the generator, or into a variable that held the rank's own value. Also a
+    dataset that holds such a number, is saved whole, and is then gone through by all ranks.
+
+    It is silent on a file for each rank, on states that were gathered from all ranks, on a
+    generator that has one seed on all ranks, and where the value is worked out or seeded again
+    after loading.
+
+    ## Why it matters
+    Nothing fails, and a run that is never resumed is right. After a resume every rank reads the
+    first rank's shard, or draws the same noise and dropout masks.
+
+    ## Example
+    ```python
+    torch.manual_seed(seed + rank)
+    if rank == 0:
+        torch.save({"rng": torch.get_rng_state()}, "last.pt")
+    ...
+    torch.set_rng_state(torch.load("last.pt")["rng"])
+    ```
+
+    ## Remedy
+    Write a file for each rank, or gather the states and let each rank take its own. Ask the job for
+    the rank, and do not save it.
+    """
+
+    code = "SHL104"
+    name = "one-ranks-state-restored"
+    origins = (Saved,)
+    near = tuple(randomness.STATE_SETTERS)
+    hops = 0
+    beside = ("torch.save",)
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        session, saved = origin.session, origin.event
+        assert isinstance(saved, Saved)
+        for found in restoring.of(session, saved):
+            at = session.at(found.site, found.context)
+            trail = [
+                *found.cause.steps(session),
+                Step(origin, "only one rank's is saved"),
+                Step(session.of(found.load), "every rank loads it"),
+                Step(at, "and takes it for its own"),
+            ]
+            message = f"every rank restores one rank's {found.what}; save one for each rank"
+            yield Report(at, message, trail, when=found.when)

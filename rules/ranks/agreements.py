@@ -1,0 +1,196 @@
+"""The values on which the ranks of a job have to agree, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.contexts import Site
+from shardlint.analysis.events import Called
+from shardlint.analysis.refs import Session
+from shardlint.analysis.values import NONE, TRUE, Arg, Made, Value, ancestry, constant, possible
+from shardlint.libraries import randomness
+from shardlint.libraries.collectives import Collective
+from shardlint.libraries.python.system import VariableSet
+from shardlint.libraries.torch.data import SAMPLER
+from shardlint.libraries.torch.groups import is_whole_world
+
+from ..across_ranks import making, processes, shares, variation
+
+_OVERLAP = "their shares overlap and miss rows"
+_ONE_SEED = "use one seed on all ranks"
+_ONE_CHOICE = "have one rank choose it, and broadcast that"
+_DCP = "torch.distributed.checkpoint."
+# With the positions and names of the arguments that say where a checkpoint goes.
+_SAVES: dict[str, tuple[tuple[int | None, str], ...]] = {
+    **dict.fromkeys(
+        (_DCP + "save", _DCP + "async_save", _DCP + "save_state_dict"),
+        ((None, "checkpoint_id"), (1, "storage_writer")),
+    ),
+    "accelerate.Accelerator.save_state": ((0, "output_dir"),),
+    "deepspeed.DeepSpeedEngine.save_checkpoint": ((0, "save_dir"), (1, "tag")),
+    "flax.training.checkpoints.save_checkpoint_multiprocess": ((0, "ckpt_dir"), (2, "step")),
+}
+_ROOT_AT = {"broadcast": 1, "broadcast_object_list": 1, "reduce": 1, "gather": 2, "scatter": 2}
+
+
+class Agreement(NamedTuple):
+    """`what` is written at `site`, and has `causes` to differ. That matters `when` this holds."""
+
+    site: Site
+    causes: list[variation.Cause]
+    when: Cond
+    what: str
+    harm: str
+    remedy: str
+
+
+def of(session: Session, event: Called) -> Iterator[Agreement]:
+    name = event.call.name
+    find = _FINDERS.get(name) or _FINDERS.get(name[name.rfind(".") :])
+    if name in _SAVES or name.startswith("orbax."):
+        find = _save
+    return find(session, event) if find else iter(())
+
+
+def _ranks(session: Session) -> Cond:
+    return session.run.where(lambda world: world.devices > 1)
+
+
+def _divides_one_shuffle(session: Session, sampler: Made) -> Cond:
+    call, run = sampler.call, session.run
+    rows = variation.causes(session, call.value(0, "dataset") or NONE)
+    if constant(call.value(1, "num_replicas")) == 1 or any(cause.is_sure for cause in rows):
+        return run.logic.false
+    return run.truth(call.value(3, "shuffle") or TRUE) & _ranks(session)
+
+
+def _sampler_seed(session: Session, event: Called) -> Iterator[Agreement]:
+    if (seed := event.call.arg(4, "seed")) and isinstance(event.result, Made):
+        when, causes = _divides_one_shuffle(session, event.result), _causes(session, seed)
+        yield Agreement(seed.site, causes, when, "the sampler's seed", _OVERLAP, _ONE_SEED)
+
+
+def _causes(session: Session, given: Arg) -> list[variation.Cause]:
+    return variation.causes(session, given.value)
+
+
+def _sampler_epoch(session: Session, event: Called) -> Iterator[Agreement]:
+    sampler, epoch = event.call.receiver, event.call.arg(0, "epoch")
+    if epoch and isinstance(sampler, Made) and sampler.name == SAMPLER:
+        when, causes = _divides_one_shuffle(session, sampler), _causes(session, epoch)
+        remedy = "pass the number of the epoch"
+        yield Agreement(epoch.site, causes, when, "the sampler's epoch", _OVERLAP, remedy)
+
+
+def _random_split(session: Session, event: Called) -> Iterator[Agreement]:
+    samplers = (each for each in session.events(Called) if each.call.name == SAMPLER)
+    for sampler in samplers:
+        if event.result in ancestry(sampler.call.value(0, "dataset") or NONE):
+            own = event.call.arg(2, "generator")
+            causes = (
+                _causes(session, own)
+                if own
+                else variation.of_generator(session, randomness.TORCH, event)
+            )
+            harm = "one trains on what another holds out"
+            remedy = "pass a generator with one seed for all"
+            when = sampler.when & _ranks(session)
+            yield Agreement(event.site, causes, when, "this split", harm, remedy)
+            return
+
+
+def _shuffle(session: Session, event: Called) -> Iterator[Agreement]:
+    """Of something that each rank then takes a part of."""
+    call = event.call
+    kind, seed = randomness.global_source(call), call.arg(None, "seed", "generator")
+    orders = {*map(making.identity, possible(event.result))}
+    if call.name.endswith(".shuffle") and call.args and not seed:
+        orders |= {*map(making.identity, possible(call.args[0].value))}
+    for share in shares.taken(session):
+        is_later = share.context.time >= event.context.time and share.site != event.site
+        whole = (each for value in share.whole for each in _converted(session, value))
+        if is_later and not orders.isdisjoint(map(making.identity, whole)):
+            causes = (
+                variation.of_generator(session, kind, event)
+                if kind
+                else variation.causes(session, seed.value if seed else call.receiver)
+            )
+            when = share.context.when & _ranks(session)
+            yield Agreement(event.site, causes, when, "this shuffle", _OVERLAP, _ONE_SEED)
+            return
+
+
+def _converted(session: Session, value: Value) -> Iterator[Value]:
+    yield value
+    if (made := making.maker(session, value)) and made.call.name == ".tolist":
+        yield made.call.receiver
+
+
+def _save(session: Session, event: Called) -> Iterator[Agreement]:
+    call, run = event.call, session.run
+    places, when = _SAVES.get(call.name), _ranks(session)
+    if call.name.startswith(("orbax.", "flax.")):
+        if not (run.spans_hosts and _waits(session, event)):
+            return
+        places, when = places or ((0, "directory"),), run.where(lambda world: world.hosts > 1)
+    elif call.name.startswith(_DCP) and not _waits(session, event):
+        return
+    for given in filter(None, (call.arg(*place) for place in places or ())):
+        harm = "each writes its part of the checkpoint elsewhere"
+        what = "the path of this collective save"
+        yield Agreement(given.site, _causes(session, given), when, what, harm, _ONE_CHOICE)
+
+
+def _waits(session: Session, event: Called) -> bool:
+    return any(each.site == event.site for each in session.events(Collective))
+
+
+def _root_rank(session: Session, event: Called) -> Iterator[Agreement]:
+    position = _ROOT_AT[event.call.name.rpartition(".")[2]]
+    root = event.call.arg(position, "src", "dst")
+    if root and is_whole_world(event.call, position + 1) and _waits(session, event):
+        harm, remedy = "the calls do not match", "name the same rank on all"
+        causes = _causes(session, root)
+        yield Agreement(root.site, causes, _ranks(session), "this argument", harm, remedy)
+
+
+def _meeting_place(session: Session, event: Called) -> Iterator[Agreement]:
+    """Only among spawned ranks, since a launcher's own port comes before a fallback."""
+    if not processes.is_spawned(event):
+        return
+    ports = (each for each in session.events(VariableSet) if each.name == "MASTER_PORT")
+    given = [(Arg(each.value, each.site), each.when) for each in ports]
+    if method := event.call.arg(1, "init_method"):
+        given = [(method, event.when)]
+    for place, when in given[-1:]:
+        what, harm = "the address of the job", "they never meet"
+        remedy = "choose it before they are started"
+        causes = _causes(session, place)
+        yield Agreement(place.site, causes, when & _ranks(session), what, harm, remedy)
+
+
+def _initial_key(session: Session, event: Called) -> Iterator[Agreement]:
+    key, calls = event.call.arg(0, "rngs"), session.events(Called)
+    if key is None or not session.run.spans_hosts:
+        return
+    if any(each.call.name.endswith(".broadcast_one_to_all") for each in calls):
+        return
+    copies = (each for each in calls if each.call.name.endswith((".replicate", "_replicated")))
+    if any(event.result in ancestry(value) for each in copies for value in each.call.values[:1]):
+        what, harm = "the key for the parameters", "the hosts train different models"
+        remedy = "fold the host's index in after this"
+        when = session.run.where(lambda world: world.hosts > 1)
+        yield Agreement(key.site, _causes(session, key), when, what, harm, remedy)
+
+
+_FINDERS: dict[str, Callable[[Session, Called], Iterator[Agreement]]] = {
+    SAMPLER: _sampler_seed,
+    ".set_epoch": _sampler_epoch,
+    "torch.utils.data.random_split": _random_split,
+    **dict.fromkeys((".shuffle", ".permutation", "torch.randperm"), _shuffle),
+    **dict.fromkeys((f"torch.distributed.{name}" for name in _ROOT_AT), _root_rank),
+    "torch.distributed.init_process_group": _meeting_place,
+    ".init": _initial_key,
+}

@@ -1,0 +1,61 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from shardlint.analysis.events import Called
+from shardlint.analysis.refs import Ref, Step
+from shardlint.libraries.torch.modules import DDP
+from shardlint.rule import Report, Rule
+
+from ..across_ranks import training
+from . import bypasses
+
+
+class BypassedWrapper(Rule):
+    """A loss from the module inside DDP is back-propagated, so gradients are never averaged.
+
+    ## What it finds
+    A backward pass of a loss that comes from `model.module`, from the name that the model had
+    before it was wrapped, or from `unwrap_model`, in a step that does not call the wrapper. It is
+    silent on evaluation, under `no_grad`, where the step calls the wrapper too, where the program
+    reduces the gradients itself, and on a critic or teacher that only passes gradients on to
+    another wrapped model.
+
+    ## Why it matters
+    Nothing fails. DDP averages gradients only after its own `forward` has run, so each rank trains
+    a model of its own on its share of the data, and the checkpoint is one of them.
+
+    ## Example
+    ```python
+    model = DistributedDataParallel(net)
+    loss = model.module(batch).mean()
+    loss.backward()
+    ```
+
+    ## Remedy
+    Call the wrapper. To train through another method, have `forward` call that method.
+    """
+
+    code = "SHL606"
+    name = "bypassed-wrapper"
+    origins = (Called,)
+    near = (DDP,)
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        session, backward = origin.session, origin.event
+        assert isinstance(backward, Called)
+        if not training.is_backward(backward):
+            return
+        for bypass in bypasses.before(session, backward):
+            call = session.at(bypass.site, bypass.context)
+            trail = [
+                Step(session.of(bypass.wrapping), "the model is wrapped"),
+                Step(call, "the forward pass goes round the wrapper"),
+                Step(origin, "each rank keeps its own gradients"),
+            ]
+            message = (
+                f"`{call.text}` runs the module inside DDP, so its gradients are never averaged;"
+                " call the wrapper"
+            )
+            when = backward.when & session.run.where(lambda world: world.devices > 1)
+            yield Report(call, message, trail, when=when, needs=bypass.needs, doubt=bypass.doubt)

@@ -1,0 +1,74 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.events import Called
+from shardlint.analysis.refs import Ref, Step
+from shardlint.analysis.values import Rank
+from shardlint.libraries import conventions
+from shardlint.rule import Report, Rule
+
+from ..across_ranks import company
+from . import agreements
+
+
+class ValueDiffersByRank(Rule):
+    """A value that must be equal on all ranks differs between them.
+
+    ## What it finds
+    The rank, the clock, a temporary name or a draw that the ranks do not share, in one of these:
+
+    - the seed or the epoch of a `DistributedSampler`;
+    - the shuffle or the `random_split` of data that the ranks then divide;
+    - the path of a collective save by Orbax, PyTorch, Accelerate or DeepSpeed;
+    - the source rank of a broadcast, or the port on which spawned ranks meet;
+    - the key from which each host of a JAX job initialises the parameters that it replicates.
+
+    It is silent on a value that was broadcast or that the parent process chose, on a draw after one
+    seed for all, and on a sampler that does not shuffle.
+
+    ## Why it matters
+    Each rank takes its share of a different permutation, so some rows come twice in an epoch and
+    others never, and nothing fails. A checkpoint is spread over several folders, and the job hangs
+    or stops with "sync_global_devices name mismatch".
+
+    ## Example
+    ```python
+    seed = args.seed + dist.get_rank()
+    sampler = DistributedSampler(dataset, seed=seed)
+    ```
+
+    ## Remedy
+    Use the job's own seed. Have rank 0 choose a name or a number, and broadcast it.
+    """
+
+    code = "SHL607"
+    name = "value-differs-by-rank"
+    origins = (Called,)
+
+    def check(self, origin: Ref) -> Iterator[Report]:
+        session, event = origin.session, origin.event
+        assert isinstance(event, Called)
+        for wanted in agreements.of(session, event):
+            if company.is_for_some(event.context):
+                return
+            at = session.at(wanted.site, event.context)
+            for cause in (each for each in wanted.causes if each.is_sure):
+                when = event.when & wanted.when
+                doubt = ""
+                if isinstance(value := cause.value, Rank):
+                    when &= _apart(origin, value)
+                    if value.source == conventions.SOURCE and not session.run.is_program:
+                        doubt = "only a name says that this is the rank"
+                trail = [*cause.steps(session), Step(origin, wanted.harm)]
+                message = f"{wanted.what} differs between ranks, so {wanted.harm}; {wanted.remedy}"
+                yield Report(at, message, trail, when=when, needs=cause.needs, doubt=doubt)
+
+
+def _apart(origin: Ref, value: Rank) -> Cond:
+    """The worlds of the topologies in which the samples are not all one."""
+    worlds = origin.session.run.worlds
+    masks = worlds.masks.values()
+    mixed = (m for m in masks if len({value.samples[i] for i, _ in worlds.within(m)}) > 1)
+    return origin.session.run.logic.within(sum(mixed))
