@@ -26,6 +26,7 @@ from .reading import arguments, index_of, starts
         ("B=4; read B; python train.py --b $B", ["--b", "?"]),
         ("B=4; ((B++)); python train.py --b $B", ["--b", "?"]),
         ("for b in {1..4}; do python train.py --b $b; done", ["--b", "?"]),
+        ("# a\0\npython train.py --b 4", ["--b", "4"]),
         ("never_called() { python train.py --b 4; }", ["--b", "4"]),
         ("python train.py --b 4 --shape=(1,2) --c 5", ["--b", "4", "--shape=", "*"]),
         ('H=$(cd "$(dirname "$0")" && pwd); python $H/train.py $H/a.yaml', ["./a.yaml"]),

@@ -66,7 +66,7 @@ class Shell:
             scope.allocate(scope.allocation.with_slurm(asked))
         if passage.text.strip():
             # With one byte for each character, the parser's offsets are those of the passage.
-            tree = _parser().parse(passage.text.encode("ascii", "replace"))
+            tree = _parser().parse(passage.text.replace("\0", " ").encode("ascii", "replace"))
             self._run(_Code(tree.root_node, self._expander(passage)), scope)
 
     def _expander(self, passage: Passage) -> Expander:
