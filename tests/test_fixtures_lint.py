@@ -42,7 +42,7 @@ def project(tmp_path, monkeypatch):
 @each_fixture
 def test_bad_program_is_flagged_on_a_labelled_line(fixture, project):
     root = project(fixture.bad)
-    findings = shardlint.check(["."], select=["ALL"])
+    findings = shardlint.check(["."], select=["ALL", fixture.code])
     expected = {fixture.code} | ALSO.get((fixture.name, "bad"), set())
     assert {finding.code for finding in findings} == expected
     for finding in (f for f in findings if f.code == fixture.code):
@@ -56,7 +56,7 @@ def test_bad_program_is_flagged_on_a_labelled_line(fixture, project):
 @each_fixture
 def test_good_program_is_silent(fixture, project):
     project(fixture.good)
-    codes = {finding.code for finding in shardlint.check(["."], select=["ALL"])}
+    codes = {finding.code for finding in shardlint.check(["."], select=["ALL", fixture.code])}
     assert codes == ALSO.get((fixture.name, "good"), set())
 
 

@@ -69,7 +69,9 @@ class Launching:
         done = do([*jobs, *given])
         takes_sizes: dict[str, bool] = {}
         for job in jobs:
-            takes_sizes[job.path] = takes_sizes.get(job.path) or done[job].covered.takes_sizes
+            # A trainer may use sizes that its defaults do not lead to.
+            seen = done[job].covered
+            takes_sizes[job.path] = takes_sizes.get(job.path) or seen.takes_sizes or bool(seen.step)
         loaders = index.modules.loading(of_interest)
         stems = set(map(stem, index.documents("", *_CONFIGS))) if every else ()
         thinnings = {
