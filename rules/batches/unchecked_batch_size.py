@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from shardlint.analysis.refs import Ref
+from shardlint.analysis.run import Run
+from shardlint.jobs.requirements import is_for_tpus_only
 from shardlint.rule import Report, Rule
 
 from . import remainders, size_check, sizes, splits
@@ -14,7 +16,8 @@ class UncheckedBatchSize(Rule):
 
     ## What it finds
     What SHL401 finds, for a size that divides on 1, 2, 4 and 8 devices and a split that raises on
-    other counts. Setting `device-counts` silences it.
+    other counts. It is silent where `device-counts` or the project's launches state the counts, and
+    on a project that installs only `jax[tpu]`, since no TPU has such a count.
 
     ## Why it matters
     On 3 or 6 GPUs the run stops at its first batch with "should evenly divide the shape" or
@@ -45,12 +48,13 @@ class UncheckedBatchSize(Rule):
 
     def check(self, origin: Ref) -> Iterator[Report]:
         run = origin.session.run
-        for found in () if run.settings.device_counts else sizes.fixed_sizes(origin):
+        for found in () if _knows_its_machines(run) else sizes.fixed_sizes(origin):
             split = found.split
             if origin.context and split.strict and not (split.axis or found.uneven & run.usual):
                 one_host = run.worlds.where(lambda world: world.hosts == 1)
                 unchecked = remainders.unchecked(found) & one_host
-                if when := sizes.failing(found, origin.context.when, unchecked):
+                when = sizes.failing(found, origin.context.when, unchecked)
+                if when and not is_for_tpus_only(run.index, run.site.path):
                     message = (
                         f"batch size {found.size} is split across all devices unchecked and fails"
                         f" on {sizes.listed(found, when, 3)}; check it against the device count"
@@ -61,3 +65,7 @@ class UncheckedBatchSize(Rule):
                         needs=split.needs,
                         doubt=sizes.doubt(split),
                     )
+
+
+def _knows_its_machines(run: Run) -> bool:
+    return bool(run.settings.device_counts or run.launch.topologies)

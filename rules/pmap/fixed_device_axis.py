@@ -79,8 +79,8 @@ def _beside_device_sized(origin: Ref, use: Transformed) -> Iterator[Report]:
                 continue
             if size.value == 1 and session.once(_joins_a_cluster):
                 continue  # under Slurm or Open MPI, each process then has one device
-            differs = _other_than(origin, devices.local_count(run), size.value)
-            for other, beside, _ in sorted(sized, key=lambda each: each[0].site == arg.site):
+            for other, beside, right in sorted(sized, key=lambda each: each[0].site == arg.site):
+                differs = _other_than(origin, right.dims[0], size.value)
                 rest = "another of its arrays" if other.site == arg.site else f"`{other.text}`"
                 message = (
                     f"`{arg.text}` has {size.value} rows and {rest} one for each"
@@ -89,7 +89,9 @@ def _beside_device_sized(origin: Ref, use: Transformed) -> Iterator[Report]:
                 trail = [*session.steps(size.trail), *session.steps(array.trail)]
                 trail.append(Step(origin, "the call fails"))
                 needs = when & cond & beside & differs
-                yield Report(session.at(size.sites[0]), message, trail, needs=needs)
+                # A config's number was hardly meant for the devices, so their axis is missing.
+                at = session.at(size.sites[0]) if size.sites[0].is_python else arg
+                yield Report(at, message, trail, needs=needs)
 
 
 def _was_never_replicated(argument: Argument) -> bool:

@@ -36,7 +36,7 @@ _METHODS = ("update", "apply_gradient", "apply_gradients")  # of optimisers and 
 
 def applied_alone(session: Session, wrapped: Wrapped) -> Iterator[tuple[Site, Event]]:
     """Each gradient that reaches the parameters with no collective, and where it does."""
-    made, calls = wrapped.made, uses.met(session, wrapped.made)
+    made, calls = wrapped.made, session.once(uses.met, wrapped.made)
     steps = [_Step(*use) for use in calls]
     steps = [step for step in steps if step.differentiations or step.is_partly_seen]
     if (calls and not steps) or (steps and _is_an_ensemble(session, steps[0])):
@@ -124,14 +124,20 @@ class _Step:
         before = sources(results, lambda value: among([value], [source.gradient]))
         if are_from(filter(self._is_exchanged, before), [source.gradient]):
             return True
-        if are_from(filter(self._is_exchanged, sources([source.loss])), _parameters(source)):
+        within = (
+            value for value in sources([source.loss]) if getattr(value, "born", 0) > source.time
+        )
+        if are_from(filter(self._is_exchanged, within), _parameters(source)):
             return True
         after = (
             leaf
             for value in filter(self._is_exchanged, returned)
             for leaf in sources([value], _is_reduced)
         )
-        if among(after, sources(results, is_no_container)):
+        updated = (
+            v for v in sources(results, is_no_container) if getattr(v, "born", 0) > source.time
+        )
+        if among(after, updated):
             return True
         if any(isinstance(e, Called) and e.call.arg(None, "axis_name") for e in steps):
             return True

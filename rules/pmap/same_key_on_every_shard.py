@@ -47,7 +47,7 @@ class SameKeyOnEveryShard(Rule):
     def check(self, origin: Ref) -> Iterator[Report]:
         session, event = origin.session, origin.event
         assert isinstance(event, Wrapped)
-        for use in uses.met(session, event.made) or _made_up(session, event):
+        for use in session.once(uses.met, event.made) or _made_up(session, event):
             if use.call.call.is_open:
                 continue
             for draw in draws.Shards(session, use).alike():

@@ -59,7 +59,7 @@ class UnsyncedGradients(Rule):
             ]
             message = "each device applies its own gradients; average them with jax.lax.pmean"
             yield Report(session.of(update), message, trail, when=update.when)
-        for use in uses.met(session, event.made):
+        for use in session.once(uses.met, event.made):
             for source, again in double_sums.reduced_again(use):
                 trail = [
                     Step(origin, "every shard has the whole parameters"),

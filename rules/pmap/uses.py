@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from shardlint.analysis import trials
-from shardlint.analysis.contexts import Context
+from shardlint.analysis.contexts import Context, Way
 from shardlint.analysis.events import Event
 from shardlint.analysis.refs import Session
-from shardlint.analysis.values import Call, Made, Value
+from shardlint.analysis.values import Arg, Call, Made, Value
+from shardlint.libraries.jax import trees
 from shardlint.libraries.jax.transformations import Transformed, Wrapped
 
 
@@ -34,9 +36,31 @@ def of(session: Session, made: Made) -> list[Transformed]:
 
 
 def met(session: Session, made: Made) -> list[Use]:
-    """The first call at each place."""
+    """The first call at each place. Rules share them through `session.once`."""
     first = {use.call.site: use for use in reversed(session.once(_by_function).get(made, []))}
-    return list(reversed(first.values()))
+    return [_sharpened(session, use) for use in reversed(first.values())]
+
+
+def _sharpened(session: Session, use: Use) -> Use:
+    """The same call without the unseen alternatives to its arguments, which blur every leaf."""
+    run, event = session.run, use.call
+    when, args = run.logic.true, []
+    for arg in event.call.args:
+        seen = [(c, option) for c, option in run.options(arg.value) if trees.is_container(option)]
+        if len(seen) == 1 and (both := when & seen[0][0]):
+            when, arg = both, Arg(seen[0][1], arg.site)
+        args.append(arg)
+    if when is run.logic.true:
+        return use
+    again = partial(run.call, event.made, event.call.with_args(*args))
+    trial = trials.attempt(
+        run, event.context, lambda: run.under(Way.CASE, event.site, None, again, when)
+    )
+    return next(iter(_first(trial.events)), use) if trial.finished else use
+
+
+def _first(events: list[Event]) -> list[Use]:
+    return [Use(use, events[1:]) for use in events[:1] if isinstance(use, Transformed)]
 
 
 def tried(session: Session, context: Context, callee: Value, call: Call) -> trials.Trial:
@@ -46,8 +70,7 @@ def tried(session: Session, context: Context, callee: Value, call: Call) -> tria
 
 def made_up(session: Session, wrapped: Wrapped, call: Call) -> list[Use]:
     """A call right where the function is wrapped, unless the run cannot make it."""
-    events = tried(session, wrapped.context, wrapped.made, call).events
-    return [Use(use, events[1:]) for use in events[:1] if isinstance(use, Transformed)]
+    return _first(tried(session, wrapped.context, wrapped.made, call).events)
 
 
 def by_anyone(session: Session, wrapped: Wrapped) -> list[Use]:

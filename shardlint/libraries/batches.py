@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from shardlint.analysis.conditions import Chance, Cond
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
+    NONE,
     Arg,
     Array,
     Call,
@@ -28,6 +29,8 @@ from shardlint.libraries.registry import table
 
 BATCHED, ENDLESS = "tensorflow.data.Dataset.batch", "tensorflow.data.Dataset.repeat"
 _PACKAGES = ("tensorflow", "tensorflow_datasets", "grain")
+GRAIN_LOADER, GRAIN_BATCH, _GRAIN_LOAD = "grain.DataLoader", "grain.Batch", "grain.load"
+_INDEX_SAMPLER = "grain.IndexSampler"
 _DROP_AT = {"batch": 1, "padded_batch": 3}
 _KEEP_ELEMENTS = """
     as_numpy_iterator cache prefetch repeat shuffle skip to_iter_dataset with_options
@@ -103,6 +106,39 @@ def _same(run: Run, call: Call) -> Value:
 
 
 table.passing("tensorflow_datasets.as_numpy", keyword="dataset")
+table.passing("flax.jax_utils.prefetch_to_device", keyword="iterator")
+table.aliases |= {f"grain.{module}": "grain" for module in ("python", "samplers", "transforms")}
+table.objects(GRAIN_BATCH, _INDEX_SAMPLER)
+
+
+def _grain_batches(run: Run, call: Call, size: Value, position: int | None, epochs: Value) -> Made:
+    """Grain goes on for ever unless it is given a number of epochs."""
+    last = loaded_rows(run, call, size, position, "drop_remainder")
+    rows = run.either(
+        (cond, last if type(constant(count)) is int else size)
+        for cond, count in run.options(epochs)
+    )
+    return Made(run.clock, BATCHED, replace(call), cells={("rows",): rows})
+
+
+@table.function(_GRAIN_LOAD)
+def _grain_load(run: Run, call: Call) -> Value | None:
+    size, epochs = call.value(None, "batch_size"), call.value(None, "num_epochs") or NONE
+    return _grain_batches(run, call, size, None, epochs) if size and not is_none(size) else None
+
+
+@table.function(GRAIN_LOADER)
+def _grain_loader(run: Run, call: Call) -> Value | None:
+    """An operation after the batching may do anything to the rows."""
+    listed, sampler = call.arg(None, "operations"), call.value(None, "sampler")
+    held = run.items(*listed) if listed else Items()
+    last = held.placed[-1] if held.placed and held.rest is None else None
+    if not (isinstance(last, Made) and last.name == GRAIN_BATCH):
+        return None
+    is_seen = isinstance(sampler, Made) and sampler.name == _INDEX_SAMPLER
+    epochs = sampler.call.value(3, "num_epochs") if isinstance(sampler, Made) and is_seen else None
+    size = last.call.value(0, "batch_size")
+    return size and _grain_batches(run, last.call, size, 1, epochs or NONE)
 
 
 @table.function(f"{BATCHED}.__iter__")

@@ -25,6 +25,7 @@ ABSENT, OUTSIDE = "there is no such file", "it is outside the project"
 _ENDINGS = (
     *(".yaml", ".yml", ".json", ".toml", ".gin"),
     *(".sh", ".bash", ".slurm", ".sbatch", ".slrm", ".mk", "makefile", ".md", ".markdown"),
+    "requirements.txt",
 )
 
 

@@ -10,7 +10,7 @@ from shardlint.settings.options import Options
 
 FIXTURES = Path(__file__).resolve().parents[2] / "fixtures"
 
-_FILE_NAME = re.compile(r"(?m)^# (\S+\.(?:py|ya?ml|json|toml|gin|sh|slurm|md)|Makefile)\n")
+_FILE_NAME = re.compile(r"(?m)^# (\S+\.(?:py|ya?ml|json|toml|gin|sh|slurm|md|txt)|Makefile)\n")
 _USUAL_IMPORTS = {
     "argparse": "import argparse",
     "dataclass": "from dataclasses import dataclass",

@@ -8,6 +8,7 @@ from shardlint.analysis.events import Event
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import Arg, Array, Call, Const, Number, Value
 from shardlint.libraries import arrays
+from shardlint.libraries.collectives import SHARED
 from shardlint.libraries.jax import trees
 from shardlint.libraries.registry import table
 
@@ -48,13 +49,19 @@ def _index(run: Run, call: Call) -> Value:
 
 
 @table.function(AXIS_SIZE)
-def _size(run: Run, call: Call) -> Value:
+def _size(run: Run, call: Call) -> Number:
     return Number(run.clock, call.site, cause=SIZE)
 
 
 @table.function(*ALL, *_IF_MAPPED)
 def _exchange(run: Run, call: Call) -> Value | None:
     def of(leaf: Value, _: object) -> Value:
+        made = exchanged(leaf)
+        if isinstance(made, Array):
+            made.cells[SHARED] = call
+        return made
+
+    def exchanged(leaf: Value) -> Value:
         if isinstance(leaf, Const):  # the way to ask for the size of the axis
             return _size(run, call)
         if isinstance(leaf, Array) and call.name in (*_KEEP_THE_SHAPE, *_IF_MAPPED):

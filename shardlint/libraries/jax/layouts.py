@@ -11,7 +11,6 @@ from enum import Enum, auto
 from functools import reduce
 from typing import Any
 
-from shardlint.analysis.contexts import Way
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
     Array,
@@ -26,7 +25,7 @@ from shardlint.analysis.values import (
     is_number,
     possible,
 )
-from shardlint.libraries import arrays
+from shardlint.libraries import arrays, collectives
 from shardlint.libraries.collectives import Collective
 from shardlint.libraries.jax import arguments, shardings, trees
 from shardlint.libraries.registry import table
@@ -108,7 +107,8 @@ def computed(
         made = on_devices(run, leaf, call, spread(keys))
         if made is not leaf and isinstance(made, Unknown):
             made.cells[COMPUTED] = call
-            made.differs &= not is_joint
+            if is_joint:
+                made.differs, made.cells[collectives.SHARED] = False, call
         return made
 
     return trees.mapped(run, tree, call.site, of)
@@ -131,8 +131,7 @@ def _by_keys(
 def hosts_meet(run: Run, call: Call, name: str) -> None:
     """The devices of one host are one process, which waits for nobody."""
     several = run.where(lambda world: world.hosts > 1)
-    event = Collective(call.site, name, call.name)
-    run.under(Way.CASE, call.site, None, lambda: run.record(event), several)
+    collectives.record(run, Collective(call.site, name, call.name), several)
 
 
 def is_joint(run: Run, made: Made, call: Call, mesh: Value | None) -> bool:

@@ -63,9 +63,12 @@ class Applied(Event):
 
 
 def apply(run: Run, site: Site, mesh: Value | None, tree: Value | None) -> None:
-    """Notes the specs of a tree, which may also hold shardings with meshes of their own."""
+    """Notes the specs of a tree, which may also hold shardings with meshes of their own.
+
+    Each spec that a uniform tree may hold is taken to be that of some leaf.
+    """
     specs = tuple(
-        (when & cond, spec)
+        (when & cond if trees.any_leaf_of(leaf) is leaf else when, spec)
         for when, leaf in (trees.held_when(run, tree) if tree else ())
         for cond, spec in made_as(run, trees.any_leaf_of(leaf), SPEC)
     )

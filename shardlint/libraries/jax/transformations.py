@@ -93,11 +93,12 @@ class Transformed(Event):
 
 @dataclass(slots=True, eq=False)
 class Differentiated(Event):
-    """The gradient of a loss with respect to some arguments."""
+    """The gradient of a loss with respect to some arguments. Its function began at `time`."""
 
     loss: Value
     parameters: tuple[Value, ...]
     gradient: Array
+    time: int
 
 
 @table.function(*ALL, FILTER_PMAP)
@@ -143,7 +144,7 @@ def _apply(run: Run, call: Call) -> Value:
     result = event.result = result or run.unknown(call.site)
     event.events = len(run.events) - first
     if made.name in DIFFERENTIATORS:
-        return _differentiated(run, made, call, result)
+        return _differentiated(run, event, result)
     if made.name == PMAP and not made.call.arg(None, "out_axes", "devices"):
         result = _gathered(run, event, result)
     elif made.name in MAPPERS:
@@ -238,8 +239,9 @@ def _gathered(run: Run, event: Transformed, result: Value) -> Value:
     return trees.mapped(run, result, event.site, of)
 
 
-def _differentiated(run: Run, made: Made, call: Call, result: Value) -> Value:
+def _differentiated(run: Run, event: Transformed, result: Value) -> Value:
     """A gradient's first source is the loss, without what was returned beside it."""
+    made, call = event.made, event.call
     has_aux = run.truth(made.call.value(2, "has_aux") or Const(False))
     is_pair = isinstance(result, Seq) and len(result.items.placed) == 2
     loss, aux = (
@@ -255,7 +257,7 @@ def _differentiated(run: Run, made: Made, call: Call, result: Value) -> Value:
     )
     chosen = constant(made.call.value(1, "argnums") or Const(0))
     parameters = call.values[chosen : chosen + 1] if isinstance(chosen, int) else call.values
-    run.record(Differentiated(call.site, loss, parameters, gradient))
+    run.record(Differentiated(call.site, loss, parameters, gradient, event.time))
     if made.name == "jax.value_and_grad":
         return run.seq("tuple", (result, gradient))
     return run.choice(has_aux, run.seq("tuple", (gradient, aux)), gradient)

@@ -324,7 +324,8 @@ def _leaf_called(run: Run, call: Call) -> Value:
 @table.function("flax.traverse_util.flatten_dict", "flax.serialization.to_state_dict")
 def _rearranged(run: Run, call: Call) -> Value | None:
     tree = call.value(0, "xs", "target")
-    return tree if any_leaf_of(tree) is not tree else None
+    is_uniform = tree and all(any_leaf_of(option) is not option for option in possible(tree))
+    return tree if is_uniform else None
 
 
 @table.function(LEAVES)

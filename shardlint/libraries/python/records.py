@@ -152,7 +152,8 @@ def _initialise(run: Run, call: Call) -> Value:
                 )
             )
         elif call.is_open or (is_validated and constant(default) is None):
-            unseen = run.logic.atom(Chance.OPAQUE)
+            is_the_users = call.unplaced and run.unknown(site, *call.unplaced).free
+            unseen = run.logic.atom(Chance.FREE if is_the_users else Chance.OPAQUE)
             value = run.choice(unseen, noted(default, site, name, Move.DEFAULT), run.unknown(site))
         else:
             value = noted(default, site, name, Move.DEFAULT)

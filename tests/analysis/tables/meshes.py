@@ -445,6 +445,48 @@ _TWINS = {
         "torchrun --nproc-per-node 8",
         "python",
     ),
+    "SHL401 a loader of Grain": (
+        _MESH
+        + """
+        import grain.python as grain
+        loader = grain.DataLoader(data_source=rows, sampler=order, operations=[grain.Batch(GAP)])
+        for batch in loader:
+            jax.device_put(batch, NamedSharding(mesh, P("data")))
+        """,
+        "30",
+        "4 * jax.device_count()",
+    ),
+    "SHL402 Grain goes on for ever": (
+        _MESH
+        + """
+        import grain
+        for batch in grain.load(rows, batch_size=4 * jax.device_count(), num_epochs=GAP):
+            jax.device_put(batch, NamedSharding(mesh, P("data")))
+        """,
+        "1",
+        "None",
+    ),
+    "SHL403 a project for TPUs only": (
+        _MESH
+        + """
+        jax.device_put(np.ones((64, 3)), NamedSharding(mesh, P("data")))
+        # requirements.txt
+        flax
+        jax[GAP]>=0.4
+        """,
+        "cuda12",
+        "tpu",
+    ),
+    "SHL403 a launch states the count": (
+        _MESH
+        + """
+        jax.device_put(np.ones((64, 3)), NamedSharding(mesh, P("data")))
+        # run.sh
+        GAP python main.py
+        """,
+        "SEED=1",
+        "CUDA_VISIBLE_DEVICES=0,1,2,3",
+    ),
     "SHL601 a step on one host": (
         _HOSTS
         + """
