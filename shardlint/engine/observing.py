@@ -23,6 +23,7 @@ from shardlint.analysis.values import (
 )
 from shardlint.engine import sizing
 from shardlint.engine.coverage import Covered, Gap, Spot, Subject, merged
+from shardlint.jobs.launches.launch import Launch
 from shardlint.jobs.liveness import is_test
 from shardlint.libraries.training import LOOP_METHODS, Stepped
 from shardlint.rule import Rule
@@ -45,7 +46,8 @@ def covered(session: Session, name: str, subjects: Iterable[Subject]) -> Covered
     run = session.run
     if not run.is_program:
         return Covered(subjects=merged(subjects))
-    worlds = run.usual | run.worlds.on_hosts if run.spans_hosts else run.usual
+    is_spread = run.spans_hosts and not run.launch.is_stated
+    worlds = run.usual | run.worlds.on_hosts if is_spread else run.usual
     worlds = worlds & run.allowed.worlds or run.allowed.worlds
     steps = session.events(Stepped)
     gaps = [Gap(spot(session, at), "steps", "the run used up its steps") for at in run.exhausted]
@@ -58,12 +60,24 @@ def covered(session: Session, name: str, subjects: Iterable[Subject]) -> Covered
         spot(session, steps[0].site) if steps else None,
         merged(subjects),
         list(dict.fromkeys(gaps)),
-        sorted(path for path in read if session.index.document(path) is not None),
+        sorted(path for path in read - _launch_files(run.launch) if session.index.document(path)),
         sorted(spot(session, site)[:3] for site in sizing.given_sizes(session))
         if run.launch.at
         else (),
         sizing.takes_sizes(session),
     )
+
+
+def _launch_files(launch: Launch) -> set[str]:
+    """They are read for the places of the words, and are no configs."""
+    words = (*launch.arguments, *(word for _, word in launch.environment))
+    pieces = [piece for word in words for piece in word.pieces]
+    spans = (
+        launch.at,
+        *(each.at for each in pieces),
+        *(at for each in pieces for _, at in each.uses),
+    )
+    return {span.path for span in spans if span} if launch.at else set()
 
 
 def subjects(rule: Rule, session: Session) -> Iterator[Subject]:

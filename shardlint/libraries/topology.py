@@ -45,7 +45,17 @@ def run_on(run: Run, count: Value, site: Site, field: str) -> None:
             run.spans_hosts |= not worlds & run.where(lambda world: world.hosts == 1)
         if same and isinstance(option, Const) and not run.settings.device_counts:
             run.usual |= run.truth(same).worlds & run.worlds.where(lambda w: w.hosts == 1)
+    if run.launch.at and isinstance(count, Const) and not all(s.is_python for s in count.sites):
+        _state(run, fits)
     only_where(run, fits, site)
+
+
+def _state(run: Run, fits: Cond) -> None:
+    """A launch states its machines through an option of the program, as for `mp.spawn`."""
+    found = [each for each, ranks in run.worlds.masks.items() if ranks & fits.worlds]
+    if found and not (run.launch.is_stated or run.launch.spans_hosts or found[0].hosts > 1):
+        run.launch = run.launch._replace(topologies=(found[0],), is_stated=True)
+        run.settings, run.usual = run.launch.settings(run.settings), run.worlds.masks[found[0]]
 
 
 def on_one_host(run: Run, site: Site, when: Cond | None = None) -> None:

@@ -70,6 +70,19 @@ def test_environment_reaches_the_program(job):
     assert places(job) == ["run.sh:3:3"]
 
 
+def test_option_that_is_spawned_states_the_topology(work):
+    program = """if 1:
+        import sys, torch.distributed as dist, torch.multiprocessing as mp
+
+        def work(rank):
+            assert int(sys.argv[2]) % dist.get_world_size() == 0
+
+        mp.spawn(work, nprocs=int(sys.argv[1]))
+    """
+    work.write({"a.py": program, "run.sh": "python a.py 3 9\npython a.py 3 8"})
+    assert places(work) == places(work, "--device-counts", "8") == ["run.sh:2:15"]
+
+
 def test_one_cause_is_one_finding(job):
     job.write({"size.sh": "SIZE=30\n"})
     job.write({f"{n}.sh": f". size.sh\ntorchrun --nproc-per-node {n} fit.py $SIZE" for n in (4, 8)})
