@@ -1,6 +1,12 @@
 """`python -m shardlint.runtime`."""
 
-from shardlint.runtime.host.runner import main
+import sys
+
+from shardlint.runtime.host import runner
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    if runner.wants_preflight(sys.argv[1:]):
+        from shardlint.runtime.preflight import command
+
+        raise SystemExit(command.main())
+    raise SystemExit(runner.main())

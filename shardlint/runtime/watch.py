@@ -15,20 +15,25 @@ from typing import Any
 
 from shardlint.runtime.probes import active, backends, failures, loading
 from shardlint.runtime.probes.failures import Failure
+from shardlint.runtime.probes.inputs import Inputs
 from shardlint.runtime.probes.instrument import instrument
+from shardlint.runtime.probes.jax_hosts import JaxHosts
+from shardlint.runtime.probes.membership import Membership, is_cut_off
 from shardlint.runtime.probes.originals import Originals
 from shardlint.runtime.probes.patches import Patches
+from shardlint.runtime.probes.process_groups import ProcessGroups
 from shardlint.runtime.probes.sites import Site
 from shardlint.runtime.probes.spying import Call, Spy
+from shardlint.runtime.probes.steps import Steps
 from shardlint.runtime.probes.syntax import Syntax
 from shardlint.runtime.records import observation
-from shardlint.runtime.records.journal import Journal
+from shardlint.runtime.records.journal import Journal, Record
 from shardlint.runtime.records.observation import Observation
-from shardlint.runtime.records.plan import VARIABLE, Plan
+from shardlint.runtime.records.plan import VARIABLE, Place, Plan
 from shardlint.runtime.watchers import WATCHERS
 from shardlint.runtime.watchers.base import Watcher
 
-FAULT = "fault"
+FAULT, DEATH = "fault", "death"
 _DISTINCT_KEPT = 20  # observations of one outcome at one place, in one process and test
 
 
@@ -44,6 +49,13 @@ class Watch:
         self.patches = Patches()
         self._originals = Originals(self.patches)
         self.backends = backends.Backends(self)
+        self.job = Membership(self)
+        self.steps = Steps(self)
+        self.inputs = Inputs(self)
+        self.over = False
+        self.on_over: list[Callable[[], None]] = []
+        self._groups = ProcessGroups(self)
+        self._last_failure: Failure | None = None
         self._watchers = [kind(self) for kind in WATCHERS]
         self._sites: dict[str, tuple[Watcher, Site]] = {}
         self._readings = _Readings()
@@ -68,19 +80,32 @@ class Watch:
     def _install(self) -> None:
         active.watch = self
         self.patches.install()
+        if self.plan.rehearsal:  # first, so that the watchers see the program's own arguments
+            from shardlint.runtime import rehearsing
+
+            rehearsing.install(self, self.plan.rehearsal)
         loading.install(self)
         self._originals.install()
         self.backends.install()
+        for probe in (self._groups, JaxHosts(self), self.steps, self.inputs):
+            probe.install()
         self.patches.on_import("torch.compiler", self._join_compiler)
         self.patches.on_import("multiprocessing.process", self._join_multiprocessing)
         self.patches.wrap(threading, "excepthook", Spy(before=self._thread_crashed))
         for watcher in self._watchers:
             watcher.install()
+        if self.plan.rehearsal:
+            from shardlint.runtime.rehearsing import pulse
+
+            pulse.install(self, self.plan.rehearsal)
         # Registered first, so it runs after the program's own handlers.
-        atexit.register(self._exiting)
+        atexit.register(self.exiting)
 
     def _uninstall(self) -> None:
-        atexit.unregister(self._exiting)
+        atexit.unregister(self.exiting)
+        self._groups.uninstall()
+        self.steps.uninstall()
+        self.job.on_join.clear()
         self.patches.undo()
         active.watch = None
 
@@ -148,7 +173,10 @@ class Watch:
 
     def crashed(self, error: BaseException) -> None:
         self._crashes.add(id(error))
-        for failure in failures.fatal(error, self.plan):
+        chain = list(failures.fatal(error, self.plan))
+        self._last_failure = chain[0]
+        for failure in chain:
+            self.job.failed(failure.text)
             explained = self._explain(failure)
             for watcher in self._watchers:
                 if watcher not in explained:
@@ -189,11 +217,18 @@ class Watch:
             self.journal.append(FAULT, {"error": f"{type(error).__name__}: {error}"})
 
     def settle(self, *, crashed: bool, exiting: bool) -> None:
+        if crashed and (failure := self._last_failure):
+            data = {"error": failure.headline, "place": failure.place}
+            self.journal.append(DEATH, {**data, "cut_off": is_cut_off(failure.text)})
         active.shielded(self.backends.settle)
         for watcher in self._watchers:
             active.shielded(lambda w: w.settle(crashed=crashed, exiting=exiting), watcher)
+        active.shielded(lambda: self.job.settle(crashed=crashed))
+        self.over = True
+        for action in self.on_over:
+            active.shielded(action)
 
-    def _exiting(self) -> None:
+    def exiting(self) -> None:
         error = getattr(sys, "last_value", None)
         if error is not None and id(error) not in self._crashes:  # pytest leaves its last one there
             active.shielded(self.crashed, error)
@@ -221,9 +256,17 @@ class Watch:
         self.patches.wrap(module.BaseProcess, "_bootstrap", Spy(before=starting))
 
 
+def death_of(record: Record) -> str:
+    rank, place = record.stamp.rank, record.data["place"]
+    who = "the program" if rank is None else f"rank {rank}"
+    return f"{who} raised{f' at {Place(*place)}' if place else ''}: {record.data['error']}"
+
+
 def _forked() -> None:
     if active.watch:
         active.watch.forget()
+        active.watch.steps.restart()
+        active.watch.over = False
 
 
 os.register_at_fork(after_in_child=_forked)

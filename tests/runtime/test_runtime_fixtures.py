@@ -11,10 +11,12 @@ import pytest
 from runtime.watching import environment, plugin, runner, write
 from shardlint.runtime.host import hardware
 from shardlint.runtime.watchers import WATCHERS
+from shardlint.runtime.watchers.coverage import Coverage
 
 pytestmark = pytest.mark.slow
 
-CODES = {code for watcher in WATCHERS for code in watcher.codes}
+# The rules that are checked across ranks have their programs in the preflight's tests.
+CODES = {code for watcher in WATCHERS for code in watcher.codes} - set(Coverage.codes)
 WATCHED = [fixture for fixture in programs.fixtures() if fixture.code in CODES]
 each_fixture = pytest.mark.parametrize("fixture", WATCHED, ids=lambda fixture: fixture.name)
 

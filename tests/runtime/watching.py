@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+import psutil
 import pytest
 
 from shardlint.runtime.host import linting
@@ -37,6 +38,14 @@ class Run:
         """The first evidence of the one entry in the report, which must have this verdict."""
         assert [found for _, found in self.verdicts] == [verdict], self.stdout + self.stderr
         return self.report["findings"][0]["evidence"][0]
+
+    def violations(self) -> dict[tuple[str, int], dict]:
+        """The first evidence of each violation, by its code and the row that it is about."""
+        return {
+            (entry["code"], entry["evidence"][0]["row"]): entry["evidence"][0]
+            for entry in self.report["findings"]
+            if entry["verdict"] in ("confirmed", "runtime-only")
+        }
 
     def placed(self, *marks: str) -> dict:
         (entry,) = (e for e in self.report["findings"] if e["message"] == " > ".join(marks))
@@ -129,3 +138,31 @@ def _span(folder: Path, mark: str) -> dict:
             for key, at in ends.items()
         },
     }
+
+
+def preflight(folder: Path, *args: str, **options) -> Run:
+    """Also asserts what every rehearsal promises: the project as it was, and no process left."""
+    before = contents(folder)
+    run = runner(folder, "--preflight", "--cpu", *args, **options)
+    assert contents(folder) == before
+    assert not processes_in(folder)
+    return run
+
+
+def contents(folder: Path) -> dict[Path, object]:
+    return {
+        path: (path.lstat().st_mode, path.is_file() and path.read_bytes())
+        for path in folder.rglob("*")
+        if not {".shardlint_cache", "report.json"} & {*path.parts}
+    }
+
+
+def processes_in(folder: Path) -> list[int]:
+    return [p.pid for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(folder)]
+
+
+def row_of(folder: Path, mark: str) -> int:
+    """The row of main.py that ends in the comment `# mark`."""
+    lines = (folder / "main.py").read_text("utf-8").splitlines()
+    (row,) = (row for row, line in enumerate(lines, 1) if line.endswith(f"# {mark}"))
+    return row

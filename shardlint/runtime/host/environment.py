@@ -13,6 +13,7 @@ from shardlint.runtime.probes.backends import Backend
 from shardlint.runtime.records import jobs
 from shardlint.runtime.records.journal import Record
 from shardlint.runtime.records.plan import Plan
+from shardlint.runtime.records.rehearsal import Rehearsal, Stop
 from shardlint.runtime.records.wording import counted
 
 _PACKAGES = ("shardlint", "jax", "jaxlib", "torch", "numpy")
@@ -29,12 +30,13 @@ def versions() -> dict[str, str]:
 def describe(plan: Plan, records: Sequence[Record]) -> dict[str, Any]:
     """Devices that were started count; those that were only asked for do when none was."""
     started = {Backend(**record.data) for record in records if record.kind == backends.KIND}
-    count = plan.simulated_devices or 1
+    rehearsal = plan.rehearsal
+    count = rehearsal.devices if rehearsal else plan.simulated_devices or 1
     used = started or {Backend("", "cpu", "cpu", count, count)}
     on_cpu = [backend for backend in used if backend.platform == "cpu"]
     several = any(backend.local_device_count > 1 for backend in on_cpu)
     sizes = (record.data["size"] for record in records if record.kind == jobs.KIND)
-    return {
+    found = {
         "platform": "+".join(sorted({backend.platform for backend in used})),
         "device_kind": "+".join(sorted({backend.device_kind for backend in used})),
         "device_count": max(backend.device_count for backend in used),
@@ -44,14 +46,30 @@ def describe(plan: Plan, records: Sequence[Record]) -> dict[str, Any]:
         "hosts": len({record.stamp.host for record in records}) or 1,
         "versions": plan.versions,
     }
+    if rehearsal and rehearsal.style != "joined":
+        found |= {"device_count": count, "simulated": rehearsal.simulated, "hosts": rehearsal.hosts}
+    return found
 
 
-def sentence(environment: dict[str, Any]) -> str:
+def rehearsed(rehearsal: Rehearsal, records: Sequence[Record]) -> dict[str, Any]:
+    """What a preflight did, and what it put in the place of the real thing."""
+    stop, simulated = Stop.among(records) or Stop(), []
+    if rehearsal.simulated and rehearsal.style == "hosts":
+        simulated.append("XLA's CPU devices for accelerators")
+    elif rehearsal.simulated:
+        simulated += ["CPU tensors for CUDA", "gloo for NCCL", "eager mode for torch.compile"]
+    if rehearsal.hosts > 1 and rehearsal.style != "joined":
+        simulated.append(f"one machine for {rehearsal.hosts} hosts")
+    asked = {"steps_asked": rehearsal.steps, "steps": stop.steps, "started": rehearsal.style}
+    return {**asked, "simulated": simulated, "notes": stop.notes}
+
+
+def sentence(environment: dict[str, Any], *, rehearsed: bool = False) -> str:
     platform_name, kind = environment["platform"].upper(), environment["device_kind"]
     how = "simulated" if environment["simulated"] else "real"
     devices = counted(environment["device_count"], f"{how} {platform_name} device")
     notes = [] if kind == environment["platform"] else [kind]
-    if environment["simulated"] and not environment["started_by"]:
+    if environment["simulated"] and not environment["started_by"] and not rehearsed:
         notes.append("JAX was never started")
     parts = [f"{devices} ({', '.join(notes)})" if notes else devices]
     parts += [counted(n, noun) for noun in ("rank", "host") if (n := environment[f"{noun}s"]) > 1]

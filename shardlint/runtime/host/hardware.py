@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
+from functools import cache
 from importlib import metadata, util
 
 from shardlint.runtime.records.plan import VARIABLE
 
 _CPU_FLAG = "--xla_force_host_platform_device_count"
 _COUNT = "import jax; print(sum(device.platform != 'cpu' for device in jax.local_devices()))"
+_COUNT_GPUS = "import torch; print(torch.cuda.device_count())"
+_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 _PATIENCE = 120  # seconds; one host of a TPU pod waits for the others
 
 
@@ -19,10 +24,21 @@ def accelerators() -> int:
     """How many GPUs or TPUs JAX would use. Asks in another process, to start no backend here."""
     if os.environ.get("JAX_PLATFORMS", "").partition(",")[0] == "cpu" or not _has_plugin():
         return 0
+    return _asked(_COUNT)
+
+
+@cache
+def gpus() -> int:
+    """How many GPUs torch would use. Asks only on a machine with a driver, since that is slow."""
+    has_driver = any(map(os.path.exists, _DRIVERS)) or shutil.which("nvidia-smi")
+    return _asked(_COUNT_GPUS) if has_driver and util.find_spec("torch") else 0
+
+
+def _asked(program: str) -> int:
     environment = {name: value for name, value in os.environ.items() if name != VARIABLE}
     try:
         done = subprocess.run(
-            [sys.executable, "-c", _COUNT],
+            [sys.executable, "-c", program],
             env={**environment, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -34,11 +50,11 @@ def accelerators() -> int:
         return 0
 
 
-def simulation(devices: int) -> dict[str, str]:
+def simulation(devices: int, given: Mapping[str, str] = os.environ) -> dict[str, str]:
     """The environment variables that give JAX this many CPU devices and nothing else."""
-    flags = re.sub(rf"{_CPU_FLAG}=\S*", "", os.environ.get("XLA_FLAGS", "")).split()
+    flags = re.sub(rf"{_CPU_FLAG}=\S*", "", given.get("XLA_FLAGS", "")).split()
     settings = {"XLA_FLAGS": " ".join([*flags, f"{_CPU_FLAG}={devices}"]), "JAX_PLATFORMS": "cpu"}
-    if "JAX_NUM_CPU_DEVICES" in os.environ:  # it wins over the flag
+    if "JAX_NUM_CPU_DEVICES" in given:  # it wins over the flag
         settings["JAX_NUM_CPU_DEVICES"] = str(devices)
     return settings
 

@@ -120,7 +120,7 @@ class _Run:
         if not self._session:
             return
         try:
-            outcome = self._session.finish()
+            outcome = self._session.finish("a test failed" if session.testsfailed else None)
         except UsageError as error:
             self._lines = [f"shardlint: error: {printable(str(error))}"]
             session.exitstatus = pytest.ExitCode.USAGE_ERROR

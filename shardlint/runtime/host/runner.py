@@ -18,14 +18,25 @@ from shardlint.runtime.host.session import Outcome, Session, conclude, writable
 
 _USAGE = """\
 %(prog)s [--devices N] [--report FILE] [--parts DIR] (script.py | -m module) [args]
-       %(prog)s --merge DIR [--report FILE]"""
+       %(prog)s --merge DIR [--report FILE]
+       %(prog)s --preflight ...  (see --preflight --help)"""
+_SWITCHES = ("--cpu", "--allow-network")
 _SET_PARENT_DEATH_SIGNAL = 1
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(message)
+
+
+def wants_preflight(argv: Sequence[str]) -> bool:
+    """Whether `--preflight` stands among the options, and not among the program's arguments."""
+    for before, word in zip(["", *argv], argv, strict=False):
+        is_value = before.startswith("--") and "=" not in before and before not in _SWITCHES
+        if word in ("--preflight", "--") or not (word.startswith("-") or is_value):
+            return word == "--preflight"
+    return False
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser = Parser(
         prog="python -m shardlint.runtime",
         usage=_USAGE,
         description="Run a program, and say which of shardlint's findings really happened.",
@@ -82,12 +93,18 @@ def _run(args: argparse.Namespace) -> int:
             flags.append("-u")
         command = [sys.executable, *flags, *(["-m"] if args.module else []), *program]
         status = _wait(command, {**os.environ, **session.variables()})
-        _show(session.finish())
+        _show(session.finish(_how_it_ended(status)))
     if status < 0:  # die as the program did, so that a shell or a launcher sees the same
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
     return status
+
+
+def _how_it_ended(status: int) -> str | None:
+    if status < 0:
+        return f"the program was killed ({signal.strsignal(-status)})"
+    return f"the program exited with status {status}" if status else None
 
 
 def _wait(command: list[str], environment: dict[str, str]) -> int:

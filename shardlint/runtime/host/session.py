@@ -10,7 +10,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from shardlint import runtime
@@ -18,7 +18,10 @@ from shardlint.cli.output.escape import at_line_start
 from shardlint.errors import UsageError, reason
 from shardlint.project.roots import Roots, above_top_package
 from shardlint.runtime.host import environment, hardware, linting, summary, verdicts
+from shardlint.runtime.records import journal
+from shardlint.runtime.records.journal import Journal
 from shardlint.runtime.records.plan import VARIABLE, Plan
+from shardlint.runtime.records.rehearsal import Rehearsal
 
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(runtime.__file__)), "startup")
 _DONE = ".done"
@@ -30,6 +33,11 @@ class Outcome:
 
     lines: list[str]
     failed: bool
+    undecided: bool = False
+
+    @property
+    def status(self) -> int:
+        return 1 if self.failed else 2 if self.undecided else 0
 
     def __post_init__(self) -> None:
         # File names, test names and the program's own messages all end up on a terminal or in CI.
@@ -54,7 +62,9 @@ class Session:
         shared = parts or _launcher_folder()
         self._peers = int(os.environ["LOCAL_WORLD_SIZE"]) if shared and not parts else 1
         self._temporary = not shared
-        folder = _made(shared) if shared else tempfile.mkdtemp(prefix="shardlint-")
+        folder = (
+            _made(shared) if shared else os.path.realpath(tempfile.mkdtemp(prefix="shardlint-"))
+        )
         self.plan = Plan(
             *(folder, root, os.getcwd(), linted.findings, linted.shard_attributes),
             *(simulated, environment.versions()),
@@ -73,15 +83,28 @@ class Session:
             **(hardware.simulation(devices) if devices else {}),
         }
 
-    def finish(self) -> Outcome:
-        """Merges every part written so far, so the last session of a job reports on all of it."""
+    def rehearse(self, rehearsal: Rehearsal) -> None:
+        self.plan, self._peers = replace(self.plan, rehearsal=rehearsal), 1
+        self.plan.save(self._plan_path)
+
+    def forget(self) -> None:
+        """Drop what the processes have written, before the program is started again."""
+        journal.clear(self.plan.parts)
+
+    def finish(self, failure: str | None = None) -> Outcome:
+        """Merges every part written so far, so the last session of a job reports on all of it.
+
+        `failure` says how the program ended, if not well.
+        """
         parts = self.plan.parts
+        if failure:
+            Journal(parts).append(verdicts.FAILURE, {"how": failure})
         with _locked(parts):
             with open(self._plan_path + _DONE, "w"):
                 done = len(glob.glob(os.path.join(glob.escape(parts), f"*{_DONE}")))
             outcome = conclude(parts, self._report, self.plan)
         warnings = [f"shardlint: warning: {warning}" for warning in self._warnings]
-        return Outcome([*warnings, *outcome.lines] if done >= self._peers else [], outcome.failed)
+        return replace(outcome, lines=[*warnings, *outcome.lines] if done >= self._peers else [])
 
     def close(self) -> None:
         if self._temporary:
@@ -93,7 +116,8 @@ def conclude(parts: str, report_path: str | None, plan: Plan | None = None) -> O
     if report_path:
         _write(report_path, report)
     lines = [f"shardlint: warning: a watcher failed, and may have missed this: {f}" for f in faults]
-    return Outcome([*lines, *summary.lines(report)], any(map(verdicts.fails, report["findings"])))
+    failed = any(map(verdicts.fails, report["findings"]))
+    return Outcome([*lines, *summary.lines(report)], failed, "failure" in report)
 
 
 def writable(path: str) -> str:
@@ -122,7 +146,7 @@ def _made(folder: str) -> str:
         raise UsageError(f"{folder}: cannot make the folder: {reason(error)}") from None
     if not os.access(folder, os.W_OK):
         raise UsageError(f"{folder}: cannot write there: permission denied")
-    return os.path.abspath(folder)
+    return os.path.realpath(folder)
 
 
 def _project(start: str) -> tuple[str, str | None]:

@@ -10,14 +10,17 @@ from typing import Any
 
 from shardlint.errors import UsageError
 from shardlint.runtime.host import environment
-from shardlint.runtime.records import journal, observation
+from shardlint.runtime.records import jobs, journal, observation
 from shardlint.runtime.records.journal import Record, Stamp
 from shardlint.runtime.records.observation import Observation
 from shardlint.runtime.records.plan import Place, Plan, Target, in_notebook
-from shardlint.runtime.watch import FAULT
+from shardlint.runtime.records.rehearsal import Stop
+from shardlint.runtime.watch import DEATH, FAULT, death_of
 from shardlint.runtime.watchers import WATCHERS
+from shardlint.runtime.watchers.coverage import attributed
 
 PLAN_SUFFIX = ".plan"
+FAILURE = "failure"
 EXPECTED = "expected"
 """The kind of record that says: this test expected a failure from `since` until now."""
 VERDICTS = ("confirmed", "runtime-only", "not-reproduced", "not-reached", "not-watched")
@@ -41,7 +44,32 @@ def merge(parts: str, own: Plan | None = None) -> tuple[Entry, list[str]]:
     entries = [entry for entry in entries if entry["evidence"] or not entry.get("latent")]
     entries += _unlisted(about.get(None, []), plan, windows)
     faults = sorted({record.data["error"] for record in records if record.kind == FAULT})
-    return {"environment": environment.describe(plan, records), "findings": entries}, faults
+    report: Entry = {"environment": environment.describe(plan, records), "findings": entries}
+    if plan.rehearsal:
+        report["preflight"] = environment.rehearsed(plan.rehearsal, records)
+    if not any(map(fails, entries)) and (failure := _failure(records)):
+        report["failure"] = failure
+    return report, faults
+
+
+def _failure(records: Sequence[Record]) -> str | None:
+    """Why the run did not come to its end, if it did not."""
+    if stop := Stop.among(records):
+        return stop.cause
+    ends = [record.data["how"] for record in records if record.kind == FAILURE]
+    members = [
+        member
+        for job in jobs.jobs(records)
+        for member in job
+        if not member.stamp or not member.stamp.test
+    ]
+    lost = [member for member in members if member.end != "left"]
+    deaths = [record for record in records if record.kind == DEATH and not record.stamp.test]
+    if (ends or lost) and (death := min(deaths, key=lambda r: r.data["cut_off"], default=None)):
+        return death_of(death)
+    if lost and not ends:
+        return f"rank {lost[0].rank} was not seen to finish"
+    return next(iter(ends), None)
 
 
 def fails(entry: Entry) -> bool:
@@ -64,8 +92,12 @@ def _joint_plan(parts: str, own: Plan | None) -> Plan:
 
 def _concluded(records: Sequence[Record], plan: Plan) -> Iterator[Observation]:
     direct = [Observation.of(record) for record in records if record.kind == observation.KIND]
-    for watcher in WATCHERS:
-        yield from watcher.conclude([o for o in direct if o.code in watcher.codes], records, plan)
+    concluded = [
+        seen
+        for watcher in WATCHERS
+        for seen in watcher.conclude([o for o in direct if o.code in watcher.codes], records, plan)
+    ]
+    return attributed(concluded, plan)
 
 
 def _judged(
@@ -93,11 +125,11 @@ def _unlisted(seen: list[Observation], plan: Plan, windows: list[Record]) -> Ite
 
     groups: dict[tuple[Place, str], list[Observation]] = {}
     for one in seen:
-        if one.place:
+        if one.place and one.outcome == "violated":
             groups.setdefault((one.place, one.code), []).append(one)
     unlisted = Unlisted(plan)
     for (place, code), group in sorted(groups.items()):
-        if entry := unlisted.entry(code, place, group[0].message):
+        if entry := unlisted.entry(code, place, group[0].message, group[0].trail):
             yield {**entry, "verdict": "runtime-only", "evidence": _evidence(group, windows)}
 
 
@@ -110,6 +142,11 @@ def _evidence(seen: list[Observation], windows: list[Record]) -> list[Entry]:
             "message": one.message,
             **(one.place._asdict() if one.place else {}),
             **one.details,
+            **(
+                {"trail": [{**at._asdict(), "message": note} for at, note in one.trail]}
+                if one.trail
+                else {}
+            ),
             "process": {"host": one.stamp.host, "pid": one.stamp.pid, "rank": one.stamp.rank},
             "test": one.stamp.test,
             "expected": expected,

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from shardlint.runtime.watch import Watch
 
 KIND = "backend"
+CLAIM = "claim"
+"""The kind of record that says which simulated GPU holds a rank's model."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Backend:
 class Backends:
     def __init__(self, watch: Watch) -> None:
         self._watch = watch
-        self._jax: Backend | None = None
+        self.jax: Backend | None = None
 
     def install(self) -> None:
         self._watch.patches.on_import("jax._src.xla_bridge", self._join_jax)
@@ -35,7 +37,7 @@ class Backends:
 
     def counts(self) -> list[int]:
         """The numbers that a batch may be split by in this process, the likeliest first."""
-        devices = (self._jax.local_device_count, self._jax.device_count) if self._jax else ()
+        devices = (self.jax.local_device_count, self.jax.device_count) if self.jax else ()
         return [count for count in (*devices, ranks.world_size(), self._gpus()) if count]
 
     def settle(self) -> None:
@@ -50,8 +52,8 @@ class Backends:
                 client = lookup(None)
                 kind = client.local_devices()[0].device_kind
                 counts = client.device_count(), client.local_device_count()
-                self._jax = Backend("jax", client.platform, kind, *counts)
-                self._note(self._jax)
+                self.jax = Backend("jax", client.platform, kind, *counts)
+                self._note(self.jax)
 
         self._watch.patches.wrap(bridge, "_get_backend_uncached", Spy(after=note))
         note()

@@ -15,7 +15,12 @@ def reached(key: str, *values: object) -> None:
         active.shielded(watch.reached, key, values)
 
 
-# These two run at every step of a training loop, so they spell out what `shielded` does.
+# These run at every step of a training loop, so they spell out what `shielded` does.
+def passed(key: str) -> None:
+    if not active.compiling() and (watch := active.watch):
+        watch.job.way.passed(key)
+
+
 def operand(key: str, slot: int, value: _T) -> _T:
     if not active.compiling() and (watch := active.watch):
         try:

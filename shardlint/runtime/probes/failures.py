@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import linecache
 import re
 import sys
 import traceback
@@ -23,6 +25,7 @@ class Failure:
     text: str
     places: tuple[Place, ...]
     frame: FrameType | None = None
+    error: BaseException | None = None
 
     @classmethod
     def of(cls, error: BaseException, plan: Plan) -> Failure:
@@ -32,7 +35,8 @@ class Failure:
             if row and (name := plan.name_of(frame.f_code.co_filename))
         ][::-1]
         places = tuple(place for _, place in steps)
-        return cls(f"{type(error).__name__}: {error}", places, steps[0][0] if steps else None)
+        frame = steps[0][0] if steps else None
+        return cls(f"{type(error).__name__}: {error}", places, frame, error)
 
     @property
     def place(self) -> Place | None:
@@ -59,13 +63,34 @@ def fatal(error: BaseException, plan: Plan) -> Iterator[Failure]:
         link = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
 
 
-def stack(plan: Plan) -> Iterator[Place]:
+def stack(plan: Plan, start: FrameType | None = None) -> Iterator[Place]:
     """The project's lines that are running in this thread, from the innermost outwards."""
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = start or sys._getframe(1)
     while frame:
         if (name := plan.name_of(frame.f_code.co_filename)) and frame.f_lineno:
             yield Place(name, frame.f_lineno)
         frame = frame.f_back
+
+
+def raising_tests(error: BaseException) -> list[ast.expr]:
+    """The `assert` that failed, or the conditions around the `raise`."""
+    steps = list(traceback.walk_tb(error.__traceback__))
+    if not steps:
+        return []
+    frame, row = steps[-1]
+    try:
+        tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
+    except (SyntaxError, ValueError):
+        return []
+    around = [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.If | ast.Assert | ast.Raise)
+        and frame.f_code.co_firstlineno <= node.lineno <= row <= (node.end_lineno or 0)
+    ]
+    if all(isinstance(node, ast.If) for node in around):
+        return []
+    return [node.test for node in around if not isinstance(node, ast.Raise)]
 
 
 def _printed(text: str, plan: Plan) -> Failure | None:

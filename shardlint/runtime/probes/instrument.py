@@ -29,7 +29,8 @@ class _Rewriter(ast.NodeTransformer):
         self._guarded: set[ast.AST] = set()
         for site in sites:
             if site.result is None:
-                self._before[site.statement].append(_probe("reached", (site.key,), *site.operands))
+                probe = _probe("passed" if site.mark else "reached", (site.key,), *site.operands)
+                self._before[site.statement].append(probe)
                 continue
             self._guarded.add(site.statement)
             for slot, operand in enumerate(site.operands):

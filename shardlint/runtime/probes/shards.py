@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import ast
-import linecache
 import numbers
 import re
-import traceback
 from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -15,6 +13,7 @@ from types import CodeType, MemberDescriptorType
 
 from shardlint.libraries import names as launchers
 from shardlint.libraries.names import is_shard_name, is_shard_total
+from shardlint.runtime.probes.failures import raising_tests
 from shardlint.runtime.probes.values import shape_of, type_name
 from shardlint.runtime.records import ranks
 
@@ -101,7 +100,7 @@ def follows_rank(kind: type) -> bool:
 
 def rejects_shard(error: BaseException, names: Collection[str] = ()) -> bool:
     """Whether the error's text, or the test that led to it, names shard state."""
-    words = re.findall(r"\w+", f"{error} {_raising_test(error)}")
+    words = re.findall(r"\w+", " ".join((str(error), *map(ast.unparse, raising_tests(error)))))
     bare = {name.strip("_") for name in names}
     return any(is_shard_name(word) or word.strip("_") in bare for word in words)
 
@@ -141,24 +140,3 @@ def _asks_rank(code: CodeType) -> bool:
     strings = {const for const in code.co_consts if isinstance(const, str)}
     asks = any(map(_ASKS_RANK.fullmatch, code.co_names)) or bool(strings & _RANK_VARIABLES)
     return asks or any(map(_asks_rank, inner))
-
-
-def _raising_test(error: BaseException) -> str:
-    """The `assert` that failed, or the conditions around the `raise`."""
-    steps = list(traceback.walk_tb(error.__traceback__))
-    if not steps:
-        return ""
-    frame, row = steps[-1]
-    try:
-        tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
-    except (SyntaxError, ValueError):
-        return ""
-    around = [
-        node
-        for node in ast.walk(tree)
-        if isinstance(node, ast.If | ast.Assert | ast.Raise)
-        and frame.f_code.co_firstlineno <= node.lineno <= row <= (node.end_lineno or 0)
-    ]
-    if all(isinstance(node, ast.If) for node in around):
-        return ""
-    return " ".join(ast.unparse(node.test) for node in around if not isinstance(node, ast.Raise))

@@ -12,7 +12,10 @@ from shardlint.runtime.records.plan import Place, Target
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """With no `result`, it tells that its statement is reached, and passes the operands then."""
+    """With no `result`, it tells that its statement is reached, and passes the operands then.
+
+    A site that is a `mark` tells the rank's way instead of its watcher, which costs less.
+    """
 
     key: str
     target: Target | None
@@ -21,6 +24,7 @@ class Site:
     statement: ast.stmt
     result: ast.expr | None = None
     operands: Sequence[ast.expr] = ()
+    mark: bool = False
 
     @classmethod
     def of(

@@ -19,6 +19,11 @@ class Call(NamedTuple):
     def argument(self, position: int, name: str) -> Any:
         return self.args[position] if position < len(self.args) else self.kwargs.get(name)
 
+    def with_argument(self, position: int, name: str, value: object) -> Call:
+        if position < len(self.args):
+            return Call((*self.args[:position], value, *self.args[position + 1 :]), self.kwargs)
+        return Call(self.args, {**self.kwargs, name: value})
+
 
 @dataclass(frozen=True)
 class Spy:
@@ -46,13 +51,35 @@ class Spy:
                 return active.shielded(self.replace, Call(args, kwargs), result) or result
             return result
 
-        if isinstance(original, types.FunctionType | types.MethodDescriptorType):
-            return functools.wraps(original)(spied)
-        return _Callable(original, spied)
+        return in_place_of(original, spied)
 
     def __reduce__(self) -> tuple[type[Spy], tuple[()]]:
         """cloudpickle saves a wrapper by value, and the watchers must not go with it."""
         return Spy, ()
+
+
+def rewriting(change: Callable[[Call], Call]) -> Callable[[Any], Any]:
+    """Wraps a function so that it gets other arguments. What `change` raises, the program sees."""
+
+    def wrap(original: Any) -> Any:
+        def rewritten(*args: Any, **kwargs: Any) -> Any:
+            try:
+                call = change(Call(args, kwargs))
+                return original(*call.args, **call.kwargs)
+            except BaseException as error:
+                drop_own_frame(error)
+                raise
+
+        return in_place_of(original, rewritten)
+
+    return wrap
+
+
+def in_place_of(original: Any, wrapper: Callable[..., Any]) -> Any:
+    """The wrapper, with the original's attributes, and a method only if the original is one."""
+    if isinstance(original, types.FunctionType | types.MethodDescriptorType):
+        return functools.wraps(original)(wrapper)
+    return _Callable(original, wrapper)
 
 
 class _Callable:

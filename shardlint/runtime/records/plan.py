@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from shardlint.findings import Payload
+from shardlint.runtime.records.rehearsal import Rehearsal
 
 VARIABLE = "SHARDLINT_PLAN"
 
@@ -79,11 +80,14 @@ class Plan:
     shard_attributes: list[str]
     simulated_devices: int | None
     versions: dict[str, str]
+    rehearsal: Rehearsal | None = None
 
     @classmethod
     def load(cls, path: str) -> Plan:
         with open(path, encoding="utf-8") as file:
-            return cls(**json.load(file))
+            fields = json.load(file)
+        rehearsal = fields.pop("rehearsal", None)
+        return cls(**fields, rehearsal=rehearsal and Rehearsal(**rehearsal))
 
     def save(self, path: str) -> None:
         with open(f"{path}.new", "w", encoding="utf-8") as file:

@@ -1,12 +1,18 @@
 """One watcher for each family of rules."""
 
+from shardlint.runtime.watchers.agreements import Agreements
 from shardlint.runtime.watchers.base import Watcher
 from shardlint.runtime.watchers.collectives import Collectives
+from shardlint.runtime.watchers.coverage import Coverage
 from shardlint.runtime.watchers.leaks import Leaks
 from shardlint.runtime.watchers.mapped import MappedArguments
 from shardlint.runtime.watchers.pickles import Pickles
+from shardlint.runtime.watchers.races import Races
+from shardlint.runtime.watchers.replicas import Replicas
+from shardlint.runtime.watchers.rows import Rows
 from shardlint.runtime.watchers.samplers import Samplers
 from shardlint.runtime.watchers.splits import Splits
+from shardlint.runtime.watchers.topology import Topology
 from shardlint.runtime.watchers.views import Views
 from shardlint.runtime.watchers.zero_dim import ZeroDim
 
@@ -19,4 +25,10 @@ WATCHERS: tuple[type[Watcher], ...] = (
     Leaks,
     Collectives,
     Samplers,
+    Replicas,
+    Agreements,
+    Rows,
+    Races,
+    Topology,
+    Coverage,
 )

@@ -9,7 +9,7 @@ from shardlint.runtime.probes.failures import Failure
 from shardlint.runtime.probes.sites import Site
 from shardlint.runtime.probes.syntax import Syntax
 from shardlint.runtime.records.journal import Record
-from shardlint.runtime.records.observation import Observation, Outcome
+from shardlint.runtime.records.observation import Observation, Outcome, noted
 from shardlint.runtime.records.plan import Place, Plan, Target
 
 if TYPE_CHECKING:
@@ -68,6 +68,10 @@ class Watcher:
 
     def tell_unlisted(self, place: Place | None, message: str, **details: Any) -> None:
         self.watch.observe(Observation(self.codes[0], "violated", message, None, place, details))
+
+    def tell_crash(self, code: str, failure: Failure, message: str) -> None:
+        told, trail = f"{message}: {failure.headline}", noted(failure.places, "it raised here")
+        self.watch.observe(Observation(code, "violated", told, None, failure.place, trail=trail))
 
 
 def targets_of(plan: Plan, codes: Sequence[str]) -> list[Target]:

@@ -15,12 +15,13 @@ from shardlint.runtime.probes.spying import Call, Spy
 from shardlint.runtime.records.journal import Record
 from shardlint.runtime.records.observation import Observation, Outcome
 from shardlint.runtime.records.plan import Place, Plan
+from shardlint.runtime.records.rehearsal import PULSE
 from shardlint.runtime.watchers.base import Watcher, targets_of
 
 if TYPE_CHECKING:
     from shardlint.runtime.watch import Watch
 
-_CREATED, _UNLINKED, _PENDING = "segment-created", "segment-unlinked", "segment-pending"
+CREATED, UNLINKED, _PENDING = "segment-created", "segment-unlinked", "segment-pending"
 _SEGMENTS = "/dev/shm"
 
 
@@ -49,14 +50,14 @@ class Leaks(Watcher):
             self._created[handle.name] = os.getpid(), weakref.ref(handle)
             places = list(failures.stack(self.watch.plan))
             data = {"name": handle.name, "size": handle.size, "places": places}
-            self.watch.journal.append(_CREATED, data)
+            self.watch.journal.append(CREATED, data)
 
     def _unlinking(self, call: Call) -> None:
         self._unlinked(call.args[0].name)
 
     def _unlinked(self, name: str) -> None:
         self._created.pop(name, None)
-        self.watch.journal.append(_UNLINKED, {"name": name})
+        self.watch.journal.append(UNLINKED, {"name": name})
 
     def _registering(self, call: Call) -> None:
         frame = sys._getframe(1)
@@ -85,14 +86,15 @@ class Leaks(Watcher):
         pending: dict[tuple[str, str], bool] = {}
         for record in records:
             key = record.stamp.host, record.data.get("name", "")
-            if record.kind == _CREATED:
+            if record.kind == CREATED:
                 live[key] = record
-            elif record.kind == _UNLINKED and key in live:
+            elif record.kind == UNLINKED and key in live:
                 yield from cls._judged(live.pop(key), "held", "was unlinked", plan, listed=True)
             elif record.kind == _PENDING:
                 # Only a process that is still running has exit handlers to come.
                 pending[key] = record.data["pending"] and _is_running(record)
-        for key, record in live.items():
+        # A rank that the preflight stopped never came to its clean-up.
+        for key, record in () if _was_cut_short(records) else live.items():
             fate = "was never unlinked"
             yield from cls._judged(record, "violated", fate, plan, listed=pending.get(key, False))
 
@@ -112,6 +114,11 @@ class Leaks(Watcher):
         details = {"segment": name, "segment_bytes": size}
         for key in keys or ([None] if places and not listed else []):
             yield Observation(cls.codes[0], outcome, message, key, places[0], details, record.stamp)
+
+
+def _was_cut_short(records: Sequence[Record]) -> bool:
+    pulses = [record.data for record in records if record.kind == PULSE]
+    return not all(pulse["over"] for pulse in pulses)
 
 
 def _is_running(record: Record) -> bool:

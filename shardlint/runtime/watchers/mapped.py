@@ -43,9 +43,15 @@ class MappedArguments(Watcher):
         self.watch.patches.wrap(jax, "shard_map", Spy(replace=self._shard_mapped))
 
     def _join_experimental(self, module: Any) -> None:
-        # Newer versions serve the name through a __getattr__ that warns.
+        spy = Spy(replace=self._shard_mapped)
+
+        def served(call: Call, value: Any) -> Any:
+            return spy(value) if call.args[0] == "shard_map" else None
+
         if "shard_map" in vars(module):
-            self.watch.patches.wrap(module, "shard_map", Spy(replace=self._shard_mapped))
+            self.watch.patches.wrap(module, "shard_map", spy)
+        else:  # newer versions serve the name through a __getattr__ that warns
+            self.watch.patches.wrap(module, "__getattr__", Spy(replace=served))
 
     def _pmapped(self, made: Call, mapped: Any) -> Any:
         static = made.kwargs.get("static_broadcasted_argnums", ())

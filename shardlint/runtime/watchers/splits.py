@@ -7,11 +7,12 @@ import math
 import numbers
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from shardlint.runtime.probes.failures import Failure
+from shardlint.runtime.probes.failures import Failure, raising_tests
 from shardlint.runtime.probes.sites import Site
 from shardlint.runtime.probes.syntax import Node, Syntax, call_operands, called_name, value_of
 from shardlint.runtime.probes.values import first_leaves, shape_of
@@ -24,6 +25,7 @@ from shardlint.runtime.watchers.base import Watcher
 _CAUSE = "size-reached"
 _COUNTS = (2, 3, 4, 5, 6, 7, 8, 16, 32, 64)
 _LEAVES_READ = 16
+_QUERIES = ("len", "size", "get_world_size", "device_count", "local_device_count", "process_count")
 _RESHAPES = ("reshape", "view", "rearrange", "shard")
 _STATED = tuple(
     map(
@@ -151,7 +153,8 @@ class Splits(Watcher):
 
     def crashed(self, failure: Failure) -> None:
         counts = [count for count in self.watch.backends.counts() if count > 1]
-        if split := _stated(failure.text) or (counts and _reshaped(failure.text, counts, ())):
+        split = _stated(failure.text) or (counts and _reshaped(failure.text, counts, ()))
+        if split := split or _refused(failure, counts):
             message = f"{_uneven(split)}: {failure.headline}"
             self.tell_unlisted(failure.place, message, **_details(split))
 
@@ -234,6 +237,28 @@ def _reshaped(text: str, counts: Sequence[int], rows: Sequence[int]) -> _Split |
     sizes = old[:1] or [size for size in rows if total % size == 0]
     sizes = sizes or ([total // row] if row > 0 and total % row == 0 else [])
     return next((_Split(size, ways) for size in sizes if size % ways), None)
+
+
+def _refused(failure: Failure, counts: Sequence[int]) -> _Split | None:
+    """The remainder over which the project's own `assert` or `raise` gave up."""
+    if not failure.error or not (frame := failure.frame):
+        return None
+    for node in (node for test in raising_tests(failure.error) for node in ast.walk(test)):
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod) and _only_reads(node):
+            with suppress(Exception):
+                operands = ast.parse(
+                    f"{ast.unparse(node.left)}, {ast.unparse(node.right)}", mode="eval"
+                )
+                size, ways = eval(compile(operands, "", "eval"), frame.f_globals, frame.f_locals)
+                if size % ways and any(ways % count == 0 for count in counts):
+                    return _Split(int(size), int(ways))
+    return None
+
+
+def _only_reads(node: ast.expr) -> bool:
+    """Whether evaluating it once more can change nothing."""
+    calls = (inner for inner in ast.walk(node) if isinstance(inner, ast.Call))
+    return all(called_name(call) in _QUERIES for call in calls)
 
 
 def _sizes(text: str) -> list[int]:

@@ -1,0 +1,1 @@
+"""`shardlint-preflight`: starts a job's ranks, decides from their states, and stops them."""

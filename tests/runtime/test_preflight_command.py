@@ -1,0 +1,88 @@
+"""The preflight's command line, the launchers that it stands in for, and why it could not tell."""
+
+import sys
+
+import pytest
+
+from runtime.watching import preflight, runner, write
+from shardlint.runtime.host.runner import wants_preflight
+from shardlint.runtime.preflight.program import parse
+
+
+@pytest.mark.parametrize(
+    ("line", "command", "topology"),
+    [
+        ("main.py --lr 1", "main.py --lr 1", (None, None)),
+        ("-- python3 -u main.py", "-u main.py", (None, None)),
+        ("-- torchrun --nproc-per-node 8 --nnodes=2 main.py -m x", "main.py -m x", (2, 8)),
+        (
+            "-- A=1 torchrun --standalone --nproc_per_node=gpu -m pkg.a b",
+            "-m pkg.a b",
+            (None, None),
+        ),
+        (
+            "-- python -m torch.distributed.launch main.py a",
+            "main.py --local-rank=1 a",
+            (None, None),
+        ),
+        ("-- deepspeed --num_gpus 4 main.py", "main.py --local_rank=1", (None, 4)),
+        ("-- srun -N 2 python main.py", "main.py", (None, None)),
+    ],
+)
+def test_launchers_are_taken_off(tmp_path, monkeypatch, line, command, topology):
+    monkeypatch.chdir(write(tmp_path, "pass"))
+    program = parse(line.split(), module=False, devices=None)
+    assert program.command_for(1) == [sys.executable, *command.split()]
+    assert (program.hosts, program.per_host) == topology
+
+
+def test_the_flag_counts_only_before_the_program():
+    assert wants_preflight(["--report", "r.json", "--cpu", "--preflight", "main.py"])
+    assert not wants_preflight(["--devices", "2", "main.py", "--preflight"])
+
+
+@pytest.mark.parametrize(
+    ("line", "error"),
+    [
+        ("", "name a script"),
+        ("missing.py", "missing.py: no such file"),
+        ("--devices 3 --hosts 2 main.py", "3 does not divide by 2"),
+        ("--steps 0 main.py", "at least 1"),
+        ("-- torchrun --nproc-per-node 2", "cannot find the script"),
+        ("-- torchrun --nproc-per-node 8 --nnodes 32 main.py", "256 ranks are too many"),
+    ],
+)
+def test_bad_usage(tmp_path, line, error):
+    run = preflight(write(tmp_path, "pass"), *line.split())
+    assert (run.returncode, run.stderr.count("\n")) == (2, 1)
+    assert error in run.stderr
+
+
+def test_each_rank_learns_its_place_and_the_cause_is_named(tmp_path):
+    source = """
+        import os, sys
+        print(*(os.environ[name] for name in ("RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE")))
+        if os.environ["RANK"] == "3":
+            open(sys.argv[1])
+    """
+    command = ("--", "torchrun", "--nproc-per-node", "8", "main.py", "data/train.bin")
+    run = preflight(write(tmp_path, source), "--devices", "4", "--hosts", "2", *command)
+    places = {"[0] 0 0 0 4", "[1] 1 1 0 4", "[2] 2 0 1 4", "[3] 3 1 1 4"}
+    assert places <= set(run.stdout.splitlines())
+    assert run.returncode == 2
+    assert "could not tell: rank 3 raised at main.py:4: FileNotFoundError" in run.stderr
+    assert "'data/train.bin'" in run.report["failure"]
+
+
+def test_a_job_that_does_nothing_gets_no_verdict(tmp_path):
+    folder = write(tmp_path, "import time\ntime.sleep(600)")
+    run = preflight(folder, "--devices=1", "--timeout=1", "main.py")
+    assert (run.returncode, run.verdicts) == (2, [])
+    assert "(--timeout)" in run.report["failure"]
+
+
+def test_the_runner_does_not_call_a_dead_job_clean(tmp_path):
+    run = runner(write(tmp_path, "raise KeyError('lr')"), "main.py")
+    assert run.returncode == 1
+    assert "no violations" not in run.stderr
+    assert "could not tell: the program raised at main.py:1: KeyError: 'lr'" in run.stderr
