@@ -19,16 +19,17 @@ class IndivisibleBatchSize(Rule):
     """A size fixed in the source is split over the devices and does not divide.
 
     ## What it finds
-    A literal, a constant, a default or an entry of an ml_collections config file that reaches a
+    A literal, a constant, a default, or a number in a config or a launch command, that reaches a
     split over the devices or ranks: any axis of a sharding on a given or the current mesh,
     `shard_map`, a reshape, flax's `shard`, or `//`. A quotient counts if it goes on to be a batch
     size: a loader's, the rows of an array or a slice, a library's `batch_size`, or the number of
     micro-batches. A share that is split once more counts too.
 
     It is an error if the size fails on 1, 2, 4 or 8 devices and nothing checks it, or if it fails
-    on one of `device-counts`, even if only in the project's own check. It is silent on a size that
-    is rounded up, padded or multiplied by the count, on a remainder that is handled, on replicated
-    specs and one-device meshes, and on the counts that the program rules out, as by `nprocs=2` or
+    on one of `device-counts` or on the count that a launch or `nprocs` states, even if only in the
+    project's own check. The finding points at the number. It is silent on a size that is rounded
+    up, padded or multiplied by the count, on a remainder that is handled, on replicated specs and
+    one-device meshes, and on the counts that the program rules out, as by `nprocs=2` or
     `CUDA_VISIBLE_DEVICES`.
 
     ## Why it matters
@@ -54,7 +55,8 @@ class IndivisibleBatchSize(Rule):
     With `--unsafe-fixes` the size is rounded up instead: to a plain number if `device-counts` is
     set, else to a multiple of the device count. That is never safe, because file names, step counts
     and other users of the size change with it, and the devices may be asked for earlier. A size
-    that a test sets is not rounded, nor a size of 1 beside a loop that reads `batch[0]`.
+    that a test sets is not rounded, nor a size of 1 beside a loop that reads `batch[0]`. A size in
+    a config or a launch command is always rounded to a plain number.
     """
 
     code = "SHL401"
@@ -80,7 +82,7 @@ def _uneven(found: FixedSize, wanted: int) -> Iterator[Report]:
     if isinstance(split.site.event, Divided) and not uses.is_batch(found):
         return
     reached = context.when
-    if split.site.session.options.device_counts:
+    if sizes.is_stated(split.site.session):
         # On a count that the code must run on, a check that stops it is a failure too.
         for test in remainders.tests(found):
             if stopped := remainders.stops(found, test):
@@ -102,7 +104,7 @@ def _refused(found: FixedSize, wanted: int) -> Iterator[Report]:
     site = found.split.site
     assert site.site and site.context
     test = remainders.Test(site.site, site.context, found.uneven)
-    stopped = remainders.stops(found, test) if site.session.options.device_counts else None
+    stopped = remainders.stops(found, test) if sizes.is_stated(site.session) else None
     if stopped and (when := sizes.failing(found, stopped, wanted)):
         message = (
             _message(found, when, "leaves a remainder")
@@ -118,6 +120,8 @@ def _refused(found: FixedSize, wanted: int) -> Iterator[Report]:
 def _message(found: FixedSize, when: Cond, outcome: str) -> str:
     split, counts = found.split, sizes.listed(found, when)
     what = f"size {found.size} of axis {split.axis}" if split.axis else f"batch size {found.size}"
+    if not found.literal.is_python and rounding.written(found.literal) not in (0, found.size):
+        what = f"{found.literal.text} gives a {what}, which"
     if len(set(found.multiples)) == 1:
         parts = split.parts[0]
         return f"{what} is split into {parts} parts and {outcome}; make it a multiple of {parts}"
@@ -135,7 +139,7 @@ def _message(found: FixedSize, when: Cond, outcome: str) -> str:
 
 def _fix(found: FixedSize) -> Fix | None:
     """A check settles nothing on a count that the code has to run on."""
-    rounded, is_stated = rounding.rounded(found), found.split.site.session.options.device_counts
+    rounded, is_stated = rounding.rounded(found), sizes.is_stated(found.split.site.session)
     check = None if is_stated else size_check.checked(found.split)
     if check and check.applicability == "safe":
         return replace(check, instead=rounded)

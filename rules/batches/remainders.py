@@ -148,7 +148,8 @@ def stops(found: FixedSize, test: Test) -> Cond | None:
         if link.time > test.context.time and link.parent:
             before = link.parent.when & test.context.when & needs
             is_sure = not before & within(noticed) & ~link.cond
-            if is_sure and before & ~link.cond and (when := before & within(noticed) & event.when):
+            may_pass = link.parent.unchecked & needs & ~link.cond  # if only on other counts
+            if is_sure and may_pass and (when := before & within(noticed) & event.when):
                 return when
     return None
 

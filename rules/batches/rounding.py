@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
+from fractions import Fraction
 
 import libcst as cst
 from libcst.helpers import parse_template_statement
@@ -57,7 +58,7 @@ def rounded(found: FixedSize) -> Fix | None:
 def _in_document(found: FixedSize) -> Fix | None:
     """A config or a command cannot ask for the devices, so it gets a plain number."""
     literal = found.literal
-    if not _written(literal) or not _is_factor(found):
+    if not written(literal) or not (_is_factor(found) or _is_dividend(found)):
         return None
     number = _next_multiple(found)
     summary = f"Round {literal.text} up to {number}, which divides on the checked device counts"
@@ -68,7 +69,7 @@ def _is_in_test(place: Ref) -> bool:
     return is_test(place.path) or place.frame.scope.name.startswith("test_")
 
 
-def _written(literal: Ref) -> int:
+def written(literal: Ref) -> int:
     if not literal.is_python:
         digits = literal.text.replace("_", "")
         return int(digits) if digits.isascii() and digits.isdecimal() else 0
@@ -77,14 +78,23 @@ def _written(literal: Ref) -> int:
 
 def _is_factor(found: FixedSize) -> bool:
     """Whether the size is its first literal times something, so that rounding that one helps."""
+    numbers = _numbers(found)
+    return bool(numbers) and found.size in (numbers[0], math.prod(numbers))
+
+
+def _is_dividend(found: FixedSize) -> bool:
+    numbers = _numbers(found)
+    return bool(numbers) and found.size * math.prod(numbers[1:]) == numbers[0]
+
+
+def _numbers(found: FixedSize) -> list[int]:
+    """Those that the size is computed from, or none if one is no integer."""
     at = found.literal.session.at
     numbers = [
-        getattr(site.node, "value", 0) if site.is_python else _written(at(site))
+        getattr(site.node, "value", 0) if site.is_python else written(at(site))
         for site in found.literals
     ]
-    if not all(type(number) is int for number in numbers):
-        return False
-    return found.size in (numbers[0], math.prod(numbers))
+    return numbers if all(type(number) is int for number in numbers) else []
 
 
 def _device_count_suffices(found: FixedSize) -> bool:
@@ -119,10 +129,10 @@ def _for_stated_counts(found: FixedSize) -> int | None:
 
 
 def _next_multiple(found: FixedSize) -> int:
-    worlds, written = found.literal.session.run.worlds, _written(found.literal)
+    worlds, number = found.literal.session.run.worlds, written(found.literal)
     multiple = math.lcm(*(found.multiples[index] for index, _ in worlds.within(worlds.usual)))
-    step = multiple // math.gcd(multiple, found.size // written)
-    return math.ceil(written / step) * step
+    step = (multiple * Fraction(number, found.size)).numerator
+    return math.ceil(number / step) * step
 
 
 def _rounded_share(found: FixedSize) -> Fix | None:
@@ -226,8 +236,8 @@ def _at_field(found: FixedSize, literal: Ref) -> list[Edit] | None:
         return None
     variable = syntax.dotted(field.target)
     is_frozen = any(isinstance(d, cst.Call) and syntax.keyword(d, "frozen") for d in decorators)
-    run, written = literal.session.run, body.definition.site
-    cls = run.definitions.get(written.node) if written else None
+    run, defined = literal.session.run, body.definition.site
+    cls = run.definitions.get(defined.node) if defined else None
     if not isinstance(cls, Class):
         return None
     if (existing := run.member(cls, "__post_init__")) is not MISSING:

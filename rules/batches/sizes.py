@@ -130,6 +130,13 @@ def wanted(origin: Ref) -> int:
     return run.usual | run.worlds.on_hosts if is_spread else run.usual
 
 
+def is_stated(session: Session) -> bool:
+    """Whether the job has to run on its counts: by the settings, a launch or its own `nprocs`."""
+    run = session.run
+    counts = run.worlds.counts(run.allowed.worlds & run.usual)
+    return bool(run.settings.device_counts) or len(counts) == 1
+
+
 def failing(found: FixedSize, reached: Cond, worlds: int) -> Cond:
     """When the split is reached, in one of some worlds, and left with a remainder."""
     run = found.split.site.session.run

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from shardlint.analysis.contexts import Site
-from shardlint.analysis.events import Called, Compared, Skipped
+from shardlint.analysis.events import Called, Compared, Divided, Skipped
 from shardlint.analysis.refs import Session
 from shardlint.analysis.values import (
     Array,
@@ -26,7 +26,7 @@ from shardlint.libraries.arrays.rows import SLICE
 from shardlint.libraries.torch.data import BATCH_SAMPLER, DATA_LOADER
 
 from . import remainders
-from .sizes import FixedSize
+from .sizes import FixedSize, mask
 
 LOADED, ROWS, SLICED, EACH = "by a loader", "as rows", "by a slice", "once for each device"
 _DATA_SET = 10_000  # rows; so many are no batch, unless a loader takes them for one
@@ -110,6 +110,8 @@ def is_batch(found: FixedSize) -> bool:
     ways = _ways(session, literal, share, sites)
     if LOADED in ways:
         return not _is_rounded_down(found, share)
+    if _is_divided_by_zero(found, share):
+        return True
     if found.size >= _DATA_SET:
         return False
     of_total = _ways(session, literal, remainders.samples(session, found.total), sites)
@@ -118,6 +120,18 @@ def is_batch(found: FixedSize) -> bool:
     # A total that is a length of the data gives the steps of an epoch instead.
     is_exact = not found.uneven & 1 and not of_total
     return is_exact and any(_is_micro_batch(session, site) for site in sites - {literal})
+
+
+def _is_divided_by_zero(found: FixedSize, share: tuple[int, ...]) -> bool:
+    """Whether nothing is left for a device wherever it does not divide, and the run then fails."""
+    session, literal = found.split.site.session, found.total.sites[0]
+    empty, uneven = mask(not each for each in share), found.uneven & session.run.usual
+    return not uneven & ~empty and any(
+        isinstance(divisor, Count) and divisor.samples == share and literal in divisor.sites
+        for event in session.events(Divided)
+        if event.when.worlds & uneven
+        for divisor in possible(event.right)
+    )
 
 
 def _is_micro_batch(session: Session, literal: Site) -> bool:
@@ -131,7 +145,9 @@ def _is_rounded_down(found: FixedSize, share: tuple[int, ...]) -> bool:
     """Whether the total is set again, to what the shares add up to."""
     trail = found.total.trail
     kept = tuple(each * multiple for each, multiple in zip(share, found.multiples, strict=True))
-    return trail is not None and any(
+    if trail is None or kept == share:
+        return False
+    return any(
         isinstance(value, Count)
         and value.samples == kept
         and value.trail is not None

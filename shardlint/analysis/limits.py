@@ -25,6 +25,7 @@ EAGER_STEPS = 30_000  # and so does one whose imports have taken more
 
 # Loops
 UNROLLED_STEPS = 3_000  # after which the remaining items share one pass
+CONFIG_STEPS = 60_000  # the same for a config's keys, whose values would all be lost
 CHEAP_PASS = 200  # steps; such a body is run until nothing changes
 PASSES = 8
 

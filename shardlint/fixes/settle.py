@@ -68,7 +68,7 @@ def settle(
     state = Settled(dict(sources), findings)
     for _ in range(MAX_ROUNDS):
         due = list(filter(wanted, state.findings))
-        names = {spot.filename for finding in due for spot in (finding, *edits_of(finding))}
+        names = {f.filename for f in due} | {edit.filename for f in due for edit in edits_of(f)}
         if documents:
             state.sources |= {name: documents.source(name) for name in names - {*state.sources}}
         # A check settles every finding that reaches it, also one whose repair is still waiting.

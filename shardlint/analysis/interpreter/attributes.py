@@ -114,7 +114,8 @@ def _of_instance(run: Run, owner: Instance, name: str, site: Site) -> Value:
         return owner.cls
     if name == "__dict__":
         return Map(owner.born, site, cells=owner.cells)
-    if (fallback := member(run, owner.cls, "__getattr__")) is not MISSING:
+    is_inherited = "dict" in owner.cls.library_bases and hasattr(dict, name)
+    if not is_inherited and (fallback := member(run, owner.cls, "__getattr__")) is not MISSING:
         return _named(run, run.apply(Bound(fallback, owner), site, Const(name)), name, site)
     return _of_base(run, owner, name, site)
 

@@ -18,6 +18,7 @@ from shardlint.analysis.interpreter import bodies, truth
 from shardlint.analysis.run import Run
 from shardlint.analysis.state import Lazy, Leaving
 from shardlint.analysis.values import (
+    FROM_FILE,
     MISSING,
     REST,
     Array,
@@ -56,7 +57,7 @@ def for_(run: Run, node: ast.For | ast.AsyncFor) -> None:
         run.block(node.body)
 
     with run.branch(runs, run.here(node), Way.LOOP, iterable) as is_taken:
-        if is_taken and (rest := _unrolled(run, held, visit)):
+        if is_taken and (rest := _unrolled(run, iterable, held, visit)):
             _repeat(run, node, lambda: visit(_anew(run, rest)))
     _finish(run, node.orelse, mark)
 
@@ -80,11 +81,15 @@ def _anew(run: Run, item: Value) -> Value:
     return item
 
 
-def _unrolled(run: Run, held: Items, visit: Callable[[Value], None]) -> Value | None:
+def _unrolled(
+    run: Run, iterable: Value, held: Items, visit: Callable[[Value], None]
+) -> Value | None:
     """Visits the known items while that is cheap, and gives any one of the others."""
     start = run.logic.steps
+    is_config = FROM_FILE in getattr(iterable, "cells", ())
+    steps = limits.CONFIG_STEPS if is_config else limits.UNROLLED_STEPS
     for position, value in enumerate(held.placed):
-        if position > 1 and start - run.logic.steps > limits.UNROLLED_STEPS:
+        if position > 1 and start - run.logic.steps > steps:
             return run.element(Items(held.placed[position:], held.rest))
         _pass(run, partial(visit, run.narrow(value)))
         if not run.alive:
@@ -280,7 +285,7 @@ def comprehension(run: Run, node: _Comprehension) -> Value:
                 run.under(Way.TEST, run.here(tests[0]), None, lambda: visit(value, tests[1:]), cond)
 
         def go() -> None:
-            if rest := _unrolled(run, held, visit):
+            if rest := _unrolled(run, iterable, held, visit):
                 _repeat(run, clause, lambda: visit(_anew(run, rest)))
 
         run.under(Way.LOOP, site, iterable, go)

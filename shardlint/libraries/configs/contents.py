@@ -129,8 +129,8 @@ def tree_of(run: Run, value: Value, *, fields: bool = False, depth: int = DEEPES
     for key, cell in list(value.cells.items()):
         if key in leaves and leaves[key][0] is cell:
             tree[key] = leaves[key][1]
-        elif type(key) is not tuple and (held := run.load(value, key)) is not MISSING:
-            tree[key] = tree_of(run, run.present(held), fields=fields, depth=depth - 1)
+        elif type(key) is not tuple and (now := run.load(value, key)) is not MISSING:
+            tree[key] = tree_of(run, run.present(now), fields=fields, depth=depth - 1)
     return tree
 
 

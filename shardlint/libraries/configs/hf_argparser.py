@@ -20,7 +20,7 @@ def _filled(run: Run, call: Call, tree: Tree) -> list[Value] | None:
     """A class from a library takes what none of the project's declares."""
     parser = call.receiver
     made = parser.call if isinstance(parser, (Made, Instance)) else None
-    given = made and made.value(0, "dataclass_types")
+    given = made.value(0, "dataclass_types") if made else None
     if given is None:
         return None
     classes = given.items.placed if isinstance(given, Seq) else (given,)

@@ -38,7 +38,7 @@ def _settings(run: Run, words: list[Argument], call: Call) -> Tree:
     """Each `--config` in turn, and then the single values."""
     given = arguments.flags(words)
     named = [files for flag, files in given.every if flag in ("config", "c")]
-    found = [loading.chosen(run, files, None, call) for files in named or [None]]
+    found = [loading.chosen(run, files, None, call) for files in named or [[]]]
     values = {flag: each for flag, each in given.named.items() if flag not in ("config", "c")}
     return signatures.flagged(values, reduce(trees.merged, found))
 

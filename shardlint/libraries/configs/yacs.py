@@ -81,7 +81,8 @@ def _merge_other(run: Run, call: Call) -> Value:
 
 @table.function(f"{NODE}.merge_from_list")
 def _merge_list(run: Run, call: Call) -> Value:
-    given, tree = arguments.of(run, call.value(0, "cfg_list") or run.seq("list", ())), {}
+    given = arguments.of(run, call.value(0, "cfg_list") or run.seq("list", ()))
+    tree: Tree = {}
     for key, value in zip(given[::2], given[1::2], strict=False):
         meant = arguments.literal(run, value.value(run))
         tree = trees.merged(tree, trees.nested(key.head.split("."), meant))

@@ -1,0 +1,106 @@
+_LOADER = """
+        def load(size):
+            return DataLoader(range(100), batch_size=size // dist.get_world_size())
+"""
+_TAKES_A_FILE = f"""{_LOADER}
+        import yaml
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--config")
+        config = yaml.safe_load(open(parser.parse_args().config))
+        load(config["size"] * config["repeats"])
+"""
+_HYDRA = f"""{_LOADER}
+        import hydra
+        @hydra.main(config_path="conf", config_name="config")
+        def main(config):
+            load(config.data.size)
+        main()
+        # conf/config.yaml
+        defaults: [data: books]
+        # conf/data/books.yaml
+        size: 32
+"""
+_CHECKED = """
+        import json
+        import torch.multiprocessing as mp
+        def work(rank):
+            size = json.load(open("job.json"))["size"]
+            assert size % dist.get_world_size() == 0
+            DataLoader(range(100), batch_size=size // dist.get_world_size())
+"""
+_ACCUMULATING = """
+        def train(size, micro):
+            steps = size // micro // dist.get_world_size()
+            return 100 // {divisor}
+        train(8, 4)
+"""
+
+BUGS = {
+    "SHL401 a config that no launch names": f"""{_TAKES_A_FILE}
+        # configs/a.yaml
+        {{size: 32, repeats: 1}}
+        # configs/b.yaml
+        {{size: 30, repeats: 1}}
+    """,
+    "SHL401 another option of a Hydra group": f"""{_HYDRA}
+        # conf/data/films.yaml
+        size: 30
+    """,
+    "SHL401 a config is the only argument": f"""{_LOADER}
+        import sys, yaml
+        config = yaml.safe_load(open(sys.argv[1]))
+        config.update(dict(word.split("=") for word in sys.argv[2:]))
+        load(config["size"])
+        # base.yml
+        size: 30
+    """,
+    "SHL401 a dictionary that gives its keys as attributes": f"""{_LOADER}
+        import yaml
+        class Node(dict):
+            def __getattr__(self, name):
+                return self[name]
+        config = Node()
+        config.update(yaml.safe_load(open("job.yaml")))
+        load(config.size)
+        # job.yaml
+        size: 30
+    """,
+    "SHL401 a config fails the check on the program's own nprocs": f"""{_CHECKED}
+        mp.spawn(work, nprocs=2)
+        # job.json
+        {{"size": 3}}
+    """,
+    "SHL401 no micro-batch is left for a rank": _ACCUMULATING.format(divisor="steps"),
+}
+
+NEAR_MISSES = {
+    "SHL401 a config is launched on a count that it fits": f"""{_TAKES_A_FILE}
+        # configs/b.yaml
+        {{size: 30, repeats: 1}}
+        # run.sh
+        torchrun --nproc-per-node 6 main.py --config configs/b.yaml
+    """,
+    "SHL401 a config lacks a key, and so is another program's": f"""{_TAKES_A_FILE}
+        print(config["steps"])
+        # configs/sample.yaml
+        {{size: 1, repeats: 1}}
+    """,
+    "SHL401 a file has other keys than the program reads": f"""{_TAKES_A_FILE}
+        # deploy.yaml
+        {{size: 3, repeats: 1, image: a, ports: b, volumes: c, replicas: d}}
+    """,
+    "SHL401 a file is in no Hydra group": f"""{_HYDRA}
+        # conf/unused/films.yaml
+        size: 30
+    """,
+    "SHL401 a broken file is all that could change the size": f"""{_HYDRA}
+        # conf/data/films.yaml
+        size: [30
+    """,
+    "SHL401 a config is checked, and any count may be used": f"""{_CHECKED}
+        mp.spawn(work, nprocs=torch.cuda.device_count())
+        # job.json
+        {{"size": 3}}
+    """,
+    "SHL401 at least one micro-batch is left": _ACCUMULATING.format(divisor="max(steps, 1)"),
+}
