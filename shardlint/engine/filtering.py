@@ -145,6 +145,7 @@ class Linter:
         return Options(
             *(settings.device_counts, settings.shard_attributes, src, settings.hosts),
             launches=tuple(launches),
+            collectives=settings.collectives,
             only_launches=bool(typed),
             unnamed=tuple(sorted(settings.codes - settings.named)),
         )

@@ -21,7 +21,7 @@ from shardlint.engine.results import Result
 from shardlint.findings import Finding, Fix, Related
 from shardlint.jobs.launches.launch import Launch
 from shardlint.jobs.programs import Job
-from shardlint.libraries import registry
+from shardlint.libraries import collectives, registry
 from shardlint.libraries.configs import choices
 from shardlint.project.index import Index, Query
 from shardlint.rule import Report, Rule
@@ -62,7 +62,8 @@ class Runner:
         return result._replace(asked=list(self._index.asked) if self._keep_queries else [])
 
     def run(self, job: Job, for_any_caller: bool = False) -> Session:
-        run = Interpreter(self._index, self._options, registry.load(), job.path, job.launch)
+        table = collectives.table_with(self._options.collectives)
+        run = Interpreter(self._index, self._options, table, job.path, job.launch)
         run.config_file, run.is_for_any_caller = job.config, for_any_caller
         if job.roots is None:
             entries.run_program(run)

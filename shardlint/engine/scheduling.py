@@ -20,9 +20,11 @@ from shardlint.jobs.liveness import Liveness
 from shardlint.jobs.programs import Job
 from shardlint.project.documents import Documents
 from shardlint.project.index import Index, UnitId
+from shardlint.project.mentions import MEMBER
 from shardlint.project.outline import Outline, digest, outline
 from shardlint.settings.options import Options
 
+_HOPS_FROM_A_NAMED_COLLECTIVE = 2
 _CHARACTERS_PER_BATCH = 400_000
 
 
@@ -66,7 +68,7 @@ def search(
     with workers.collector_paused():
         outlines = _outlines(sources, digests, cache, jobs, report)
         index = Index(sources, outlines, options.src, documents)
-        starts = _starts(index, catalog.rules(cache_dir))
+        starts = _starts(index, catalog.rules(cache_dir), options)
         launching = Launching(index, options, cache)
         with Work(index, options, codes, cache, f"jobs-{settings}", jobs, report) as work:
             _run_jobs(work, launching, index, starts, catalog.rules(cache_dir), codes, options)
@@ -152,7 +154,7 @@ def _outlines(
     return {path: load_outline(stored[key]) for path, key in digests.items()}
 
 
-def _starts(index: Index, rules: Sequence[RuleInfo]) -> set[UnitId]:
+def _starts(index: Index, rules: Sequence[RuleInfo], options: Options) -> set[UnitId]:
     """The units that may be roots. It also tells the index which ones lead to an event.
 
     Every rule has a say, so that selecting some changes the findings of none.
@@ -163,6 +165,10 @@ def _starts(index: Index, rules: Sequence[RuleInfo]) -> set[UnitId]:
         beside = roots.near(index, rule.beside.split(), 1, True) if rule.beside else near
         starts |= near.starts & beside.starts
         ways |= near.ways
+    named = (MEMBER + name.rpartition(".")[2] for name in options.collectives)
+    near = roots.near(index, named, _HOPS_FROM_A_NAMED_COLLECTIVE)
+    starts |= near.starts
+    ways |= near.ways
     index.near = {(path, index.outlines[path].units[key].row) for path, key in ways}
     return starts
 

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import ast
+from copy import copy
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Way
 from shardlint.analysis.events import Event
 from shardlint.analysis.run import Run
+from shardlint.analysis.table import Table
 from shardlint.analysis.values import Arg, Call, Made, Seq, Unknown, Value, possible
+from shardlint.libraries import registry
 
 SHARED = ("shared",)  # the cell of a value that a collective has made the same on all ranks
 MAIN_FIRST = "main first"  # a context manager whose block the other ranks enter after rank 0
@@ -132,3 +136,25 @@ def share_in_place(run: Run, call: Call, given: Arg) -> None:
 
 def _holds(value: Value, cells: set[int]) -> bool:
     return any(isinstance(each, Unknown) and id(each.cells) in cells for each in possible(value))
+
+
+@cache
+def table_with(names: tuple[str, ...]) -> Table:
+    """The table, with rows for the calls that the `collectives` setting names."""
+    table = copy(registry.load())
+    table.functions = dict(table.functions)
+    table.members = table.members | {name.rpartition(".")[2] for name in names}
+    for name in names:
+        table.functions[name] = [_named]
+        owner = name.rpartition(".")[0]
+        if owner and owner not in table.functions:
+            table.objects(owner)  # in case it is a class
+    return table
+
+
+def _named(run: Run, call: Call) -> Value:
+    """It may give its result or work in place."""
+    result = shares(run, call)
+    if call.args:
+        share_in_place(run, call, call.args[0])
+    return result

@@ -70,11 +70,14 @@ for _names, _sample in _MEANINGS.items():
     table.conventions.update(dict.fromkeys(_names.split(), partial(_meant, _sample)))
 
 
+def _uses_lightning(run: Run, site: Site) -> bool:
+    packages = ("lightning", "pytorch_lightning")
+    return any(run.index.imports_package(site.path, each) for each in packages)
+
+
 def _accelerator(run: Run, name: str, site: Site) -> Value | None:
     """In Lightning the word is for the kind of device."""
-    if any(
-        run.index.imports_package(site.path, each) for each in ("lightning", "pytorch_lightning")
-    ):
+    if _uses_lightning(run, site):
         return None
     made: Value = run.libraries.cells.setdefault(
         ("convention", "accelerator"), Made(0, "accelerate.Accelerator", Call(site))
@@ -88,7 +91,19 @@ def _fabric(run: Run, name: str, site: Site) -> Value | None:
     return Made(0, "lightning.Fabric", Call(site))
 
 
-table.conventions |= {"accelerator": _accelerator, "fabric": _fabric}
+def _of_a_callback(kind: str, run: Run, name: str, site: Site) -> Value | None:
+    """The parameters of Lightning's hooks. In a config the same words are for settings."""
+    if isinstance(site.node, ast.arg) and _uses_lightning(run, site):
+        return Made(0, kind, Call(site))
+    return None
+
+
+table.conventions |= {
+    "accelerator": _accelerator,
+    "fabric": _fabric,
+    "trainer": partial(_of_a_callback, "lightning.Trainer"),
+    "pl_module": partial(_of_a_callback, "lightning.LightningModule"),
+}
 
 
 def is_called_a_model(value: Unknown) -> bool:

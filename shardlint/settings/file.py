@@ -32,6 +32,7 @@ class Config:
     unsafe_fixes: bool | None = None
     src: tuple[str, ...] | None = None
     shard_attributes: tuple[str, ...] | None = None
+    collectives: tuple[str, ...] | None = None
     device_counts: tuple[int, ...] | None = None
     hosts: tuple[int, ...] | None = None
     launches: tuple[str, ...] | None = None
@@ -121,6 +122,14 @@ def _names(value: object) -> tuple[str, ...] | None:
     return names if names is not None and all(map(str.isidentifier, names)) else None
 
 
+def _calls(value: object) -> tuple[str, ...] | None:
+    """Dotted names, or a dot and the name of a method."""
+    names = _strings(value)
+    parts = (part for name in names or () for part in name.removeprefix(".").split("."))
+    is_dotted = all("." in name for name in names or ())
+    return names if is_dotted and all(map(str.isidentifier, parts)) else None
+
+
 def _counts(value: object) -> tuple[int, ...] | None:
     if isinstance(value, list | tuple) and all(type(x) is int and x > 0 for x in value):
         return tuple(sorted(set(value)))
@@ -158,6 +167,7 @@ _KEYS: dict[str, tuple[Callable[[object], object], str]] = {
     "unsafe-fixes": (_flag, "true or false"),
     "src": (_strings, 'a list of folders, such as ["lib"]'),
     "shard-attributes": (_names, 'a list of attribute names, such as ["_part"]'),
+    "collectives": (_calls, 'a list of dotted names, such as ["mylib.sync", ".wait_for_all"]'),
     "device-counts": (_counts, "a list of positive whole numbers, such as [1, 8]"),
     "hosts": (_hosts, "a positive whole number or a list of them, such as [1, 4]"),
     "launches": (_strings, 'a list of commands, such as ["torchrun --nproc-per-node 8 train.py"]'),

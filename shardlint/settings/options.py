@@ -30,3 +30,4 @@ class Options:
     launches: tuple[GivenCommand, ...] = ()
     only_launches: bool = False
     unnamed: tuple[str, ...] = ()
+    collectives: tuple[str, ...] = ()

@@ -40,6 +40,7 @@ class Settings:
     named: frozenset[str]
     """The codes that are selected by their own code or name."""
     shard_attributes: tuple[str, ...]
+    collectives: tuple[str, ...]
     src: tuple[str, ...]
     default_excludes: bool
     excludes: tuple[Patterns, ...]
@@ -114,6 +115,7 @@ def _merge(layers: Sequence[Config], rules: Sequence[RuleInfo]) -> Settings:
         hosts=_last(c.hosts for c in layers) or (),
         launches=_last(_commands(c) for c in layers if c.launches is not None) or (),
         named=named((s for c in layers for s in (*(c.select or ()), *c.extend_select)), rules),
+        collectives=_last(c.collectives for c in layers) or (),
         shard_attributes=_last(c.shard_attributes for c in layers) or (),
         src=_last(_folders(c.src, c.folder) for c in layers if c.src is not None) or (),
         default_excludes=exclude is None,

@@ -69,6 +69,33 @@ class Reader:
     assert work.found() in (["reader.py SHL101"], ["reader.py SHL102"])
 
 
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        ("mylib.sync()", "mylib.sync"),
+        ("mylib.Comm().sync()", "mylib.Comm.sync"),
+        ("mylib.connect().sync()", ".sync"),
+    ],
+)
+def test_collectives_key(work, call, name):
+    source = f"""\
+import mylib
+
+
+def finish():
+    {call}
+
+
+def save(local_rank):
+    if local_rank == 0:
+        finish()
+"""
+    work.write({"saving.py": source, "shardlint.toml": 'collectives = ["other.sync"]'})
+    assert work.found() == []
+    work.write({"shardlint.toml": f'collectives = ["{name}"]'})
+    assert work.found() == ["saving.py SHL601"]
+
+
 def test_precedence(work):
     work.write({**FILES, "pyproject.toml": '[tool.shardlint]\nselect = ["SHL4"]'})
     assert work.found() == [BATCH_SIZE]
@@ -109,6 +136,7 @@ def test_bad_settings_stop_only_those_who_ask_for_them(work):
         ('unsafe-fixes = "yes"', ["'unsafe-fixes'", "true or false"]),
         ('per-file-ignores = { "a.py" = "SHL401" }', ["'per-file-ignores'"]),
         ('per-file-ignores = { "a.py" = ["E501"] }', ["per-file-ignores", "E501"]),
+        ('collectives = ["sync"]', ["'collectives'"]),
         ('shard-attributes = ["self.part"]', ["'shard-attributes'"]),
         ("select = [", ["TOML"]),
     ],
