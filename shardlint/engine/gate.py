@@ -24,12 +24,14 @@ EXPECTED = "expected"  # among the handled errors, inside a test's `raises`
 OTHER_TOPOLOGY = "it needs a topology that the project does not show"
 LIBRARY_ON_HOSTS = "it needs several hosts"
 UNSEEN = "it rests on a test that the run could not follow"
+ONE_PROCESS = "its command starts one process"
 DEAD = "nothing in the project calls this code"
 
 
 def judge(rule: Rule, origin: Ref, report: Report) -> str | None:
     """Why a report is latent: nothing if it is shown, and None if no run can make it true."""
     from shardlint.analysis.conditions import Chance
+    from shardlint.libraries.launched import is_one_process
 
     run = origin.session.run
     context, logic, worlds = (
@@ -48,6 +50,10 @@ def judge(rule: Rule, origin: Ref, report: Report) -> str | None:
     witness &= ~(reached & ~needs).for_some(Chance.OPAQUE, Chance.FAULT)
     if not witness:
         return UNSEEN
+    path, start, _ = report.at.span()
+    if run.launch.holds(path, start.row) and is_one_process(run):
+        if not witness & run.where(lambda world: world.devices == 1):
+            return ONE_PROCESS
     if rule.topologies == "all" or witness.worlds & run.usual or not witness.sampled:
         return ""
     if witness.worlds & worlds.on_hosts and run.usual:

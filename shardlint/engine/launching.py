@@ -111,12 +111,10 @@ class Launching:
 
 
 def _lesson(launch: Launch, result: Result) -> Lesson:
-    words = (*launch.arguments, *(word for _, word in launch.environment))
-    rows = {(piece.at.path, piece.at.start.row) for word in words for piece in word.pieces}
     shown = (finding for finding, _ in result.findings if not finding.latent)
     return Lesson(
         [(path, Location(row, column)) for path, row, column in result.covered.sizes],
-        any((finding.filename, finding.location.row) in rows for finding in shown),
+        any(launch.holds(finding.filename, finding.location.row) for finding in shown),
     )
 
 

@@ -23,7 +23,6 @@ from shardlint.analysis.values import (
 )
 from shardlint.engine import sizing
 from shardlint.engine.coverage import Covered, Gap, Spot, Subject, merged
-from shardlint.jobs.launches.launch import Launch
 from shardlint.jobs.liveness import is_test
 from shardlint.libraries.training import LOOP_METHODS, Stepped
 from shardlint.rule import Rule
@@ -54,30 +53,19 @@ def covered(session: Session, name: str, subjects: Iterable[Subject]) -> Covered
     gaps += [*_skipped(session), *([] if steps or is_test(run.site.path) else _lost(session))]
     gaps += [Gap(Spot(e.path, 1, 1), "config", e.problem) for e in session.events(Unread)]
     read = {query[1] for query in session.index.asked if query[0] == "document"}
+    read -= {span.path for span in run.launch.spans}  # for the places of its words
     return Covered(
         name,
         [topology for topology, ranks in run.worlds.masks.items() if ranks & worlds],
         spot(session, steps[0].site) if steps else None,
         merged(subjects),
         list(dict.fromkeys(gaps)),
-        sorted(path for path in read - _launch_files(run.launch) if session.index.document(path)),
+        sorted(path for path in read if session.index.document(path)),
         sorted(spot(session, site)[:3] for site in sizing.given_sizes(session))
         if run.launch.at
         else (),
         sizing.takes_sizes(session),
     )
-
-
-def _launch_files(launch: Launch) -> set[str]:
-    """They are read for the places of the words, and are no configs."""
-    words = (*launch.arguments, *(word for _, word in launch.environment))
-    pieces = [piece for word in words for piece in word.pieces]
-    spans = (
-        launch.at,
-        *(each.at for each in pieces),
-        *(at for each in pieces for _, at in each.uses),
-    )
-    return {span.path for span in spans if span} if launch.at else set()
 
 
 def subjects(rule: Rule, session: Session) -> Iterator[Subject]:

@@ -3,10 +3,30 @@
 from __future__ import annotations
 
 from shardlint.analysis.contexts import Site
+from shardlint.analysis.events import Called
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import Call, Const, Items, Move, Text, Trail, Value
 from shardlint.jobs.launches.words import Word
+from shardlint.libraries import names
 from shardlint.libraries.registry import table
+
+# With these, a plain `python` command may still use several devices.
+_SPREADING = (
+    "jax.",
+    "lightning.",
+    "multiprocessing.",
+    "torch.multiprocessing.",
+    "torch.cuda.device_count",
+)
+
+
+def is_one_process(run: Run) -> bool:
+    """Whether nothing starts further ranks: neither the job's command nor its program."""
+    launch = run.launch
+    if launch.launcher != "python" or any(map(launch.variable, names.SIZE_VARIABLES)):
+        return False
+    calls = (event.call.name for event in run.events if isinstance(event, Called))
+    return not any(name.startswith(_SPREADING) for name in calls)
 
 
 def value_of(run: Run, word: Word) -> Value:

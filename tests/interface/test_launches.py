@@ -13,6 +13,15 @@ from .samples import LAUNCHED
 BAD = "torchrun --nproc-per-node 8 fit.py 30"
 GOOD = BAD.replace("30", "32")
 SCRIPT = "#!/bin/bash\nSIZE=${SIZE:-30}\ntorchrun --nproc-per-node 8 \\\n  fit.py $SIZE\n"
+SPAWNING = """\
+import sys, torch
+
+def work(rank):
+    size = int(sys.argv[1]) // torch.distributed.get_world_size()
+    torch.utils.data.DataLoader(load(), batch_size=size)
+
+torch.multiprocessing.spawn(work, nprocs=count())
+"""
 BY_RANK = """\
 import torch
 import torch.distributed as dist
@@ -81,6 +90,14 @@ def test_option_that_is_spawned_states_the_topology(work):
     """
     work.write({"a.py": program, "run.sh": "python a.py 3 9\npython a.py 3 8"})
     assert places(work) == places(work, "--device-counts", "8") == ["run.sh:2:15"]
+
+
+def test_size_of_a_command_that_starts_one_process_is_latent(job):
+    job.write({"run.sh": "python fit.py 30"})
+    (found,) = job.findings("--latent", "--select", "SHL401")
+    assert found["latent"] == "its command starts one process"
+    job.write({"fit.py": SPAWNING})
+    assert places(job) == ["run.sh:1:15"]
 
 
 def test_one_cause_is_one_finding(job):

@@ -119,7 +119,9 @@ class Expander:
                 yield self.piece(node)
 
     def _literal(self, start: int, end: int, escape: re.Pattern[str]) -> list[Piece]:
-        return Passage(self.passage.between(start, end)).replaced(escape, "").pieces
+        pieces = self.passage.between(start, end)
+        is_plain = self.passage.text.find("\\", start, end) < 0
+        return pieces if is_plain else Passage(pieces).replaced(escape, "").pieces
 
     def _interpolated(self, node: Node, scope: Scope, start: int, end: int) -> Iterator[_Part]:
         for child in node.named_children:

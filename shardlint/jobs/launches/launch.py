@@ -38,6 +38,17 @@ class Launch(NamedTuple):
     spans_hosts: bool = False
     strategy: Strategy = Strategy()
 
+    @property
+    def spans(self) -> list[Span]:
+        """Where the command and each of its words are written, and where they are expanded."""
+        words = (*self.arguments, *(word for _, word in self.environment))
+        pieces = [piece for word in words for piece in word.pieces]
+        uses = (at for piece in pieces for _, at in piece.uses)
+        return [self.at, *(piece.at for piece in pieces), *uses] if self.at else []
+
+    def holds(self, path: str, row: int) -> bool:
+        return any(span.path == path and span.start.row == row for span in self.spans)
+
     def variable(self, name: str) -> Word | None:
         return dict(self.environment).get(name)
 

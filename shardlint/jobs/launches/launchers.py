@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from posixpath import basename, relpath
+from posixpath import basename
 from typing import NamedTuple
 
 from shardlint.jobs.launches import accelerate
@@ -19,9 +19,8 @@ _PYTHON = re.compile(r"python[0-9.]*")
 _FORCED_DEVICES = re.compile(r"--xla_force_host_platform_device_count=([0-9]+)")
 _LAUNCHERS: dict[str, Launcher] = {
     **dict.fromkeys(("torchrun", "torch.distributed.run", "torch.distributed.launch"), "torchrun"),
-    **dict.fromkeys(
-        ("accelerate", "accelerate-launch", "accelerate.commands.launch"), "accelerate"
-    ),
+    **dict.fromkeys(("accelerate", "accelerate-launch"), "accelerate"),
+    "accelerate.commands.launch": "accelerate",
     **dict.fromkeys(("deepspeed", "deepspeed.launcher.runner"), "deepspeed"),
 }
 
@@ -77,7 +76,7 @@ def start_of(command: Command, files: Files) -> Start | None:
 
 def _program(words: Sequence[Word], scope: Scope, files: Files) -> tuple[Found | None, int]:
     """A launcher has too many options to tell by them where they end."""
-    takes_module = False
+    takes_module, is_python = False, _PYTHON.fullmatch(basename(words[0].tail))
     for position, word in enumerate(words):
         if word.text in ("-c", "--no-python", "--no_python"):
             break
@@ -85,12 +84,7 @@ def _program(words: Sequence[Word], scope: Scope, files: Files) -> tuple[Found |
             return files.program(word, scope), position
         if takes_module and (found := files.module(word.text or "", scope)):
             return found, position
-        if (
-            takes_module
-            and words[position - 1].text == "-m"
-            and _PYTHON.fullmatch(basename(words[0].tail))
-            and not word.head.startswith("-")
-        ):
+        if takes_module and is_python:
             break  # a tool, such as pytest, whose arguments are not programs
         takes_module |= word.text in ("-m", "--module", "-um")
     return None, 0
@@ -102,15 +96,14 @@ def _arguments(words: Sequence[Word], folder: str) -> list[Word]:
     for before, word in zip([None, *words], words, strict=False):
         is_value = before and before.head.startswith("-") and "=" not in before.head
         is_unknown = all(piece.text is None for piece in word.pieces)
-        found.append(
-            Word(_from(folder, word).pieces, word.spreads or (is_unknown and not is_value))
-        )
+        spreads = word.spreads or (is_unknown and not is_value)
+        found.append(Word(_from(folder, word).pieces, spreads))
     return found
 
 
 def _from(folder: str, word: Word) -> Word:
     """An absolute path into the project, as one from the folder of the command."""
-    up = relpath("/", "/" + folder)
+    up = "/".join(".." for _ in folder.split("/")) if folder else "."
     return Word(
         tuple(p._replace(text=p.text.replace(ROOT, up)) if p.text else p for p in word.pieces)
     )

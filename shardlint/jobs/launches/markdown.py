@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 
 from markdown_it import MarkdownIt
@@ -39,10 +39,14 @@ def code_blocks(text: str) -> Iterator[tuple[str, range, list[str]]]:
             yield language, range(first, first + len(lines)), lines
 
 
-def passages(path: str, text: str) -> Iterator[Passage]:
+def passages(path: str, text: str, is_wanted: Callable[[str], object]) -> Iterator[Passage]:
     written = text.split("\n")
     for language, rows, lines in code_blocks(text):
-        if language in _SHELL_LANGUAGES and rows[-1] <= len(written):
+        if (
+            language in _SHELL_LANGUAGES
+            and rows[-1] <= len(written)
+            and is_wanted("\n".join(lines))
+        ):
             pieces = [
                 line_piece(path, row, line, len(written[row - 1]) - len(line) + 1)
                 for row, line in zip(rows, lines, strict=True)

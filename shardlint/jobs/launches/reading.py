@@ -19,8 +19,9 @@ from shardlint.settings.options import GivenCommand
 
 MARKDOWN = (".md", ".markdown")
 _MAKEFILES = ("makefile", ".mk")
-_NAME = re.compile(r"[\w-]+\.(?:py|sh|bash|slurm|sbatch|slrm)\b")
+_NAME = re.compile(r"(?<![\w-])[\w-]+\.(?:py|sh|bash|slurm|sbatch|slrm)\b")
 _MODULE = re.compile(r"\s(?:-u?m|--module)\s[^\n]*")
+_SETS = re.compile(r"^[ \t$]*(?:export |cd |git clone |[A-Z_0-9]+=)", re.MULTILINE)
 
 
 class Reading(NamedTuple):
@@ -37,13 +38,12 @@ def in_files(index: Index) -> Reading:
 
     def can_launch(text: str) -> bool:
         """It saves importing the parsers, and parsing most of the docs."""
-        modules = (
-            word for rest in _MODULE.findall(text) for word in rest.split() if word[0] != "-"
+        after_m = (word for rest in _MODULE.findall(text) for word in rest.split())
+        return (
+            not names.isdisjoint(_NAME.findall(text))
+            or any(map(files.may_be_module, after_m))
+            or any(f"{command} " in text for command in files.commands)
         )
-        is_named = not names.isdisjoint(_NAME.findall(text)) or any(
-            map(files.may_be_module, modules)
-        )
-        return is_named or any(f"{command} " in text for command in files.commands)
 
     for path in index.documents("", *SCRIPTS, *_MAKEFILES, *MARKDOWN):
         if (text := index.document(path)) is None:
@@ -78,10 +78,11 @@ def _scripts(
         # The blocks of a page are typed one after the other, or are alternatives. So a variable
         # keeps its value, and no block's machines are taken for the next one's.
         scope = Scope(path)
-        for passage in markdown.passages(path, text):
+        for passage in markdown.passages(
+            path, text, lambda code: can_launch(code) or _SETS.search(code)
+        ):
             scope.exported, scope.allocation = frozenset(), Allocation()
-            if can_launch(passage.text) or re.search(r"^\s*(export |cd |\w+=)", passage.text, re.M):
-                yield passage, scope
+            yield passage, scope
     elif path.lower().endswith(_MAKEFILES):
         from shardlint.jobs.launches.make import Makefile
 
@@ -113,3 +114,5 @@ def _read(
     except (limits.TooLong, RecursionError):
         most = f"{limits.STATEMENTS:,} statements and {limits.LAUNCHES_IN_FILE} launches"
         found.gaps.append((path, f"only its first part is read, which is at most {most}"))
+    except Exception as error:  # an odd page must not cost the findings in the code
+        found.gaps.append((path, f"only its first part is read, for an internal error: {error!r}"))
