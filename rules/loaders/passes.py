@@ -14,9 +14,19 @@ from typing import NamedTuple
 from shardlint.analysis import surroundings
 from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Context, Way
-from shardlint.analysis.events import Called, Iterated
+from shardlint.analysis.events import Called, Iterated, Skipped
 from shardlint.analysis.refs import Session
-from shardlint.analysis.values import Instance, Lib, Made, Number, Seq, Value, ancestry, possible
+from shardlint.analysis.values import (
+    Instance,
+    Lib,
+    Made,
+    Number,
+    Seq,
+    Value,
+    ancestry,
+    constant,
+    possible,
+)
 from shardlint.libraries.python.multiprocessing import PROCESS, THREAD
 from shardlint.libraries.torch.data import SAMPLER
 from shardlint.libraries.torch.modules import NO_GRADIENTS
@@ -97,7 +107,7 @@ def _gradient_steps(session: Session) -> list[tuple[Context, list[Value]]]:
     return [
         (event.context, [*_looped_over(event.context), *losses])
         for event in session.events(Called)
-        if event.call.name.endswith((".backward", "autograd.grad"))
+        if event.call.name.endswith((".backward", ".manual_backward", "autograd.grad"))
         for losses in [_objects_behind(event.call.value(0) or event.call.receiver)]
     ]
 
@@ -123,11 +133,16 @@ def _gradients_off(session: Session) -> list[Context]:
 
 
 def _is_frozen(session: Session, found: Pass) -> bool:
-    """Whether the last switch of a model's mode in this epoch, before the pass, is to `eval`."""
+    """Whether the last switch of a model's mode before the pass is to `eval`.
+
+    One from before the epochs counts only if the run has left out no call that could undo it.
+    """
     events = session.run.events
     for event in reversed(events[: events.index(found.walk)]):
         if isinstance(event, Called) and event.call.name.endswith((".eval", ".train")):
-            return event.call.name.endswith(".eval") and _is_inside(event.context, found.epochs)
+            is_off = event.call.name.endswith(".eval") or constant(event.call.value(0)) is False
+            is_whole = not any(_is_inside(e.context, found.epochs) for e in session.events(Skipped))
+            return is_off and (is_whole or _is_inside(event.context, found.epochs))
     return False
 
 

@@ -17,7 +17,7 @@ from shardlint.libraries.torch import checkpoints, distributed, sharding
 from shardlint.libraries.torch.modules import DDP, FSDP
 from shardlint.rule import Report, Rule
 
-from . import divergence, doubts, file_checks, handlers, order, rank_tests, routes, uneven
+from . import divergence, doubts, draws, file_checks, handlers, order, rank_tests, routes, uneven
 
 _EXITS = (ast.Break, ast.Continue, ast.Raise, ast.Return)
 
@@ -26,13 +26,22 @@ class RankDivergentCollective(Rule):
     """Only some ranks reach a collective, so the job hangs.
 
     ## What it finds
-    A collective of torch.distributed, Accelerate, Fabric or `multihost_utils`, a DDP backward pass,
-    a forward pass that broadcasts buffers, a sharded or distributed checkpoint or an Orbax save,
-    directly or through calls, that is behind a test of the rank, of the clock or of whether this
-    rank's loss is finite, that some ranks skip by `break`, `continue` or `return`, or that is
-    behind a check for a file which a faster rank makes. It is silent where the other ranks make the
-    same collective, on "main goes first" barriers, on flags that were broadcast, on sub-groups, and
-    on helpers that run after `destroy_process_group`.
+    A call that waits for all ranks, directly or through other calls, and that some of them miss:
+
+    - It is behind a test of the rank, the clock, a random draw that differs, this rank's own batch
+      or loss, or a file that a faster rank makes.
+    - Some ranks skip it by `break`, `continue` or `return`, or in the handler of an error.
+    - It is in a loop over a share of the data that is longer on some ranks.
+    - The ranks make their calls in different orders, as inside a "main goes first" block.
+
+    Such calls are the collectives of torch.distributed and JAX, backward passes, forward passes of
+    a sharded model or of DDP with buffers, distributed checkpoints, and those of Accelerate,
+    Lightning, torchmetrics, transformers and DeepSpeed. Some wait only under FSDP or ZeRO-3, and
+    count where the code or a launch shows that strategy. The `collectives` setting names more.
+
+    Ranks are compared within each group. It is silent where the others make the same collective,
+    on values that were reduced or broadcast, inside `Join`, and after `destroy_process_group`. A
+    collective on a group whose members the run cannot see is latent.
 
     ## Why it matters
     A collective returns when every rank has joined it. With one rank that is at once; with more the
@@ -46,7 +55,7 @@ class RankDivergentCollective(Rule):
 
     ## Remedy
     Make the call on every rank, and guard only the writing or printing. Broadcast a decision that
-    one rank takes.
+    one rank takes, and reduce a loss before you test it. Pad or trim the data to equal shares.
     """
 
     code = "SHL601"
@@ -59,7 +68,10 @@ class RankDivergentCollective(Rule):
         *(*transformers.DISTINCTIVE, torchmetrics.COMPUTE),
     )
     hops = 2
-    beside = (*rank_tests.WORDS, *CLOCKS, *file_checks.WORDS, "?isnan", "?isfinite", "?isinf")
+    beside = (
+        *(*rank_tests.WORDS, *CLOCKS, *file_checks.WORDS, "?isnan", "?isfinite", "?isinf"),
+        *(lightning.RANK_ZERO_ONLY, f"torch.{handlers.OUT_OF_MEMORY}"),
+    )
     subject = "collective"
 
     def unresolved(self, origin: Ref) -> str:
@@ -80,7 +92,7 @@ class RankDivergentCollective(Rule):
             if not (event.function.startswith("orbax.") and session.once(_trains_on_one_device)):
                 yield _left_waiting(origin, event, found)
         else:
-            checks = (file_checks.raced, order.misplaced, uneven.outlasting)
+            checks = (file_checks.raced, order.misplaced, uneven.outlasting, draws.left_to_chance)
             yield from filter(None, (check(origin, event) for check in checks))
 
 

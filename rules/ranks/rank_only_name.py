@@ -3,11 +3,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from shardlint.analysis import surroundings
 from shardlint.analysis.conditions import Chance, Cond
 from shardlint.analysis.contexts import Context, Site, Way
-from shardlint.analysis.events import Absent, Event
+from shardlint.analysis.events import Absent, Event, Skipped
 from shardlint.analysis.refs import Ref, Session, Step
-from shardlint.analysis.values import Const, is_none, possible
+from shardlint.analysis.values import MISSING, Const, Value, is_none, possible
 from shardlint.libraries.collectives import Collective
 from shardlint.rule import Report, Rule
 
@@ -58,6 +59,8 @@ class RankOnlyName(Rule):
         places = [*getattr(value, "sites", ()), *(s.site for s in (trail.steps() if trail else ()))]
         test = rank_tests.behind(session, [*places, use])
         doubt = "its callers may be on one rank" if _is_for_some_callers(session, event) else ""
+        if _may_be_set_unseen(session, event):
+            doubt = "a constructor that the run did not enter may set it"
         if not doubt and event.when & needs & ~(event.when & ~needs).for_some(
             Chance.OPAQUE, Chance.FAULT
         ):
@@ -72,6 +75,18 @@ class RankOnlyName(Rule):
         steps = [Step(session.at(test), "this differs between ranks")] if test else []
         steps += [*session.steps(trail), Step(at, "used here")]
         yield Report(at, message, steps, needs=needs, doubt=doubt)
+
+
+def _may_be_set_unseen(session: Session, event: Absent) -> bool:
+    node = event.site.node
+    if event.value is not MISSING or not isinstance(node, ast.Attribute):
+        return False
+    return not session.once(_half_built).isdisjoint(surroundings.values_at(session, node.value))
+
+
+def _half_built(session: Session) -> set[Value]:
+    starts = (e for e in session.events(Skipped) if getattr(e.function, "name", "") == "__init__")
+    return {owner for e in starts for arg in e.call.args[:1] for owner in possible(arg.value)}
 
 
 def _reported(session: Session) -> set[object]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from shardlint.analysis.contexts import Context, Way
-from shardlint.analysis.refs import Ref, Step
+from shardlint.analysis.refs import Ref, Session, Step
 from shardlint.libraries import collectives
 from shardlint.libraries.collectives import Collective
 
@@ -27,3 +27,10 @@ def since(origin: Ref, event: Collective, parting: Context) -> tuple[Ref, list[S
     waited_for = "every rank" if event.group is None else whom(event)
     steps.append(Step(origin, f"`{event.name}` waits for {waited_for}"))
     return steps[0].at, steps
+
+
+def is_answered(session: Session, event: Collective, test: Context) -> bool:
+    """Whether the ranks that do not pass a test make such a call too."""
+    reached = test.parent.when if test.parent else test.when
+    others = (other for other in session.events(Collective) if other.operation == event.operation)
+    return any(other.when & reached and not other.when & test.cond for other in others)

@@ -66,15 +66,9 @@ def _taken_in_turn(session: Session, event: Collective, loop: Context) -> Share 
     for link in event.context.links(Way.TEST, Way.LEFT):
         if link.time > loop.time:
             for test in filter(shares.is_turn_test, making.tested(session, link.cond)):
-                if test.at and not _is_answered(session, event, link):
+                if test.at and not routes.is_answered(session, event, link):
                     return shares.in_turn(session, test.at, loop.detail)
     return None
-
-
-def _is_answered(session: Session, event: Collective, turn: Context) -> bool:
-    """Whether the ranks whose turn it is not make such a call too."""
-    others = (other for other in session.events(Collective) if other.operation == event.operation)
-    return any(not other.when & turn.cond for other in others)
 
 
 def _is_uneven(session: Session, share: Share) -> Cond:

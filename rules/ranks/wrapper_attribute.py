@@ -12,7 +12,7 @@ from shardlint.libraries import accelerate, deepspeed
 from shardlint.libraries.torch import modules
 from shardlint.rule import Report, Rule
 
-from . import unwrapping
+from . import prepared, unwrapping
 
 _IN_FORWARD = "to train, call it from `forward`, since only the wrapper synchronises gradients"
 
@@ -53,19 +53,22 @@ class WrapperAttribute(Rule):
 
     code = "SHL604"
     name = "wrapper-attribute"
-    origins = (Accessed,)
+    origins = (Accessed, accelerate.MayWrap)
     near = (*modules.MEMBERS, accelerate.ACCELERATOR, *accelerate.PREPARERS)
     fixable = True
 
     def check(self, origin: Ref) -> Iterator[Report]:
         session, read = origin.session, origin.event
+        if isinstance(read, accelerate.MayWrap):
+            yield from _of_an_unknown_model(session, read)
+            return
         assert isinstance(read, Accessed)
         wrapper, name, node = read.owner, read.name, read.site.node
         if not isinstance(wrapper, Made) or wrapper.name not in modules.MEMBERS or read.stored:
             return
         if not isinstance(node, ast.Attribute) or not _lacks(session, wrapper, read):
             return
-        if read.context.handles("AttributeError", "Exception"):
+        if _is_handled(read):
             return
         when = read.when
         for outer in session.once(_wrappings):  # code that takes one wrapper off expects no second
@@ -81,6 +84,21 @@ class WrapperAttribute(Rule):
         trail = [Step(session.at(wrapper.call.site), "wrapped here"), Step(origin, "read here")]
         fix = None if trains else lambda: unwrapping.fix(use)
         yield Report(origin, message, trail, fix, when=when, doubt=_doubt(session, wrapper, read))
+
+
+def _of_an_unknown_model(session: Session, event: accelerate.MayWrap) -> Iterator[Report]:
+    """There is no fix, since the run cannot tell what the attribute is."""
+    for read, needs in prepared.reads(session, event):
+        if isinstance(node := read.site.node, ast.Attribute) and not _is_handled(read):
+            at, use = session.of(read), session.at(Site(read.site.path, node.value))
+            message = f"`{use.text}` may be a wrapper, which has no `{read.name}`; unwrap it first"
+            trail = [Step(session.at(event.site), "wrapped here"), Step(at, "read here")]
+            doubt = _doubt(session, event.wrapper, read)
+            yield Report(at, message, trail, when=read.when & needs, doubt=doubt)
+
+
+def _is_handled(read: Accessed) -> bool:
+    return read.context.handles("AttributeError", "Exception")
 
 
 def _verdicts(session: Session) -> dict[Site, bool]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from shardlint.analysis.conditions import Cond
-from shardlint.analysis.events import Accessed
+from shardlint.analysis.events import Accessed, Event
 from shardlint.analysis.interpreter.attributes import library_object
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
@@ -16,6 +17,7 @@ from shardlint.analysis.values import (
     Call,
     Const,
     Holder,
+    Instance,
     Items,
     Made,
     Native,
@@ -29,7 +31,7 @@ from shardlint.analysis.values import (
 from shardlint.jobs.topologies import World
 from shardlint.libraries import collectives
 from shardlint.libraries.registry import table
-from shardlint.libraries.torch import data, distributed, modules, sharding, strategies
+from shardlint.libraries.torch import data, distributed, freezing, modules, sharding, strategies
 from shardlint.libraries.torch.strategies import Strategy
 
 ACCELERATOR, STATE = "accelerate.Accelerator", "accelerate.PartialState"
@@ -94,6 +96,15 @@ table.objects(_DEEPSPEED_PLUGIN, _PROJECT)
 table.attribute("accelerate.DistributedType.__getattr__")(lambda run, call: call.value(0))
 
 
+@dataclass(slots=True, eq=False)
+class MayWrap(Event):
+    """Something unknown is prepared. If it turns out to be a model, it is in a `wrapper`."""
+
+    result: Unknown
+    wrapper: Made
+    where: Cond
+
+
 @table.function(ACCELERATOR, STATE, f"{ACCELERATOR}.__annotation__")
 def _accelerator(run: Run, call: Call) -> Value:
     distributed.join_if_launched(run)
@@ -109,7 +120,7 @@ def _of_the_plugins(run: Run, call: Call) -> Strategy:
     for cond, plugin in run.options(call.value(None, "deepspeed_plugin") or NONE):
         deepspeed |= run.logic.false if is_none(plugin) else cond
         if isinstance(plugin, Made):
-            stage = strategies.stage_in(run, plugin.call.value(0, "hf_ds_config"), call.site)
+            stage = strategies.stage_in(run, plugin.call.value(0, "hf_ds_config"), call)
             stage = plugin.call.value(None, "zero_stage") or stage
             zero3 |= cond & strategies.is_stage_three(run, stage, call.site)
     return Strategy(fsdp, deepspeed, zero3)
@@ -216,7 +227,7 @@ def _broadcast_objects(run: Run, call: Call) -> Value | None:
 @table.function(*PREPARERS, f"{ACCELERATOR}.prepare_data_loader")
 def _prepare(run: Run, call: Call) -> Value:
     given = call.args if call.name == PREPARERS[0] else call.args[:1]
-    if any(modules.is_trained(value) for arg in given for value in possible(arg.value)):
+    if any(_is_trained(run, value) for arg in given for value in possible(arg.value)):
         collectives.waits(run, call)
     results = [
         run.either(
@@ -230,25 +241,38 @@ def _prepare(run: Run, call: Call) -> Value:
     return results[0] if len(results) == 1 else run.seq("tuple", Items(tuple(results)), call.site)
 
 
+def _is_trained(run: Run, value: Value) -> bool:
+    is_module = type(value) in (Instance, Unknown) and freezing.is_a_module(value)
+    return is_module and run.context.allows(freezing.is_trained(run, value))
+
+
 def _prepared(run: Run, call: Call, given: Arg) -> Value:
     """A model is wrapped where there are several processes, and a loader is replaced."""
     value = given.value
-    if not modules.is_trained(value):
-        if (loader := library_object(run, value)) and loader.name == data.DATA_LOADER:
-            return data.shared_out(run, call.site, value, _starts_together(run, loader))
-        if isinstance(value, Unknown):
-            return data.shared_out(run, call.site, value)
-        is_replaced = isinstance(value, Made) and modules.MODULE not in table.kinds(value)
-        return run.unknown(call.site, value) if is_replaced else value
+    if (loader := library_object(run, value)) and loader.name == data.DATA_LOADER:
+        return data.shared_out(run, call.site, value, _starts_together(run, loader))
+    if _is_trained(run, value):
+        wrapper, is_wrapped = _wrapping(run, call, given)
+        return run.choice(is_wrapped, wrapper, value)
+    if isinstance(value, Unknown):
+        stand_in = data.shared_out(run, call.site, value)
+        sharding.shard(run, stand_in, where=strategies.current(run).is_sharded)
+        run.record(MayWrap(call.site, stand_in, *_wrapping(run, call, given)))
+        return stand_in
+    is_replaced = isinstance(value, Made) and modules.MODULE not in table.kinds(value)
+    return run.unknown(call.site, value) if is_replaced else value
+
+
+def _wrapping(run: Run, call: Call, model: Arg) -> tuple[Made, Cond]:
+    """With when it is in DDP. The wrappers of FSDP and DeepSpeed hand attributes on."""
+    wrapper = modules.wrapper(run, modules.DDP, Call(call.site, (model,), name=call.name))
     if call.arg(None, "evaluation_mode"):
-        return value
-    sharding.shard(run, value, where=strategies.current(run).is_sharded)
+        return wrapper, run.logic.false
+    sharding.shard(run, model.value, where=strategies.current(run).is_sharded)
     if _may_have_unseen_plugin(run, call):
-        return value
-    wrapper = modules.wrapper(run, modules.DDP, Call(call.site, (given,), name=call.name))
-    # The wrappers of FSDP and DeepSpeed hand attributes on, so the model stands for them.
+        return wrapper, run.logic.false
     is_ddp = ~_possible_strategy(run).is_not_ddp & run.where(lambda world: world.devices > 1)
-    return run.choice(is_ddp, wrapper, value)
+    return wrapper, is_ddp & freezing.is_trained(run, model.value)
 
 
 def _may_have_unseen_plugin(run: Run, call: Call) -> bool:
@@ -267,6 +291,8 @@ def _starts_together(run: Run, loader: Made) -> Cond:
 @table.function(".unwrap_model", "accelerate.utils.extract_model_from_parallel")
 def _unwrap(run: Run, call: Call) -> Value | None:
     def bare(model: Value) -> Value:
+        if isinstance(model, data.SharedOut):
+            return model.sources[0]
         if not (isinstance(model, Made) and model.name in modules.WRAPPERS):
             return model
         run.record(Accessed(call.site, model, "module"))

@@ -31,7 +31,7 @@ table.function(f"{ENGINE}.save_checkpoint", f"{ENGINE}.step")(collectives.waits)
 def _initialize(run: Run, call: Call) -> Value:
     distributed.start_job(run, call)
     collectives.waits(run, call)
-    stage = strategies.stage_in(run, call.value(None, "config", "config_params"), call.site)
+    stage = strategies.stage_in(run, call.value(None, "config", "config_params"), call)
     is_zero3 = strategies.is_stage_three(run, stage, call.site)
     strategies.choose(run, strategies.Strategy(run.logic.false, run.logic.true, is_zero3))
     model = call.arg(1, "model")

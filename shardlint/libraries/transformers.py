@@ -109,7 +109,7 @@ def _strategy(run: Run, arguments: Value | None, site: Site) -> strategies.Strat
         if made := library_object(run, option):
             config = made.call.value(None, "deepspeed") or NONE
             uses_deepspeed = cond & run.truth(config)
-            stage = strategies.stage_in(run, config, site)
+            stage = strategies.stage_in(run, config, made.call)
             fsdp |= cond & run.truth(made.call.value(None, "fsdp") or NONE)
             deepspeed |= uses_deepspeed
             zero3 |= uses_deepspeed & strategies.is_stage_three(run, stage, site)

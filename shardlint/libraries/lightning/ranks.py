@@ -86,7 +86,7 @@ def _strategy(run: Run, call: Call) -> strategies.Strategy:
         if _FSDP in kinds or word.startswith("fsdp"):
             fsdp |= cond
         elif _DEEPSPEED in kinds and (made := library_object(run, given)):
-            stage = strategies.stage_in(run, made.call.value(None, "config"), call.site)
+            stage = strategies.stage_in(run, made.call.value(None, "config"), call)
             stage = made.call.value(None, "stage") or stage
             deepspeed |= cond
             zero3 |= cond & strategies.is_stage_three(run, stage, call.site)

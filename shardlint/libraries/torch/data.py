@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Site
 from shardlint.analysis.interpreter.attributes import library_object
@@ -27,7 +29,6 @@ DATA_LOADER = "torch.utils.data.DataLoader"
 SAMPLER = "torch.utils.data.DistributedSampler"
 BATCH_SAMPLER = "torch.utils.data.BatchSampler"
 ITERABLE = "torch.utils.data.IterableDataset"
-_SHARED_OUT = ("shared out",)
 _ARGUMENTS = {
     DATA_LOADER: {"dataset": 0, "batch_size": 1, "sampler": 3, "batch_sampler": 4},
     BATCH_SAMPLER: {"sampler": 0, "batch_size": 1},
@@ -99,16 +100,25 @@ def is_a_stream(loader: Made) -> bool:
     return all(ITERABLE in table.kinds(dataset) for dataset in datasets)
 
 
-def shared_out(run: Run, site: Site, loader: Value, waits: Cond | None = None) -> Value:
-    """A framework's loader, which gives each rank its share. Starting a pass `waits` for all."""
-    return Unknown(run.clock, site, (loader,), cells={_SHARED_OUT: waits})
+@dataclass(slots=True, eq=False)
+class SharedOut(Unknown):
+    """What a framework makes of a loader, to give each rank its share.
+
+    Where `waits` holds, a pass over it starts with a collective.
+    """
+
+    waits: Cond | None = None
+
+
+def shared_out(run: Run, site: Site, loader: Value, waits: Cond | None = None) -> SharedOut:
+    return SharedOut(run.clock, site, (loader,), waits=waits)
 
 
 @table.function("array.__iter__")
 def _shared_batches(run: Run, call: Call) -> Value | None:
     loader = call.receiver
-    if not isinstance(loader, Unknown) or _SHARED_OUT not in loader.cells:
+    if not isinstance(loader, SharedOut):
         return None
-    if waits := loader.cells[_SHARED_OUT]:
-        collectives.record(run, collectives.Collective(call.site, "iter"), waits)
+    if loader.waits:
+        collectives.record(run, collectives.Collective(call.site, "iter"), loader.waits)
     return run.seq("iterator", Items((), own_data.batch(run, call.site, loader)))

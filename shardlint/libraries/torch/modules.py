@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from shardlint.analysis import limits
 from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Way
+from shardlint.analysis.interpreter import outsiders
 from shardlint.analysis.interpreter.attributes import library_object
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
@@ -17,10 +18,8 @@ from shardlint.analysis.values import (
     TRUE,
     Bound,
     Call,
-    Class,
     Const,
     Function,
-    Holder,
     Instance,
     Made,
     Native,
@@ -30,7 +29,7 @@ from shardlint.analysis.values import (
     constant,
     possible,
 )
-from shardlint.libraries import collectives, conventions
+from shardlint.libraries import collectives
 from shardlint.libraries.collectives import Collective, Group
 from shardlint.libraries.python.functions import unchanged
 from shardlint.libraries.registry import table
@@ -86,14 +85,11 @@ _GIVE_THE_MODULE = (
         "train",
     ),
 )
-_ONLY_OF_MODULES = (
-    *("named_parameters", "parameters", "train", "get_input_embeddings"),
-    *("enable_gradient_checkpointing", "gradient_checkpointing_enable", "resize_token_embeddings"),
-)
 _WITH_BUFFERS = ("BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm")
-_BUFFERS, _FROZEN, _PATH = ("buffers",), ("frozen",), ("wrapped on",)
+_BUFFERS, _PATH = ("buffers",), ("wrapped on",)
 
 table.aliases |= {
+    "torch.autograd.no_grad": NO_GRADIENTS[0],
     "apex.parallel.DistributedDataParallel": DDP,
     "torch.distributed.fsdp.fully_sharded_data_parallel": "torch.distributed.fsdp",
     "torch.nn.modules.module.Module": MODULE,
@@ -106,6 +102,12 @@ table.objects(*NO_GRADIENTS)
 table.function(".no_sync")(lambda run, call: Made(run.clock, NO_SYNC, call))
 table.function("torch.compile")(lambda run, call: call.value(0, "model") or unchanged(run, call))
 table.passing("torch.nn.SyncBatchNorm.convert_sync_batchnorm")
+
+
+@table.function("torch.set_grad_enabled", "torch.autograd.set_grad_enabled")
+def _gradients_are(run: Run, call: Call) -> Value | None:
+    is_off = constant(call.value(0, "mode")) is False
+    return Made(run.clock, NO_GRADIENTS[0], call) if is_off else None
 
 
 @table.function(*(f"{name}.__call__" for name in NO_GRADIENTS))
@@ -146,27 +148,7 @@ def _output(run: Run, call: Call, model: Value, inner: Value) -> Value:
 @table.function(*(f".{name}" for name in _GIVE_THE_MODULE))
 def _same_module(run: Run, call: Call) -> Value | None:
     module = call.receiver
-    if call.name == ".requires_grad_" and isinstance(module, Holder):
-        if constant(call.value(0, "requires_grad")) is False:
-            module.cells[_FROZEN] = TRUE
-        else:
-            module.cells.pop(_FROZEN, None)
     return module if isinstance(module, Instance) or MODULE in table.kinds(module) else None
-
-
-def is_trained(value: Value) -> bool:
-    """Whether it is a module, by its class or by what was asked of it, and is not frozen."""
-    if isinstance(value, Instance):
-        is_module = any(base.startswith("torch.nn.") for base in value.cls.library_bases)
-        is_module |= any(
-            "forward" in base.cells for base in value.cls.mro if isinstance(base, Class)
-        )
-    elif type(value) is Unknown:
-        is_module = any(("member", name) in value.cells for name in _ONLY_OF_MODULES)
-        is_module |= conventions.is_called_a_model(value)
-    else:
-        return False
-    return is_module and _FROZEN not in value.cells
 
 
 @table.function(*(f"torch.nn.{kind}" for kind in _WITH_BUFFERS), ".register_buffer")
@@ -184,12 +166,21 @@ def _has_buffers(run: Run, model: Value) -> bool:
         for part in ancestry(value):
             if isinstance(part, (Instance, Unknown)) and _BUFFERS in part.cells:
                 return True
-            if isinstance(part, Instance) and part.call and len(seen) < limits.ITEMS:
+            if isinstance(part, Instance) and len(seen) < limits.ITEMS:
                 if run.member(part.cls, "forward") is not MISSING:
+                    if _was_skipped(run, part) and (like := run.any_instance(part.cls)) not in seen:
+                        outsiders.complete(run, like)
+                        seen.add(like)
+                        pending.append(like)
                     layers = [layer for layer in run.entries(part).values() if layer not in seen]
                     seen.update(layers)
                     pending += layers
     return False
+
+
+def _was_skipped(run: Run, module: Instance) -> bool:
+    start = run.member(module.cls, "__init__")
+    return isinstance(start, Function) and start.node not in run.entered
 
 
 def wrapper(run: Run, name: str, call: Call) -> Made:
@@ -282,7 +273,10 @@ def _wrapped_forward(run: Run, call: Call) -> Value | None:
 
 
 def _broadcasts_buffers(run: Run, ddp: Made, model: Value) -> bool:
+    """Working that out may run a constructor, so it waits for a call that only some ranks make."""
     if _BUFFERS not in ddp.cells:
+        if not any(link.cond.splits for link in run.context.links()):
+            return False
         is_off = constant(ddp.call.value(4, "broadcast_buffers") or TRUE) is not True
         ddp.cells[_BUFFERS] = Const(not is_off and _has_buffers(run, model))
     return bool(ddp.cells[_BUFFERS].value)

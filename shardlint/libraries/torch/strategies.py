@@ -7,8 +7,11 @@ from typing import NamedTuple
 from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Site
 from shardlint.analysis.run import Run
-from shardlint.analysis.values import Call, Const, Map, Value
+from shardlint.analysis.values import Call, Const, Map, Value, constant
+from shardlint.jobs.configs.files import Format
 from shardlint.libraries import collectives
+from shardlint.libraries.configs import loading
+from shardlint.libraries.configs.contents import Contents
 
 _LATEST = ("strategy",)
 
@@ -61,13 +64,22 @@ def is_stage_three(run: Run, stage: Value | None, site: Site) -> Cond:
     return found
 
 
-def stage_in(run: Run, config: Value | None, site: Site) -> Value | None:
-    """The ZeRO stage that a DeepSpeed config asks for."""
+def stage_in(run: Run, config: Value | None, call: Call) -> Value | None:
+    """The ZeRO stage that a DeepSpeed config asks for, as a dictionary or in a file."""
+    site = call.site
+
+    def opened(given: Value) -> Value:
+        tree = (
+            loading.load(run, given, Format.JSON, site)
+            if isinstance(constant(given), str)
+            else None
+        )
+        return Contents(run, call, is_from_file=True).value(tree) if tree else given
 
     def entry(key: str, holder: Value) -> Value | None:
         return run.item(holder, Const(key), site) if isinstance(holder, Map) else None
 
-    zero = config and run.each(config, site, lambda each: entry("zero_optimization", each))
+    zero = config and run.each(config, site, lambda each: entry("zero_optimization", opened(each)))
     return zero and run.each(zero, site, lambda each: entry("stage", each))
 
 

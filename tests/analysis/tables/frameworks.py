@@ -166,6 +166,16 @@ _LIGHTNING = {
         """,
         ("True", "False"),
     ),
+    "a callback is run with no trainer in sight": (
+        """
+        import lightning as L
+        class Export(L.Callback):
+            @L.pytorch.utilities.rank_zero_only
+            def on_train_end(self, trainer, pl_module):
+                trainer.save_checkpoint("last.ckpt")
+        """,
+        ("trainer.save_checkpoint(", "torch.save(pl_module.state_dict(), "),
+    ),
     "a Fabric step is skipped on a large loss": (
         """
         import lightning as L
@@ -261,6 +271,20 @@ _TRAINERS = {
         """,
         ('"stage": 3', '"stage": 2'),
     ),
+    "the launch gives the Trainer a config for ZeRO-3": (
+        """
+        from transformers import HfArgumentParser, Trainer, TrainingArguments
+        (args,) = HfArgumentParser(TrainingArguments).parse_args_into_dataclasses()
+        trainer = Trainer(model, args)
+        if trainer.is_world_process_zero():
+            trainer.save_model()
+        # run.sh
+        torchrun --nproc_per_node 4 main.py --deepspeed zero.json
+        # zero.json
+        {"zero_optimization": {"stage": 3}}
+        """,
+        ('"stage": 3', '"stage": 2'),
+    ),
     "DeepSpeed's engine saves on rank 0": (
         """
         import deepspeed
@@ -285,6 +309,41 @@ _NAMES = {
     ),
 }
 _WRAPPERS = {
+    "what was prepared turns out to be a model": (
+        f"""{_ACCELERATOR}
+        unet, optimizer = accelerator.prepare(load(), make_optimizer())
+        unet.train()
+        print(unet.dtype, optimizer.param_groups)
+        """,
+        ("unet.dtype", "accelerator.unwrap_model(unet).dtype"),
+    ),
+    "an unknown model is unwrapped by hand": (
+        f"""{_ACCELERATOR}
+        unet = accelerator.prepare(load())
+        unet.train()
+        bare = unet
+        print(bare.config)
+        """,
+        ("bare = unet", 'bare = unet.module if hasattr(unet, "module") else unet'),
+    ),
+    "a frozen model is given an adapter": (
+        f"""{_ACCELERATOR}
+        unet = Net()
+        unet.requires_grad_(False)
+        unet.add_adapter(lora)
+        print(accelerator.prepare(unet).config)
+        """,
+        ("unet.add_adapter(lora)", ""),
+    ),
+    "only some parameters are frozen": (
+        f"""{_ACCELERATOR}
+        teacher = Net()
+        for parameter in teacher.parameters():
+            if parameter.ndim > 1: parameter.requires_grad = False
+        print(accelerator.prepare(teacher).config)
+        """,
+        ("if parameter.ndim > 1: ", ""),
+    ),
     "the launch is for DDP": (
         f"""{_ACCELERATOR}
         print(accelerator.prepare(Net()).layers)
@@ -315,7 +374,31 @@ _WRAPPERS = {
     ),
 }
 
+_EPOCHS = {
+    "the model is not put in evaluation mode": (
+        """
+        loader = DataLoader(data, sampler=DistributedSampler(data))
+        model.train(True)
+        for attempt in range(5):
+            for batch in loader:
+                model(batch)
+        """,
+        ("True", "False"),
+    ),
+    "gradients are not switched off": (
+        """
+        loader = DataLoader(data, sampler=DistributedSampler(data))
+        for epoch in range(5):
+            with torch.set_grad_enabled(True):
+                for batch in loader:
+                    model(batch)
+        """,
+        ("True", "False"),
+    ),
+}
+
 _TABLES = (
+    twins("SHL701", "", _EPOCHS),
     twins("SHL601", "", _ACCELERATE | _LIGHTNING | _METRICS | _TRAINERS),
     twins("SHL602", "", _NAMES),
     twins("SHL604", "", _WRAPPERS),

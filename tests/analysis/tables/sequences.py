@@ -146,6 +146,28 @@ _OWN_DATA = {
         ("seen / dist.get_world_size()", "torch.distributed.nn.functional.all_reduce(seen)"),
     ),
 }
+_DRAWS = {
+    "each rank tosses its own coin": (
+        f"""{_JOB}
+        import random
+        random.seed(7 + rank)
+        for step in range(100):
+            if random.random() < 0.1:
+                dist.all_reduce(weights)
+        """,
+        ("7 + rank", "7"),
+    ),
+    "only one side of the toss communicates": (
+        f"""{_JOB}
+        torch.manual_seed(rank)
+        if torch.rand(1).item() < 0.5:
+            dist.all_reduce(first)
+        else:
+            print(second)
+        """,
+        ("print", "dist.all_reduce"),
+    ),
+}
 _HANDLERS = {
     "a rank that runs out of memory goes on": (
         f"""{_DDP}
@@ -390,5 +412,5 @@ _SHARDED = {
 }
 
 BUGS, NEAR_MISSES = twins(
-    "SHL601", "", _OWN_DATA | _HANDLERS | _UNEVEN | _ORDER | _GROUPS | _SHARDED
+    "SHL601", "", _OWN_DATA | _DRAWS | _HANDLERS | _UNEVEN | _ORDER | _GROUPS | _SHARDED
 )
