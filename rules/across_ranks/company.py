@@ -28,7 +28,17 @@ class Company(NamedTuple):
 
 def is_for_some(context: Context) -> bool:
     """Whether a test of the rank stands on the way to a place."""
-    return any(variation.splits(link.cond) for link in context.links(*_PARTINGS))
+    return any(_keeps_some_away(link.cond) for link in context.links(*_PARTINGS))
+
+
+def _keeps_some_away(cond: Cond) -> bool:
+    """An exit that the first rank alone may take, as when a check fails, is no such test."""
+    if not cond.splits:
+        return False
+    worlds = cond.logic.worlds
+    leaves = (node.worlds for node in making.parts(cond) if not node.chance)
+    has_first = (leaf & ranks & -ranks and ranks & ~leaf for leaf in leaves for ranks in worlds.masks.values())
+    return worlds.splits(cond.worlds) or any(has_first)
 
 
 def everyone(session: Session, event: Event) -> Company | None:
@@ -42,7 +52,7 @@ def everyone(session: Session, event: Event) -> Company | None:
 
 def may_be_for_some(session: Session, event: Event) -> bool:
     conds = (link.cond for link in event.context.links(*_PARTINGS))
-    return any(variation.splits(cond) or session.once(_may_part, cond) for cond in conds)
+    return any(_keeps_some_away(cond) or session.once(_may_part, cond) for cond in conds)
 
 
 def _may_part(session: Session, cond: Cond) -> bool:

@@ -10,7 +10,7 @@ from shardlint.analysis import surroundings
 from shardlint.analysis.contexts import Context, Site
 from shardlint.analysis.events import Called, Compared
 from shardlint.analysis.refs import Session
-from shardlint.analysis.values import Const, Count, Number, Rank, Seq, Value, possible
+from shardlint.analysis.values import Number, Rank, Seq, Unknown, Value, possible
 from shardlint.libraries.python.pickle import TAKE_A_SHARE
 
 from . import variation
@@ -40,7 +40,7 @@ def is_by_rank(session: Session, value: Value) -> bool:
             if any(is_by_rank(session, each) for each in (*items.placed, items.rest) if each):
                 return True
         elif isinstance(option, (Rank, Number)):
-            if any(isinstance(c.value, Rank) for c in variation.causes(session, option)):
+            if any(c.is_sure and isinstance(c.value, Rank) for c in variation.causes(session, option)):
                 return True
     return False
 
@@ -70,6 +70,7 @@ def _by_test(session: Session) -> Iterator[Share]:
     """As in `if index % world_size == rank`."""
     for event in session.events(Compared):
         sides = (*possible(event.left), *possible(event.right))
-        is_open = not all(isinstance(side, (Const, Count, Rank)) for side in sides)
+        counted = (side for side in sides if isinstance(side, Unknown) and side.at)
+        is_open = any(isinstance(getattr(side.at, "node", None), ast.BinOp) for side in counted)
         if is_open and any(isinstance(side, Rank) for side in sides):
             yield Share(event.site, event.context, ())

@@ -10,7 +10,7 @@ from shardlint.analysis import limits
 from shardlint.analysis.contexts import Context, Way
 from shardlint.analysis.events import Called, Event
 from shardlint.analysis.refs import Session
-from shardlint.analysis.values import Made, Seq, Unknown, Value, ancestry, possible
+from shardlint.analysis.values import Function, Made, Seq, Unknown, Value, ancestry, possible
 from shardlint.libraries.torch.modules import AVERAGING, NO_GRADIENTS
 
 from . import making
@@ -116,14 +116,20 @@ def reduces_by_hand(session: Session) -> bool:
         name, given = event.call.name.rpartition(".")[2], event.call.value(0, "tensor")
         if name == "prepare_for_backward":
             return True
-        if name in _REDUCTIONS and given and any(_is_a_weight(session, s) for s in _near(given)):
+        if name in _REDUCTIONS and given and any(_is_a_weight(session, s) for s in _near(session, given)):
             return True
     return False
 
 
-def _near(value: Value) -> Iterator[Value]:
-    """A loss is reduced for the log, and comes from the weights too: by way of a forward pass."""
-    return ancestry(value, lambda each: isinstance(each, Unknown) and each.name == "grad")
+def _near(session: Session, value: Value) -> Iterator[Value]:
+    """A loss is reduced for the log, and comes from the weights too: by way of a model's call."""
+
+    def is_an_output(source: Value) -> bool:
+        made = making.maker(session, source)
+        is_skipped = isinstance(source, Unknown) and any(isinstance(s, Function) for s in source.sources)
+        return is_skipped or (made is not None and made.call.name.endswith(".__call__"))
+
+    return ancestry(value, is_an_output)
 
 
 def _is_a_weight(session: Session, value: Value) -> bool:

@@ -27,6 +27,7 @@ from shardlint.analysis.values import (
     Made,
     Map,
     Move,
+    Number,
     Rank,
     Seq,
     Text,
@@ -47,6 +48,7 @@ from . import making, processes
 # Their result differs where an argument does.
 _CONVERSIONS = (
     *("int", "float", "str", "repr", "abs", "round", "hash", "format", "range"),
+    *("min", "max", "math.ceil", "math.floor"),
     *("jax.random.key", "jax.random.PRNGKey", "jax.random.fold_in", "jax.random.split"),
     *("torch.distributed.checkpoint.FileSystemWriter", "torch.tensor"),
     *("time.strftime", *randomness.GENERATORS, *files.JOINERS, *files.SPELLINGS),
@@ -211,6 +213,7 @@ class _Search:
                 value.at and isinstance(value.at.node, (ast.BinOp, ast.AugAssign, ast.JoinedStr))
             )
             is_key = any(isinstance(s, Array) and s.kind == "keys" for s in value.sources)
+            is_computed |= isinstance(value, Number) and value.cause == "a loop index"
             self._follow(value.sources, needs, is_sure and (is_computed or is_key))
 
     def _result(self, value: Unknown, made: Called, needs: Cond, is_sure: bool) -> Iterator[Cause]:

@@ -41,7 +41,7 @@ def at(session: Session, event: FileUsed) -> Iterator[Race]:
     yield from _too_early(session, event, in_job)
     if event.use in (Use.READ, Use.APPEND) or not (ranks := company.everyone(session, event)):
         return
-    if (doubt := _doubt_of_the_path(session, event)) is None or ordering.take_turns(session, event):
+    if (doubt := _doubt_of_the_path(session, event, ranks.when)) is None or ordering.take_turns(session, event):
         return
     if any(company.may_be_for_some(session, other) for other in _like(session, event)):
         doubt = company.UNSEEN_GUARD
@@ -68,10 +68,10 @@ def _like(session: Session, event: FileUsed) -> Iterator[FileUsed]:
     return (each for place, same in places if place[:2] == _place(event)[:2] for each in same)
 
 
-def _doubt_of_the_path(session: Session, event: FileUsed) -> str | None:
+def _doubt_of_the_path(session: Session, event: FileUsed, when: Cond) -> str | None:
     """None if the ranks have different paths. A later pass of a loop may have lost that."""
     passes = session.once(_by_place)[_place(event)]
-    causes = [cause for each in passes for cause in variation.causes(session, each.path)]
+    causes = [c for each in passes for c in variation.causes(session, each.path) if c.needs & when]
     if not all(cause.is_unseen for cause in causes) or _is_an_open_file(session, event.path):
         return None
     # A function that adds a name to the folder that it is given would add the rank as well.

@@ -40,6 +40,7 @@ class Same(NamedTuple):
     trail: list[Step]
     when: Cond
     doubt: str = ""
+    is_forgotten: bool = False  # the sampler is there, so other loaders say nothing of this one
 
 
 def of(session: Session, step: feeding.Step) -> Same | None:
@@ -51,9 +52,10 @@ def of(session: Session, step: feeding.Step) -> Same | None:
     if not origins:
         return _drawn(session, step)
     found = [_loaded(session, step, origin) for origin in origins.values()]
-    if forgotten := next((each for each in found if each and each.trail[1:]), None):
+    if forgotten := next((each for each in found if each and each.is_forgotten and each.when & step.when), None):
         return forgotten
-    return found[0] if all(found) else None
+    feasible = (each for each in found if each and each.when & step.when)
+    return next(feasible, None) if all(found) else None
 
 
 def _loaded(session: Session, step: feeding.Step, loader: Call) -> Same | None:
@@ -74,7 +76,7 @@ def _loaded(session: Session, step: feeding.Step, loader: Call) -> Same | None:
     if unused := _unused_sampler(session, dataset):
         trail = [Step(session.of(unused), "no loader is given this sampler"), here]
         message = "every rank trains on the same rows; pass this loader the `DistributedSampler`"
-        return Same(made.site, message, trail, made.when & unused.when)
+        return Same(made.site, message, trail, made.when & unused.when, is_forgotten=True)
     is_shuffled = constant(loader.value(2, "shuffle") or FALSE) is not False
     is_indexed = is_shuffled or not all(map(is_none, samplers))
     doubt = datasets.doubt(session, dataset, made, is_indexed)
@@ -113,12 +115,13 @@ def _gives_all_rows(session: Session, sampler: Value) -> bool:
 
 
 def _unused_sampler(session: Session, dataset: Value) -> Called | None:
-    """One that was made for a dataset, and that no call of a library is given."""
+    """One that was made for a dataset, and that no library is given. Builtins only look."""
     calls = session.events(Called)
     for event in (each for each in calls if each.call.name == SAMPLER):
         rows = possible(event.call.value(0, "dataset") or NONE)
         if not {*map(making.identity, rows)}.isdisjoint(map(making.identity, possible(dataset))):
-            if not any(event.result in possible(v) for each in calls for v in each.call.values):
+            given = (v for each in calls if "." in each.call.name for v in each.call.values)
+            if not any(event.result in possible(value) for value in given):
                 return event
     return None
 

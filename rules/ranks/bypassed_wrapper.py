@@ -57,5 +57,4 @@ class BypassedWrapper(Rule):
                 f"`{call.text}` runs the module inside DDP, so its gradients are never averaged;"
                 " call the wrapper"
             )
-            when = backward.when & session.run.where(lambda world: world.devices > 1)
-            yield Report(call, message, trail, when=when, needs=bypass.needs, doubt=bypass.doubt)
+            yield Report(call, message, trail, when=bypass.when, needs=bypass.needs, doubt=bypass.doubt)

@@ -34,6 +34,7 @@ class Bypass(NamedTuple):
     wrapping: Called
     site: Site
     context: Context
+    when: Cond
     needs: Cond
     doubt: str
 
@@ -50,32 +51,46 @@ class _Pass(NamedTuple):
 
 
 def before(session: Session, backward: Called) -> Iterator[Bypass]:
-    wrappers = training.wrappers(session)
-    sources = training.behind(session, backward) if wrappers else {}
-    used = [wrapper for wrapper in wrappers if making.identity(wrapper) in sources]
-    for wrapper, wrapping in wrappers.items():
+    for wrapper, wrapping in training.wrappers(session).items():
         is_earlier = making.position(session, wrapping) < making.position(session, backward)
-        if not _is_needed(wrapper) or wrapper in used or not is_earlier:
+        if not (is_earlier and _is_needed(wrapper) and _is_left_out(session, wrapper, backward)):
             continue
-        is_called = bool(training.forwards(session, wrapper))
-        reached = session.once(training.reached_by, backward)
-        is_passed_on = any(making.identity(other) in reached for other in used)
-        if is_passed_on and (is_called or not _is_optimised(session, wrapper)):
+        several = session.run.where(lambda world: world.devices > 1)
+        wrapped = backward.when & several & _relative(wrapping.context, backward)
+        for bare in _feeding(session, wrapper, backward):
+            when = wrapped & bare.needs & _relative(bare.context, backward)
+            needs = ~_made_ready(session, wrapper, backward)
+            if when & needs and not session.once(training.reduces_by_hand):
+                doubt = _doubt(session, wrapper, backward)
+                yield Bypass(wrapping, bare.site, bare.context, when, needs, doubt)
+                break
+
+
+def _is_left_out(session: Session, wrapper: Made, backward: Called) -> bool:
+    """A critic or a teacher is meant to be, where it passes gradients on to another model."""
+    if making.identity(wrapper) in training.behind(session, backward):
+        return False
+    reached = session.once(training.reached_by, backward)
+    if not any(making.identity(other) in reached for other in training.wrappers(session)):
+        return True
+    return not training.forwards(session, wrapper) and _is_optimised(session, wrapper)
+
+
+def _feeding(session: Session, wrapper: Made, backward: Called) -> Iterator[_Pass]:
+    """The calls of a wrapper's module that the gradient flows back to, outermost first."""
+    is_called = bool(training.forwards(session, wrapper))
+    reached, by_module = session.once(training.reached_by, backward), session.once(_passes)
+    passes = (each for module in _modules(session, wrapper) for each in by_module.get(module, ()))
+    for bare in sorted(passes, key=lambda each: each.context.time):
+        if (is_called and not bare.is_forward) or (bare.is_method and wrapper.name != DDP):
             continue
-        modules = {_module(session, each) for each in possible(wrapper.cells["module"])}
-        passes = (each for module in modules for each in session.once(_passes).get(module, ()))
-        for bare in sorted(passes, key=lambda each: each.context.time):
-            if (is_called and not bare.is_forward) or (bare.is_method and wrapper.name != DDP):
-                continue
-            if any(making.identity(part) in reached for part in _parts(session, bare.result)):
-                needs = (
-                    bare.needs & _relative(bare.context, backward) & _wrapped(wrapping, backward)
-                )
-                needs &= ~_made_ready(session, wrapper, backward)
-                if needs and not session.once(training.reduces_by_hand):
-                    doubt = _doubt(session, wrapper, modules, backward)
-                    yield Bypass(wrapping, bare.site, bare.context, needs, doubt)
-                    break
+        parts = (each for each in _parts(session, bare.result) if each.born >= wrapper.born)
+        if any(making.identity(part) in reached for part in parts):
+            yield bare
+
+
+def _modules(session: Session, wrapper: Made) -> list[int]:
+    return [_module(session, each) for each in possible(wrapper.cells["module"])]
 
 
 def _is_needed(wrapper: Made) -> bool:
@@ -89,10 +104,6 @@ def _is_needed(wrapper: Made) -> bool:
 def _relative(context: Context, backward: Called) -> Cond:
     """When a place was passed on the way to the backward pass."""
     return context.since(backward.context.fork(context).time)
-
-
-def _wrapped(wrapping: Called, backward: Called) -> Cond:
-    return _relative(wrapping.context, backward)
 
 
 def _module(session: Session, value: Value) -> int:
@@ -116,9 +127,7 @@ def _passes(session: Session) -> dict[int, list[_Pass]]:
     """By the module: its calls with gradients, and the unseen calls that it is given to."""
     found = defaultdict(list)
     skipped = {event.site.node: event for event in session.events(Skipped)}
-    wrapped = {
-        _module(session, m) for w in training.wrappers(session) for m in possible(w.cells["module"])
-    }
+    wrapped = {module for w in training.wrappers(session) for module in _modules(session, w)}
     for node, evaluations in session.seen.items():
         if not isinstance(node, ast.Call) or not (node.args or node.keywords):
             continue
@@ -189,10 +198,7 @@ def _made_ready(session: Session, wrapper: Made, backward: Called) -> Cond:
 
 def _is_optimised(session: Session, wrapper: Made) -> bool:
     """Whether an optimiser is given its parameters."""
-    owners = {
-        making.identity(wrapper),
-        *(_module(session, m) for m in possible(wrapper.cells["module"])),
-    }
+    owners = {making.identity(wrapper), *_modules(session, wrapper)}
     optimisers = (e for e in session.events(Called) if e.call.name.startswith("torch.optim."))
     given = (
         value for event in optimisers for value in training.sources(*event.call.values).values()
@@ -200,7 +206,8 @@ def _is_optimised(session: Session, wrapper: Made) -> bool:
     return any(_module(session, value) in owners for value in given)
 
 
-def _doubt(session: Session, wrapper: Made, modules: set[int], backward: Called) -> str:
+def _doubt(session: Session, wrapper: Made, backward: Called) -> str:
+    modules = _modules(session, wrapper)
     for event in session.events(Skipped):
         if not processes.is_same_root(session, event, backward):
             continue
