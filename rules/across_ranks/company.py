@@ -37,7 +37,11 @@ def _keeps_some_away(cond: Cond) -> bool:
         return False
     worlds = cond.logic.worlds
     leaves = (node.worlds for node in making.parts(cond) if not node.chance)
-    has_first = (leaf & ranks & -ranks and ranks & ~leaf for leaf in leaves for ranks in worlds.masks.values())
+    has_first = (
+        leaf & ranks & -ranks and ranks & ~leaf
+        for leaf in leaves
+        for ranks in worlds.masks.values()
+    )
     return worlds.splits(cond.worlds) or any(has_first)
 
 

@@ -106,7 +106,7 @@ class _Speller:
             return [self._parent(spelling) for spelling in self.of(sources[0], depth)]
         if made and (files.listed(made.call) or files.looked_for(made.call)):
             return None  # each call has an answer of its own
-        key = name or value.name or type(operator or node)
+        key = name or value.name or type(operator or node).__name__
         operands = self._joined(sources, _MARK, depth)
         return [Spelling(each.needs, self._mark((key, each.text))) for each in operands]
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 from shardlint.analysis import limits
+from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Context, Way
 from shardlint.analysis.events import Called, Event
 from shardlint.analysis.refs import Session
 from shardlint.analysis.values import Function, Made, Seq, Unknown, Value, ancestry, possible
+from shardlint.libraries.accelerate import MayWrap
 from shardlint.libraries.torch.modules import AVERAGING, NO_GRADIENTS
 
 from . import making
@@ -75,18 +78,27 @@ def keeps_gradients(context: Context) -> bool:
     return not any(isinstance(each, Made) and each.name in NO_GRADIENTS for each in managers)
 
 
-def wrappers(session: Session) -> dict[Made, Called]:
-    """Each wrapper that averages gradients, with the call that gave it."""
-    return session.once(_wrappers)
+class Wrapping(NamedTuple):
+    """`held` is what the program has in hand, which is the wrapper `where` a condition holds."""
+
+    wrapper: Made
+    held: Value
+    event: Event
+    where: Cond
 
 
-def _wrappers(session: Session) -> dict[Made, Called]:
-    found: dict[Made, Called] = {}
+def wrappings(session: Session) -> list[Wrapping]:
+    """Of the wrappers that average gradients."""
+    return session.once(_wrappings)
+
+
+def _wrappings(session: Session) -> list[Wrapping]:
+    found = {e.wrapper: Wrapping(e.wrapper, e.result, e, e.where) for e in session.events(MayWrap)}
     for event in session.events(Called):
         for made in _given(event.result):
             if made.name in AVERAGING and made.call.site == event.site:
-                found.setdefault(made, event)
-    return found
+                found.setdefault(made, Wrapping(made, made, event, session.run.logic.true))
+    return list(found.values())
 
 
 def _given(result: Value) -> Iterator[Made]:
@@ -95,18 +107,19 @@ def _given(result: Value) -> Iterator[Made]:
             yield from (each for each in possible(part) if isinstance(each, Made))
 
 
-def forwards(session: Session, wrapper: Made) -> list[Called]:
+def forwards(session: Session, wrapping: Wrapping) -> list[Called]:
     """The calls of a wrapper that make it ready to average the next gradients."""
-    return session.once(_forwards).get(wrapper, [])
+    return session.once(_forwards).get(making.identity(wrapping.held), [])
 
 
-def _forwards(session: Session) -> dict[Value, list[Called]]:
-    found: dict[Value, list[Called]] = {}
+def _forwards(session: Session) -> dict[int, list[Called]]:
+    found: dict[int, list[Called]] = {}
+    held = {making.identity(wrapping.held) for wrapping in wrappings(session)}
     for event in session.events(Called):
-        call = event.call
-        if isinstance(call.receiver, Made) and call.name.endswith((".__call__", ".forward")):
+        callee = making.identity(event.call.receiver)
+        if callee in held and event.call.name.endswith((".__call__", ".forward")):
             if keeps_gradients(event.context):
-                found.setdefault(call.receiver, []).append(event)
+                found.setdefault(callee, []).append(event)
     return found
 
 
@@ -116,7 +129,11 @@ def reduces_by_hand(session: Session) -> bool:
         name, given = event.call.name.rpartition(".")[2], event.call.value(0, "tensor")
         if name == "prepare_for_backward":
             return True
-        if name in _REDUCTIONS and given and any(_is_a_weight(session, s) for s in _near(session, given)):
+        if (
+            name in _REDUCTIONS
+            and given
+            and any(_is_a_weight(session, s) for s in _near(session, given))
+        ):
             return True
     return False
 
@@ -126,7 +143,9 @@ def _near(session: Session, value: Value) -> Iterator[Value]:
 
     def is_an_output(source: Value) -> bool:
         made = making.maker(session, source)
-        is_skipped = isinstance(source, Unknown) and any(isinstance(s, Function) for s in source.sources)
+        is_skipped = isinstance(source, Unknown) and any(
+            isinstance(s, Function) for s in source.sources
+        )
         return is_skipped or (made is not None and made.call.name.endswith(".__call__"))
 
     return ancestry(value, is_an_output)

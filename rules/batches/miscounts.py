@@ -55,7 +55,7 @@ _BY_HOST = "this host's GPUs, which on several hosts is too few; use the world s
 
 class Miscount(NamedTuple):
     site: Site
-    count: Sampled
+    given: Sampled
     needs: Cond
     message: str
     harm: str

@@ -57,9 +57,9 @@ class WrongDeviceCount(Rule):
         assert event
         for wrong in miscounts.at(session, event):
             at = session.at(wrong.site, event.context)
-            trail = [*session.steps(wrong.count.trail), Step(origin, wrong.harm)]
+            trail = [*session.steps(wrong.given.trail), Step(origin, wrong.harm)]
             when = event.when & session.run.where(wrong.fails_in)
             doubt = wrong.doubt
-            if wrong.count.source == conventions.SOURCE and not session.run.is_program:
+            if wrong.given.source == conventions.SOURCE and not session.run.is_program:
                 doubt = "only a name says which count this is"
             yield Report(at, wrong.message, trail, when=when, needs=wrong.needs, doubt=doubt)

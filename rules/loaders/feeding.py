@@ -62,9 +62,9 @@ def _of_torch(session: Session) -> Iterator[Step]:
         sources = {k: v for each in passes for k, v in training.behind(session, each).items()}
         forwards = [
             event
-            for wrapper in training.wrappers(session)
-            if is_whole_world(wrapper.call, None)
-            for event in training.forwards(session, wrapper)
+            for wrapping in training.wrappings(session)
+            if is_whole_world(wrapping.wrapper.call, None)
+            for event in training.forwards(session, wrapping)
             if making.identity(event.result) in sources
         ]
         averaged = session.run.logic.false

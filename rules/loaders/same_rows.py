@@ -52,7 +52,9 @@ def of(session: Session, step: feeding.Step) -> Same | None:
     if not origins:
         return _drawn(session, step)
     found = [_loaded(session, step, origin) for origin in origins.values()]
-    if forgotten := next((each for each in found if each and each.is_forgotten and each.when & step.when), None):
+    if forgotten := next(
+        (each for each in found if each and each.is_forgotten and each.when & step.when), None
+    ):
         return forgotten
     feasible = (each for each in found if each and each.when & step.when)
     return next(feasible, None) if all(found) else None

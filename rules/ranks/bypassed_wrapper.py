@@ -57,4 +57,6 @@ class BypassedWrapper(Rule):
                 f"`{call.text}` runs the module inside DDP, so its gradients are never averaged;"
                 " call the wrapper"
             )
-            yield Report(call, message, trail, when=bypass.when, needs=bypass.needs, doubt=bypass.doubt)
+            yield Report(
+                call, message, trail, when=bypass.when, needs=bypass.needs, doubt=bypass.doubt
+            )

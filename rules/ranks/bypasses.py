@@ -10,7 +10,7 @@ from typing import NamedTuple
 from shardlint.analysis import surroundings
 from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Context, Site, Way
-from shardlint.analysis.events import Called, Skipped
+from shardlint.analysis.events import Called, Event, Skipped
 from shardlint.analysis.refs import Session
 from shardlint.analysis.values import (
     Bound,
@@ -23,15 +23,16 @@ from shardlint.analysis.values import (
     possible,
 )
 from shardlint.libraries.torch import sharding
-from shardlint.libraries.torch.modules import AVERAGING, DDP, FABRIC_MODULE
+from shardlint.libraries.torch.modules import DDP, FABRIC_MODULE
 
 from ..across_ranks import making, processes, training
+from ..across_ranks.training import Wrapping
 
 _SAME_MODULE = (".to", ".cuda", ".train", ".eval", ".half", ".float", ".bfloat16")
 
 
 class Bypass(NamedTuple):
-    wrapping: Called
+    wrapping: Event
     site: Site
     context: Context
     when: Cond
@@ -51,54 +52,60 @@ class _Pass(NamedTuple):
 
 
 def before(session: Session, backward: Called) -> Iterator[Bypass]:
-    for wrapper, wrapping in training.wrappers(session).items():
-        is_earlier = making.position(session, wrapping) < making.position(session, backward)
-        if not (is_earlier and _is_needed(wrapper) and _is_left_out(session, wrapper, backward)):
+    for wrapping in training.wrappings(session):
+        is_earlier = making.position(session, wrapping.event) < making.position(session, backward)
+        if not (
+            is_earlier
+            and _is_needed(wrapping.wrapper)
+            and _is_left_out(session, wrapping, backward)
+        ):
             continue
         several = session.run.where(lambda world: world.devices > 1)
-        wrapped = backward.when & several & _relative(wrapping.context, backward)
-        for bare in _feeding(session, wrapper, backward):
+        wrapped = (
+            backward.when & several & wrapping.where & _relative(wrapping.event.context, backward)
+        )
+        for bare in _feeding(session, wrapping, backward):
             when = wrapped & bare.needs & _relative(bare.context, backward)
-            needs = ~_made_ready(session, wrapper, backward)
+            needs = ~_made_ready(session, wrapping, backward)
             if when & needs and not session.once(training.reduces_by_hand):
-                doubt = _doubt(session, wrapper, backward)
-                yield Bypass(wrapping, bare.site, bare.context, when, needs, doubt)
+                doubt = _doubt(session, wrapping, backward)
+                yield Bypass(wrapping.event, bare.site, bare.context, when, needs, doubt)
                 break
 
 
-def _is_left_out(session: Session, wrapper: Made, backward: Called) -> bool:
+def _is_left_out(session: Session, wrapping: Wrapping, backward: Called) -> bool:
     """A critic or a teacher is meant to be, where it passes gradients on to another model."""
-    if making.identity(wrapper) in training.behind(session, backward):
+    if making.identity(wrapping.held) in training.behind(session, backward):
         return False
     reached = session.once(training.reached_by, backward)
-    if not any(making.identity(other) in reached for other in training.wrappers(session)):
+    if not any(making.identity(other.held) in reached for other in training.wrappings(session)):
         return True
-    return not training.forwards(session, wrapper) and _is_optimised(session, wrapper)
+    return not training.forwards(session, wrapping) and _is_optimised(session, wrapping)
 
 
-def _feeding(session: Session, wrapper: Made, backward: Called) -> Iterator[_Pass]:
+def _feeding(session: Session, wrapping: Wrapping, backward: Called) -> Iterator[_Pass]:
     """The calls of a wrapper's module that the gradient flows back to, outermost first."""
-    is_called = bool(training.forwards(session, wrapper))
+    wrapper, is_called = wrapping.wrapper, bool(training.forwards(session, wrapping))
+    is_plain = wrapper.name == DDP and wrapping.held is wrapper
     reached, by_module = session.once(training.reached_by, backward), session.once(_passes)
-    passes = (each for module in _modules(session, wrapper) for each in by_module.get(module, ()))
+    passes = (each for module in _modules(session, wrapping) for each in by_module.get(module, ()))
     for bare in sorted(passes, key=lambda each: each.context.time):
-        if (is_called and not bare.is_forward) or (bare.is_method and wrapper.name != DDP):
+        if (is_called and not bare.is_forward) or (bare.is_method and not is_plain):
             continue
         parts = (each for each in _parts(session, bare.result) if each.born >= wrapper.born)
         if any(making.identity(part) in reached for part in parts):
             yield bare
 
 
-def _modules(session: Session, wrapper: Made) -> list[int]:
-    return [_module(session, each) for each in possible(wrapper.cells["module"])]
+def _modules(session: Session, wrapping: Wrapping) -> list[int]:
+    return [_module(session, each) for each in possible(wrapping.wrapper.cells["module"])]
 
 
 def _is_needed(wrapper: Made) -> bool:
     """An heir of DDP may run its module in a way of its own, and FSDP hooks the module itself."""
-    is_sharded = any(map(sharding.is_sharded, possible(wrapper.cells["module"])))
-    return (
-        wrapper.name in (DDP, FABRIC_MODULE) and ("heir",) not in wrapper.cells and not is_sharded
-    )
+    if wrapper.name == FABRIC_MODULE:
+        return not any(map(sharding.is_sharded, possible(wrapper.cells["module"])))
+    return wrapper.name == DDP and ("heir",) not in wrapper.cells
 
 
 def _relative(context: Context, backward: Called) -> Cond:
@@ -127,7 +134,8 @@ def _passes(session: Session) -> dict[int, list[_Pass]]:
     """By the module: its calls with gradients, and the unseen calls that it is given to."""
     found = defaultdict(list)
     skipped = {event.site.node: event for event in session.events(Skipped)}
-    wrapped = {module for w in training.wrappers(session) for module in _modules(session, w)}
+    wrapped = {module for w in training.wrappings(session) for module in _modules(session, w)}
+    held = {making.identity(wrapping.held) for wrapping in training.wrappings(session)}
     for node, evaluations in session.seen.items():
         if not isinstance(node, ast.Call) or not (node.args or node.keywords):
             continue
@@ -136,7 +144,7 @@ def _passes(session: Session) -> dict[int, list[_Pass]]:
             callee = next((callees[c] for c in seen.context.links() if c in callees), None)
             given = skipped[node].call.values if node in skipped else ()
             options = [each for v in (callee, *given) if v for each in session.run.options(v)]
-            if any(isinstance(option, Made) and option.name in AVERAGING for _, option in options):
+            if any(making.identity(option) in held for _, option in options):
                 continue
             for needs, option in options:
                 owner, is_forward = _owner(option)
@@ -179,11 +187,11 @@ def _is_inside(session: Session, context: Context, module: int) -> bool:
     )
 
 
-def _made_ready(session: Session, wrapper: Made, backward: Called) -> Cond:
+def _made_ready(session: Session, wrapping: Wrapping, backward: Called) -> Cond:
     """When the wrapper has been called in the same step."""
     found = session.run.logic.false
     loop = [*backward.context.links(Way.LOOP)][-1:]
-    ready = set(training.forwards(session, wrapper))
+    ready = set(training.forwards(session, wrapping))
     for event in reversed(
         session.run.events[: making.position(session, backward)] if ready else ()
     ):
@@ -196,9 +204,9 @@ def _made_ready(session: Session, wrapper: Made, backward: Called) -> Cond:
     return found
 
 
-def _is_optimised(session: Session, wrapper: Made) -> bool:
+def _is_optimised(session: Session, wrapping: Wrapping) -> bool:
     """Whether an optimiser is given its parameters."""
-    owners = {making.identity(wrapper), *_modules(session, wrapper)}
+    owners = {making.identity(wrapping.held), *_modules(session, wrapping)}
     optimisers = (e for e in session.events(Called) if e.call.name.startswith("torch.optim."))
     given = (
         value for event in optimisers for value in training.sources(*event.call.values).values()
@@ -206,8 +214,8 @@ def _is_optimised(session: Session, wrapper: Made) -> bool:
     return any(_module(session, value) in owners for value in given)
 
 
-def _doubt(session: Session, wrapper: Made, backward: Called) -> str:
-    modules = _modules(session, wrapper)
+def _doubt(session: Session, wrapping: Wrapping, backward: Called) -> str:
+    modules = _modules(session, wrapping)
     for event in session.events(Skipped):
         if not processes.is_same_root(session, event, backward):
             continue
@@ -220,10 +228,11 @@ def _doubt(session: Session, wrapper: Made, backward: Called) -> str:
         site = getattr(event.function, "site", event.site)
         if is_later and session.index.is_near(site.path, getattr(site.node, "lineno", 0)):
             if any(
-                each is wrapper or _module(session, each) in modules for each in (*given, *held)
+                each is wrapping.held or _module(session, each) in modules
+                for each in (*given, *held)
             ):
                 return "a call that the run did not enter may reduce the gradients"
-        elif wrapper in held and making.identity(event.function) in training.behind(
+        elif wrapping.held in held and making.identity(event.function) in training.behind(
             session, backward
         ):
             return "a call that the run did not enter may run the wrapper"

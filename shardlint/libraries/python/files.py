@@ -139,7 +139,7 @@ def _use(call: Call) -> FileUsed | None:
     is_strict = constant(forgiving or FALSE) is False and not call.is_open
     is_strict &= call.arg(None, "onerror", "onexc") is None
     is_text = call.name in _OF_TEXT
-    return path and FileUsed(call.site, use, path, call, is_strict, is_text)
+    return FileUsed(call.site, use, path, call, is_strict, is_text) if path else None
 
 
 def _opened(call: Call) -> FileUsed | None:

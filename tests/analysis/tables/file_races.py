@@ -182,6 +182,15 @@ BUGS, NEAR_MISSES = twins(
             """,
             ("pass", "dist.barrier()"),
         ),
+        "an exit that the first rank may take": (
+            """
+            if rank == 0 and os.path.exists(args.out):
+                return_code = 1
+            elif args.out:
+                torch.save(state, "last.pt")
+            """,
+            ("elif args.out", "elif rank == 0"),
+        ),
         "a test that the run cannot see into": (
             """
             import cluster

@@ -99,6 +99,16 @@ _BYPASSES = twins(
             """,
             ("accelerator.unwrap_model(model)(x)", "model(x)"),
         ),
+        "a model of which only the call shows that it is one": (
+            """
+            from accelerate import Accelerator
+            accelerator = Accelerator()
+            policy = accelerator.prepare(build())
+            loss, extra = accelerator.unwrap_model(policy)(batch)
+            accelerator.backward(loss)
+            """,
+            ("accelerator.unwrap_model(policy)", "policy"),
+        ),
         "Fabric": (
             """
             import lightning
