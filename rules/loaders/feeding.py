@@ -73,10 +73,11 @@ def _of_torch(session: Session) -> Iterator[Step]:
         if not averaged and session.once(training.reduces_by_hand):
             averaged = session.run.logic.true
         inputs = tuple(value for event in forwards for value in event.call.values)
+        reached = session.run.logic.false
         for backward in (each for each in passes if not company.is_for_some(each.context)):
-            if when := backward.when & averaged & processes.several(session, backward):
-                yield Step(backward, when, inputs, tuple(sources.values()), doubt)
-                break
+            reached |= backward.when & processes.several(session, backward)
+        if when := reached & averaged:
+            yield Step(passes[0], when, inputs, tuple(sources.values()), doubt)
 
 
 def _of_jax(session: Session) -> Iterator[Step]:

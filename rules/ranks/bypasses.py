@@ -75,12 +75,31 @@ def before(session: Session, backward: Called) -> Iterator[Bypass]:
 
 def _is_left_out(session: Session, wrapping: Wrapping, backward: Called) -> bool:
     """A critic or a teacher is meant to be, where it passes gradients on to another model."""
-    if making.identity(wrapping.held) in training.behind(session, backward):
+    if any(_may_run(session, wrapping, v) for v in training.behind(session, backward).values()):
         return False
     reached = session.once(training.reached_by, backward)
-    if not any(making.identity(other.held) in reached for other in training.wrappings(session)):
+    others = (
+        each
+        for each in training.wrappings(session)
+        if not _shares_a_module(session, each, wrapping)
+    )
+    if not any(making.identity(other.held) in reached for other in others):
         return True
     return not training.forwards(session, wrapping) and _is_optimised(session, wrapping)
+
+
+def _shares_a_module(session: Session, one: Wrapping, other: Wrapping) -> bool:
+    return not {*_modules(session, one)}.isdisjoint(_modules(session, other))
+
+
+def _may_run(session: Session, wrapping: Wrapping, value: Value) -> bool:
+    """Whether a value comes from a call that was given the wrapper, and that the run did not see."""
+    if not (isinstance(value, Unknown) and value.at and isinstance(value.at.node, ast.Call)):
+        return False
+    made = making.maker(session, value)
+    if making.is_a_blend(value) or (made and made in training.forwards(session, wrapping)):
+        return False
+    return any(wrapping.held in possible(source) for source in value.sources)
 
 
 def _feeding(session: Session, wrapping: Wrapping, backward: Called) -> Iterator[_Pass]:
