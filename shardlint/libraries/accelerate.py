@@ -115,9 +115,11 @@ def _accelerator(run: Run, call: Call) -> Value:
 
 def _of_the_plugins(run: Run, call: Call) -> Strategy:
     fsdp = deepspeed = zero3 = run.logic.false
-    for cond, plugin in run.options(call.value(None, "fsdp_plugin") or NONE):
+    for cond, plugin in run.options(run.present(call.value(None, "fsdp_plugin") or NONE, NONE)):
         fsdp |= run.logic.false if is_none(plugin) else cond
-    for cond, plugin in run.options(call.value(None, "deepspeed_plugin") or NONE):
+    for cond, plugin in run.options(
+        run.present(call.value(None, "deepspeed_plugin") or NONE, NONE)
+    ):
         deepspeed |= run.logic.false if is_none(plugin) else cond
         if isinstance(plugin, Made):
             stage = strategies.stage_in(run, plugin.call.value(0, "hf_ds_config"), call)

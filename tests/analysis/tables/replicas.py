@@ -109,6 +109,18 @@ _BYPASSES = twins(
             """,
             ("accelerator.unwrap_model(policy)", "policy"),
         ),
+        "a plugin that is passed under an option": (
+            """
+            from accelerate import Accelerator
+            options = {}
+            if os.environ.get("SHARDED"):
+                options["fsdp_plugin"] = make_plugin()
+            accelerator = Accelerator(**options)
+            policy = accelerator.prepare(build())
+            accelerator.backward(accelerator.unwrap_model(policy)(batch))
+            """,
+            ('os.environ.get("SHARDED")', "True"),
+        ),
         "Fabric": (
             """
             import lightning
