@@ -131,7 +131,7 @@ class _Ranks:
                 if not (_is_free(event, its, taken) and _is_free(partner, mine, taken)):
                     continue
                 is_looped = repeats(event) or repeats(partner)
-                if not is_same_root or is_looped or when & also:
+                if not is_same_root or when & also:
                     if is_same_root and not is_looped:
                         self.matches.append(Match(event, partner, one, other, when & also))
                     taken[event] = its | taken.get(event, its)

@@ -7,17 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from shardlint.analysis.conditions import Cond
-from shardlint.analysis.contexts import Site
+from shardlint.analysis.contexts import Site, Way
 from shardlint.analysis.events import Accessed
 from shardlint.analysis.refs import Session
 from shardlint.analysis.run import Seen
-from shardlint.analysis.values import Unknown
 from shardlint.libraries.accelerate import MayWrap
 from shardlint.libraries.torch import freezing, modules
 from shardlint.libraries.torch.data import SharedOut
-
-# Code that asks one of these has a branch for the wrapper.
-_QUESTIONS = (("has", "module"), ("member", "module"))
 
 
 def reads(session: Session, event: MayWrap) -> Iterator[tuple[Accessed, Cond]]:
@@ -25,19 +21,21 @@ def reads(session: Session, event: MayWrap) -> Iterator[tuple[Accessed, Cond]]:
     model = event.result
     if not (event.where and freezing.is_a_module(model)):
         return
-    is_asked = any(key in _QUESTIONS or key[:1] == ("isinstance",) for key in _keys(model))
-    for node, owner, needs in session.once(_attribute_reads).get(id(model.cells), ()):
-        if modules.has_member(modules.DDP, node.attr) or node.attr in model.cells:
-            continue
-        is_tested = owner.context.tested.time > event.context.time or owner.value is not model
-        if not (is_asked and is_tested) and ("has", node.attr) not in model.cells:
+    every = session.once(_attribute_reads).get(id(model.cells), [])
+    is_wrapped = event.where
+    for question in (("has", "module"), ("isinstance", session.run.lib(modules.DDP))):
+        is_wrapped &= model.cells.get(question, is_wrapped)
+    # A test that leads to `.module` is taken to be true of a wrapper.
+    for node, owner, _ in every:
+        test = next(owner.context.links(Way.TEST, Way.CALL), None)
+        if node.attr == "module" and test and test.way is Way.TEST and not test.cond.splits:
+            is_wrapped &= test.cond
+    for node, owner, needs in every:
+        is_there = node.attr in model.cells or ("has", node.attr) in model.cells
+        if not (is_there or modules.has_member(modules.DDP, node.attr)):
             read = Accessed(Site(owner.frame.path, node), event.wrapper, node.attr)
             read.context = owner.context
-            yield read, needs & event.where
-
-
-def _keys(model: Unknown) -> Iterator[tuple[object, ...]]:
-    return (key for key in model.cells if isinstance(key, tuple))
+            yield read, needs & is_wrapped
 
 
 def _attribute_reads(session: Session) -> dict[int, list[tuple[ast.Attribute, Seen, Cond]]]:
