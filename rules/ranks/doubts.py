@@ -10,6 +10,7 @@ from shardlint.analysis.refs import Session
 from shardlint.analysis.values import Unknown, ancestry
 from shardlint.libraries.collectives import Collective
 from shardlint.libraries.torch import own_data
+from shardlint.libraries.torch.modules import DDP
 
 from ..across_ranks import making
 from .divergence import Unmatched, is_by_rank, partings
@@ -22,6 +23,8 @@ def doubt(session: Session, event: Collective, found: Unmatched) -> str:
     parting, is_program = found.parting, session.run.is_program
     if reason := _of_the_group(session, event, found) or _of_the_data(session, event, found):
         return reason
+    if event.function == DDP and _is_met_by_the_next_step(session, event):
+        return "the other ranks' next forward pass may take the buffers"
     if event.by_strategy and _has_a_branch_for_all(session, event):
         return "another branch, which all ranks take, may be the one for this strategy"
     later = [link for link in event.context.links() if link.time > parting.time]
@@ -65,6 +68,14 @@ def deciders(session: Session, parting: Context) -> list[Unknown]:
     atoms = (node for node in making.parts(parting.cond) if node.chance is Chance.DIFFERS)
     subjects = (session.run.subjects.get(atom.order) for atom in atoms)
     return [subject for subject in subjects if isinstance(subject, Unknown)]
+
+
+def _is_met_by_the_next_step(session: Session, event: Collective) -> bool:
+    """A rank that has evaluated leaves out its next broadcast, so the ranks are in step again."""
+    events = session.events(Collective)
+    later = (each for each in events[events.index(event) + 1 :] if each.function != DDP)
+    following = next((each for each in later if each.when & event.when), None)
+    return following is not None and following.operation == "backward"
 
 
 def _has_a_branch_for_all(session: Session, event: Collective) -> bool:

@@ -98,7 +98,12 @@ def _of_an_unknown_model(session: Session, event: accelerate.MayWrap) -> Iterato
 
 
 def _is_handled(read: Accessed) -> bool:
-    return read.context.handles("AttributeError", "Exception")
+    """A handler for any error that stands around the wrapping too only reports a crash."""
+    assert isinstance(read.owner, Made)
+    return read.context.handles("AttributeError") or any(
+        "Exception" in link.detail and link.time > read.owner.born
+        for link in read.context.links(Way.TRY)
+    )
 
 
 def _verdicts(session: Session) -> dict[Site, bool]:
@@ -140,6 +145,8 @@ def _doubt(session: Session, wrapper: Made, read: Accessed) -> str:
     links = [link for link in read.context.links(Way.TEST, Way.CASE) if link.time > wrapper.born]
     if any(read.context.links(Way.HANDLER)):
         return "it is a fallback, for when another way has failed"
+    if wrapper.call.name not in modules.WRAPPERS and session.run.launch.strategy.name == "unseen":
+        return "the launch's config may choose DeepSpeed or FSDP"
     cells = (key for model in unwrapping.models_in(wrapper) for key in getattr(model, "cells", ()))
     if wrapper.call.name in accelerate.PREPARERS and any(key and key[0] == "[]" for key in cells):
         return "what was prepared may be a dictionary of models"

@@ -131,7 +131,7 @@ def _of_the_plugins(run: Run, call: Call) -> Strategy:
 def _possible_strategy(run: Run) -> Strategy:
     """Where no launch says which it is, the user may have configured any."""
     shown = strategies.current(run)
-    if run.launch.strategy.name:
+    if run.launch.strategy.name not in ("", "unseen"):
         return shown
     if _MAY_USE not in run.libraries.cells:
         family = run.logic.option_family()
@@ -271,7 +271,7 @@ def _wrapping(run: Run, call: Call, model: Arg) -> tuple[Made, Cond]:
     if call.arg(None, "evaluation_mode"):
         return wrapper, run.logic.false
     sharding.shard(run, model.value, where=strategies.current(run).is_sharded)
-    if _may_have_unseen_plugin(run, call):
+    if run.launch.strategy.name == "megatron" or _may_have_unseen_plugin(run, call):
         return wrapper, run.logic.false
     is_ddp = ~_possible_strategy(run).is_not_ddp & run.where(lambda world: world.devices > 1)
     return wrapper, is_ddp & freezing.is_trained(run, model.value)

@@ -16,11 +16,13 @@ from shardlint.analysis.values import (
     Arg,
     Call,
     Class,
+    Instance,
     Made,
     Number,
     Value,
     constant,
     noted,
+    possible,
 )
 from shardlint.jobs.topologies import World
 from shardlint.libraries import accelerate, collectives, hooks
@@ -103,14 +105,26 @@ def _trainer(run: Run, call: Call) -> Value:
     return Made(run.clock, TRAINER, call, cells=cells)
 
 
+def _making(arguments: Value) -> Call | None:
+    """The call that made a `TrainingArguments`, or an instance of a dataclass that extends it."""
+    return arguments.call if isinstance(arguments, (Instance, Made)) else None
+
+
+def _field(run: Run, arguments: Value, name: str) -> Value:
+    if isinstance(arguments, Instance) and name in arguments.cells:
+        return run.present(run.load(arguments, name), NONE)
+    made = _making(arguments)
+    return (made and made.value(None, name)) or NONE
+
+
 def _strategy(run: Run, arguments: Value | None, site: Site) -> strategies.Strategy:
     fsdp = deepspeed = zero3 = run.logic.false
     for cond, option in run.options(arguments or NONE):
-        if made := library_object(run, option):
-            config = made.call.value(None, "deepspeed") or NONE
+        if given := _making(option):
+            config = _field(run, option, "deepspeed")
             uses_deepspeed = cond & run.truth(config)
-            stage = strategies.stage_in(run, config, made.call)
-            fsdp |= cond & run.truth(made.call.value(None, "fsdp") or NONE)
+            stage = strategies.stage_in(run, config, given)
+            fsdp |= cond & run.truth(_field(run, option, "fsdp"))
             deepspeed |= uses_deepspeed
             zero3 |= uses_deepspeed & strategies.is_stage_three(run, stage, site)
     return strategies.Strategy(fsdp, deepspeed, zero3)
@@ -186,7 +200,9 @@ class _Training:
     def _wrapped(self, model: Value) -> Value:
         """The model of a step. That it is in DDP takes a launch of several processes to show."""
         run, site = self.run, self.call.site
-        if run.launch.launcher in ("", "python", "deepspeed"):
+        calls = map(_making, possible(run.load(self.made, "args")))
+        is_seen = all(call and not call.is_open for call in calls)
+        if run.launch.launcher in ("", "python", "deepspeed") or not is_seen:
             return model
         wrapping = Call(site, (Arg(model, site),), name=self.call.name)
         is_ddp = ~strategies.current(run).is_not_ddp & run.where(lambda world: world.devices > 1)

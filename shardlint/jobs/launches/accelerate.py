@@ -23,7 +23,7 @@ def settings(flags: Flags, scope: Scope, files: Files) -> tuple[Machines, Strate
     given = config | {name: text_of(word) for name, word in flags.items()}
     chosen = [strategy for strategy, flag, _ in _STRATEGIES if flag in flags]
     chosen += [each for each, _, kind in _STRATEGIES if config.get("distributed_type") == kind]
-    strategy = chosen[0] if chosen else Strategy()
+    strategy = chosen[0] if chosen else Strategy("unseen" if named and not path else "")
     if strategy.name == "deepspeed" and (stage := given.get("zero_stage")) in ("0", "1", "2", "3"):
         strategy = strategy._replace(zero_stage=int(stage))
     hosts, processes = count(given.get("num_machines", "1")), count(given.get("num_processes"))

@@ -14,9 +14,12 @@ Launcher = Literal["", "python", "torchrun", "accelerate", "deepspeed", "srun", 
 
 
 class Strategy(NamedTuple):
-    """How a launch says that the model is spread. `name` is empty where it does not say."""
+    """How a launch says that the model is spread. `name` is empty where it does not say.
 
-    name: Literal["", "ddp", "deepspeed", "fsdp", "megatron"] = ""
+    It is "unseen" where that is left to a config file that the project does not hold.
+    """
+
+    name: Literal["", "ddp", "deepspeed", "fsdp", "megatron", "unseen"] = ""
     zero_stage: int | None = None
 
 

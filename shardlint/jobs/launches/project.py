@@ -58,8 +58,9 @@ class Launches:
 def _agreed(launches: Collection[Launch]) -> Strategy:
     """Of those that start several processes."""
     strategies = {launch.strategy for launch in launches if launch.launcher != "python"}
-    if len({strategy.name for strategy in strategies}) != 1:
-        return Strategy()
+    names = {strategy.name for strategy in strategies}
+    if len(names) != 1:
+        return Strategy("unseen" if names and names.isdisjoint(("", "ddp")) else "")
     return strategies.pop() if len(strategies) == 1 else Strategy(strategies.pop().name)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from shardlint.analysis import limits
-from shardlint.analysis.conditions import Cond
+from shardlint.analysis.conditions import Chance, Cond
 from shardlint.analysis.contexts import Way
 from shardlint.analysis.interpreter import outsiders
 from shardlint.analysis.interpreter.attributes import library_object
@@ -155,7 +155,9 @@ def _same_module(run: Run, call: Call) -> Value | None:
 def _with_buffers(run: Run, call: Call) -> Value:
     made = run.unknown(call.site, *call.values)
     owner = call.receiver if isinstance(call.receiver, Instance) else made
-    if call.arg(None, "track_running_stats") is None:
+    # A layer may have a buffer only as a fallback, as for an old version of PyTorch.
+    is_sure = not (~run.context.since(owner.born)).for_some(Chance.OPAQUE) or owner is made
+    if is_sure and call.arg(None, "track_running_stats") is None:
         owner.cells[_BUFFERS] = TRUE
     return made
 

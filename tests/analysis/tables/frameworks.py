@@ -309,6 +309,41 @@ _NAMES = {
     ),
 }
 _WRAPPERS = {
+    "the launch leaves no config unseen": (
+        f"""{_ACCELERATOR}
+        print(accelerator.prepare(Net()).layers)
+        # run.sh
+        accelerate launch main.py
+        """,
+        ("launch main", "launch --config_file ~/zero.yaml main"),
+    ),
+    "a handler around the whole program is no fallback": (
+        f"""{_ACCELERATOR}
+        model = Net()
+        try:
+            model = accelerator.prepare(model)
+            print(model.layers)
+        except Exception as error:
+            report(error)
+        """,
+        ("Exception", "AttributeError"),
+    ),
+    "a dataclass of the Trainer's arguments gets no config for DeepSpeed": (
+        """
+        import transformers
+        @dataclass
+        class Arguments(transformers.TrainingArguments):
+            bits: int = 16
+        class Mine(transformers.Trainer):
+            def compute_loss(self, model, inputs):
+                return model.score(inputs)
+        (args,) = transformers.HfArgumentParser(Arguments).parse_args_into_dataclasses()
+        Mine(load(), args).train()
+        # run.sh
+        torchrun --nproc_per_node 4 main.py --bits 8
+        """,
+        ("--bits 8", "--deepspeed zero.json"),
+    ),
     "what was prepared turns out to be a model": (
         f"""{_ACCELERATOR}
         unet, optimizer = accelerator.prepare(load(), make_optimizer())

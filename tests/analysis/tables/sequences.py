@@ -384,6 +384,32 @@ _GROUPS = {
     ),
 }
 _SHARDED = {
+    "the other ranks wait while rank 0 evaluates with buffers": (
+        f"""{_JOB}
+        model = DDP(torch.nn.BatchNorm1d(4))
+        for x in loader:
+            if rank == 0:
+                with torch.no_grad():
+                    model(held_out)
+            dist.barrier()
+            model(x).sum().backward()
+        """,
+        ("dist.barrier()", "pass"),
+    ),
+    "a model has its buffer on any version": (
+        f"""{_JOB}
+        class Attention(torch.nn.Module):
+            def __init__(self):
+                if True:
+                    self.register_buffer("mask", torch.ones(4))
+            def forward(self, x):
+                return x
+        model = DDP(Attention())
+        if rank == 0:
+            model(x)
+        """,
+        ("True", 'not hasattr(torch.nn.functional, "scaled_dot_product_attention")'),
+    ),
     "rank 0 evaluates an FSDP2 model": (
         f"""{_FSDP2}
         if rank == 0:
