@@ -12,6 +12,7 @@ from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Context, Way
 from shardlint.analysis.events import Called, Event
 from shardlint.analysis.refs import Session
+from shardlint.analysis.run import Run
 from shardlint.analysis.values import Function, Made, Seq, Unknown, Value, ancestry, possible
 from shardlint.libraries.accelerate import MayWrap
 from shardlint.libraries.torch.modules import AVERAGING, NO_GRADIENTS
@@ -95,16 +96,18 @@ def wrappings(session: Session) -> list[Wrapping]:
 def _wrappings(session: Session) -> list[Wrapping]:
     found = {e.wrapper: Wrapping(e.wrapper, e.result, e, e.where) for e in session.events(MayWrap)}
     for event in session.events(Called):
-        for made in _given(event.result):
+        for where, made in _given(session.run, event.result):
             if made.name in AVERAGING and made.call.site == event.site:
-                found.setdefault(made, Wrapping(made, made, event, session.run.logic.true))
+                found.setdefault(made, Wrapping(made, made, event, where))
     return list(found.values())
 
 
-def _given(result: Value) -> Iterator[Made]:
-    for option in possible(result):
+def _given(run: Run, result: Value) -> Iterator[tuple[Cond, Made]]:
+    for outer, option in run.options(result):
         for part in option.items.placed if isinstance(option, Seq) else (option,):
-            yield from (each for each in possible(part) if isinstance(each, Made))
+            yield from (
+                (outer & c, each) for c, each in run.options(part) if isinstance(each, Made)
+            )
 
 
 def forwards(session: Session, wrapping: Wrapping) -> list[Called]:

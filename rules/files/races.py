@@ -161,7 +161,7 @@ def _is_text_at_risk(session: Session, event: FileUsed) -> bool:
             if making.identity(handle) in map(making.identity, given):
                 written += [value for value in given if value is not handle]
         elif isinstance(other, FileUsed) and other.use is Use.READ:
-            if paths.same(session, other.path, event.path):
+            if paths.same(session, other.path, event.path) & event.when & other.when:
                 if not ordering.meet_between(session, event, other):
                     return True
     # Any rank's time will do, and so will its copy of the settings.

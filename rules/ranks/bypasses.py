@@ -12,6 +12,7 @@ from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Context, Site, Way
 from shardlint.analysis.events import Called, Event, Skipped
 from shardlint.analysis.refs import Session
+from shardlint.analysis.run import Seen
 from shardlint.analysis.values import (
     Bound,
     Instance,
@@ -49,6 +50,7 @@ class _Pass(NamedTuple):
     result: Value
     is_forward: bool
     is_method: bool  # which Fabric's wrapper can run for its module
+    is_handed_over: bool  # as an argument of a call that the run did not enter
 
 
 def before(session: Session, backward: Called) -> Iterator[Bypass]:
@@ -75,25 +77,23 @@ def before(session: Session, backward: Called) -> Iterator[Bypass]:
 
 def _is_left_out(session: Session, wrapping: Wrapping, backward: Called) -> bool:
     """A critic or a teacher is meant to be, where it passes gradients on to another model."""
-    if any(_may_run(session, wrapping, v) for v in training.behind(session, backward).values()):
+    start = min((link.time for link in backward.context.links(Way.LOOP)), default=0)
+    sources = training.behind(session, backward).values()
+    if any(_may_run(session, wrapping, v) for v in sources if getattr(v, "born", 0) >= start):
         return False
     reached = session.once(training.reached_by, backward)
-    others = (
-        each
-        for each in training.wrappings(session)
-        if not _shares_a_module(session, each, wrapping)
-    )
-    if not any(making.identity(other.held) in reached for other in others):
+    # A call that may be of this module or of a wrapper is one model's, however that was made.
+    own = {bare.site for bare in _feeding(session, wrapping, backward)}
+    modules = {*_modules(session, wrapping)}
+    others = (w for w in training.wrappings(session) if modules.isdisjoint(_modules(session, w)))
+    calls = (call for other in others for call in training.forwards(session, other))
+    if not any(call.site not in own and making.identity(call.result) in reached for call in calls):
         return True
     return not training.forwards(session, wrapping) and _is_optimised(session, wrapping)
 
 
-def _shares_a_module(session: Session, one: Wrapping, other: Wrapping) -> bool:
-    return not {*_modules(session, one)}.isdisjoint(_modules(session, other))
-
-
 def _may_run(session: Session, wrapping: Wrapping, value: Value) -> bool:
-    """Whether a value comes from a call that was given the wrapper, and that the run did not see."""
+    """Whether a value comes from an unseen call that was given the wrapper."""
     if not (isinstance(value, Unknown) and value.at and isinstance(value.at.node, ast.Call)):
         return False
     made = making.maker(session, value)
@@ -103,12 +103,12 @@ def _may_run(session: Session, wrapping: Wrapping, value: Value) -> bool:
 
 
 def _feeding(session: Session, wrapping: Wrapping, backward: Called) -> Iterator[_Pass]:
-    """The calls of a wrapper's module that the gradient flows back to, outermost first."""
+    """The calls of a wrapper's module that the gradient flows back to, the plainest first."""
     wrapper, is_called = wrapping.wrapper, bool(training.forwards(session, wrapping))
     is_plain = wrapper.name == DDP and wrapping.held is wrapper
     reached, by_module = session.once(training.reached_by, backward), session.once(_passes)
     passes = (each for module in _modules(session, wrapping) for each in by_module.get(module, ()))
-    for bare in sorted(passes, key=lambda each: each.context.time):
+    for bare in sorted(passes, key=lambda each: (each.is_handed_over, each.context.time)):
         if (is_called and not bare.is_forward) or (bare.is_method and not is_plain):
             continue
         parts = (each for each in _parts(session, bare.result) if each.born >= wrapper.born)
@@ -152,36 +152,30 @@ def _parts(session: Session, result: Value) -> Iterator[Unknown]:
 def _passes(session: Session) -> dict[int, list[_Pass]]:
     """By the module: its calls with gradients, and the unseen calls that it is given to."""
     found = defaultdict(list)
-    skipped = {event.site.node: event for event in session.events(Skipped)}
     wrapped = {module for w in training.wrappings(session) for module in _modules(session, w)}
-    held = {making.identity(wrapping.held) for wrapping in training.wrappings(session)}
-    for node, evaluations in session.seen.items():
-        if not isinstance(node, ast.Call) or not (node.args or node.keywords):
-            continue
-        callees = {seen.context: seen.value for seen in session.seen.get(node.func, ())}
-        for seen in evaluations:
-            callee = next((callees[c] for c in seen.context.links() if c in callees), None)
-            given = skipped[node].call.values if node in skipped else ()
-            options = [each for v in (callee, *given) if v for each in session.run.options(v)]
-            if any(making.identity(option) in held for _, option in options):
+    for seen, value, is_argument in _operands(session):
+        for needs, option in session.run.options(value):
+            owner, is_forward = _owner(option)
+            module = _module(session, owner)
+            if module not in wrapped or not training.keeps_gradients(seen.context):
                 continue
-            for needs, option in options:
-                owner, is_forward = _owner(option)
-                module = _module(session, owner)
-                if module in wrapped and training.keeps_gradients(seen.context):
-                    site = surroundings.site_of(seen)
-                    if not _is_inside(session, seen.context, module):
-                        found[module].append(
-                            _Pass(
-                                site,
-                                seen.context,
-                                needs,
-                                seen.value,
-                                is_forward,
-                                owner is not option,
-                            )
-                        )
+            if not _is_inside(session, seen.context, module):
+                kind = is_forward, owner is not option, is_argument
+                site = surroundings.site_of(seen)
+                found[module].append(_Pass(site, seen.context, needs, seen.value, *kind))
     return found
+
+
+def _operands(session: Session) -> Iterator[tuple[Seen, Value, bool]]:
+    """Each call with its callee and, if the run did not enter that, with each argument."""
+    skipped = {event.site.node: event.call.values for event in session.events(Skipped)}
+    for node, evaluations in session.seen.items():
+        if isinstance(node, ast.Call) and (node.args or node.keywords):
+            callees = {seen.context: seen.value for seen in session.seen.get(node.func, ())}
+            for seen in evaluations:
+                if callee := next((callees[c] for c in seen.context.links() if c in callees), None):
+                    yield seen, callee, False
+                yield from ((seen, value, True) for value in skipped.get(node, ()))
 
 
 def _owner(callee: Value) -> tuple[Value, bool]:
