@@ -30,7 +30,7 @@ def verdict(origin: Ref, layout: Layout, *, is_check: bool) -> tuple[int, str]:
     if run.settings.device_counts and is_fixed:
         return fails | layout.idle & wanted * (layout.least > 1), ""
     if layout.least == 1 and any(isinstance(size, Count) for size in layout.sizes):
-        return fails, "" if _fails_on_several(session, layout) else _FOR_ANOTHER_SIZE
+        return fails, "" if _hides_on_one_device(session, layout) else _FOR_ANOTHER_SIZE
     if is_fixed and not is_check and _is_literal(layout):
         is_bug = layout.least == 1 or session.once(_adapts)
         if is_bug and layout.least <= max(run.worlds.counts(wanted), default=0):
@@ -50,9 +50,11 @@ def _is_configured(session: Session, layout: Layout) -> bool:
     return any(not site.is_python or site.path == session.run.config_file for site in places)
 
 
-def _fails_on_several(session: Session, layout: Layout) -> bool:
-    """Whether a computed shape fits no machine with more than one device."""
-    return not session.run.worlds.where(lambda world: world.devices > 1) & ~layout.fails
+def _hides_on_one_device(session: Session, layout: Layout) -> bool:
+    """Whether a computed shape fits one device, as if meant for any number, but not every host."""
+    where = session.run.worlds.where
+    fits_one = not layout.fails & where(lambda world: world.devices == 1)
+    return fits_one and bool(layout.fails & where(lambda world: world.hosts == 1))
 
 
 def _fits_no_part(layout: Layout) -> bool:

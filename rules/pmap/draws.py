@@ -26,7 +26,13 @@ from shardlint.analysis.values import (
     is_none,
 )
 from shardlint.libraries.jax import arguments, collectives, random, replicas, trees
-from shardlint.libraries.jax.transformations import DIFFERENTIATORS, PART, PMAP, Differentiated
+from shardlint.libraries.jax.transformations import (
+    DIFFERENTIATORS,
+    PART,
+    PMAP,
+    SHARD_MAP,
+    Differentiated,
+)
 
 from . import lineage
 from .lineage import identity, sources
@@ -34,6 +40,7 @@ from .uses import Use
 
 _LONGEST_CHAIN = 60  # of values between a key and where it entered
 _REARRANGING = ("array", "asarray", "device_put", "reshape", "stack")
+_SELECTING = ("jax.numpy.where", "jax.lax.select")
 _ELEMENTWISE = (ast.Add, ast.Sub, ast.Mult, ast.Div)
 
 
@@ -146,18 +153,29 @@ class Shards:
         given = [value for value in (call.receiver, *call.values) if value is not key]
         if call.name in random.BOUNDED:  # rows of the data are picked, which differ anyway
             given = list(filter(None, [call.value(1, "shape")]))
-        return self._differs(given) or self._differs(self._met_by(event))
+        return self._differs(given) or self._differs(self._met_by(event)) or self._is_a_part(event)
+
+    def _is_a_part(self, event: Called) -> Cond:
+        """When a `shard_map` that takes no data puts the shards' draws together as one array."""
+        use = self._use.call
+        spec = arguments.result_specification(use.made) if use.made.name == SHARD_MAP else None
+        takes_none = all(arguments.is_whole(each.spec) for each in use.arguments)
+        is_joined = spec is not None and arguments.is_split(spec.value) and takes_none
+        is_returned = is_joined and use.result and lineage.are_from([use.result], [event.result])
+        return self._logic.true if is_returned else self._logic.false
 
     def _met_by(self, event: Called) -> list[Value]:
         """What noise of some shape is added to or multiplied with, or what a seeded model gives."""
         returned = sources(filter(None, [self._use.call.result]))
         if event.call.name == random.SEED_HANDLER:
             runs = (e for e in self._calls if lineage.are_from([e.call.receiver], [event.result]))
-            return [value for each in runs for value in each.call.values]
+            return [value for each in runs for value in (*each.call.values, *each.call.unplaced)]
         if not (isinstance(event.result, Array) and event.result.dims):
             return []
         noisy, met = {identity(event.result)}, []
-        for value in sorted(filter(_is_elementwise, returned), key=lambda v: getattr(v, "born", 0)):
+        chosen = {identity(each.result) for each in self._calls if each.call.name in _SELECTING}
+        steps = [value for value in returned if _is_elementwise(value) or identity(value) in chosen]
+        for value in steps[::-1] * 2:  # towards the result, and again for what came out of turn
             operands = list(lineage.parts(value))
             if not noisy.isdisjoint(map(identity, operands)):
                 noisy.add(identity(value))
@@ -167,7 +185,8 @@ class Shards:
 
 def _is_elementwise(value: Value) -> bool:
     written = value.at.node if isinstance(value, Unknown) and value.at else None
-    return isinstance(getattr(written, "op", None), _ELEMENTWISE)
+    is_test = isinstance(written, ast.Compare)
+    return is_test or isinstance(getattr(written, "op", None), _ELEMENTWISE)
 
 
 def _can_be_random(event: Called) -> bool:

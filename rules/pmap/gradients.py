@@ -11,6 +11,7 @@ from shardlint.analysis.refs import Session
 from shardlint.analysis.values import (
     Array,
     Made,
+    Map,
     Seq,
     Unknown,
     Value,
@@ -167,6 +168,8 @@ def _is_reduced(value: Value) -> bool:
 
 
 def _is_update(event: Called) -> bool:
+    if isinstance(event.call.receiver, (Map, Seq)):
+        return False
     return event.call.name in optax.APPLY or event.call.name.rpartition(".")[2] in _METHODS
 
 

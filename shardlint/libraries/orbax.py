@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from shardlint.analysis.run import Run
-from shardlint.analysis.values import Call, Made, Value, is_none, possible
+from shardlint.analysis.values import MISSING, TRUE, Call, Made, Value, constant, is_none, possible
 from shardlint.libraries import collectives
 from shardlint.libraries.registry import table
 
@@ -15,12 +15,14 @@ CHECKPOINTERS = (
 )
 FUNCTIONS = (
     *(
-        f"{_OCP}v1.{verb}_{what}"
+        f"{_OCP}v1.{verb}_{what}{manner}"
         for verb in ("save", "load")
         for what in ("pytree", "checkpointables")
+        for manner in ("", "_async")
     ),
-    *(f"{_OCP}v1.save_pytree_async", "flax.training.checkpoints.save_checkpoint_multiprocess"),
+    "flax.training.checkpoints.save_checkpoint_multiprocess",
 )
+_HAS_JOINED, _WITHOUT_ORBAX = ("has joined a cluster",), ("Flax saves without Orbax",)
 _SOME_HOSTS = (_OCP + "options.MultiprocessingOptions", _OCP + "CheckpointManagerOptions")
 
 table.packages |= {"orbax"}
@@ -60,3 +62,19 @@ def _any_checkpointer(run: Run, call: Call) -> Value:
 def _saved(run: Run, call: Call) -> None:
     if _is_for_all_hosts(call.receiver):
         collectives.waits(run, call)
+
+
+@table.observer("jax.distributed.initialize", "flax.config.update")
+def _set_up(run: Run, call: Call) -> None:
+    if call.name == "jax.distributed.initialize":
+        run.store(run.libraries, _HAS_JOINED, TRUE)
+    elif constant(call.value(0)) == "flax_use_orbax_checkpointing":
+        run.store(run.libraries, _WITHOUT_ORBAX, TRUE)
+
+
+@table.function("flax.training.checkpoints.save_checkpoint")
+def _saved_by_flax(run: Run, call: Call) -> None:
+    """Flax hands the work to Orbax. Code that joins no cluster may be for a Flax that did not."""
+    joined, legacy = (run.load(run.libraries, key) for key in (_HAS_JOINED, _WITHOUT_ORBAX))
+    if joined is not MISSING and legacy is MISSING and not call.arg(None, "orbax_checkpointer"):
+        collectives.record(run, collectives.made_by(call), run.where(lambda w: w.hosts > 1))

@@ -244,6 +244,8 @@ def _dictionary(run: Run, node: ast.Dict) -> Value:
         value = evaluate(run, written)
         if key is None:
             for name, entry in _entries(run, value, written).items():
+                if name is REST and REST in made.cells:  # unknown keys replace no others for sure
+                    entry = run.any_of([run.present(entry), made.cells[REST]])
                 made.cells[name] = run.present(entry, made.cells.get(name, MISSING))
                 made.sites.pop(name, None)
         elif isinstance(key, Const):

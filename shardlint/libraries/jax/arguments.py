@@ -13,6 +13,7 @@ from shardlint.analysis.values import (
     Function,
     Made,
     Seq,
+    Text,
     Value,
     constant,
     is_none,
@@ -139,4 +140,4 @@ def is_whole(spec: Value | None) -> bool:
 def _is_axis_name(value: Value) -> bool:
     if isinstance(value, Seq):
         return any(map(_is_axis_name, value.items.placed))
-    return isinstance(constant(value), str)
+    return isinstance(value, Text) or isinstance(constant(value), str)

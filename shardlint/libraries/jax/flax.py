@@ -14,6 +14,8 @@ from shardlint.analysis.values import (
     Class,
     Const,
     Descriptor,
+    Function,
+    Instance,
     Made,
     Native,
     Unknown,
@@ -27,11 +29,25 @@ from shardlint.libraries.registry import table
 
 TRAIN_STATE = "flax.training.train_state.TrainState"
 NNX_OPTIMISERS = ("flax.nnx.Optimizer", "flax.nnx.ModelAndOptimizer")  # they update in place
+_OF_APPLY = ("capture_intermediates", "mutable", "rngs")
 _FIELDS = ("step", "apply_fn", "params", "tx", "opt_state")
 
+table.passing("flax.linen.compact")
 table.objects(*NNX_OPTIMISERS)
 table.passing("flax.core.freeze", "flax.core.unfreeze")
 table.passing("flax.core.frozen_dict.freeze", "flax.core.frozen_dict.unfreeze")
+
+
+@table.observer("flax.linen.Module.apply")
+def _applied(run: Run, call: Call) -> None:
+    """A model is costly, so it is run only where it is near something that a rule looks for."""
+    model = call.receiver
+    if not isinstance(model, Instance) or call.arg(None, "method") or not call.args:
+        return
+    forward = run.member(model.cls, "__call__")
+    if isinstance(forward, Function) and run.index.is_near(forward.frame.path, forward.node.lineno):
+        keywords = {name: arg for name, arg in call.keywords.items() if name not in _OF_APPLY}
+        run.call(model, replace(call, args=call.args[1:], keywords=keywords))
 
 
 def _train_state(run: Run, call: Call) -> Class:

@@ -106,7 +106,7 @@ def computed(
     def of(leaf: Value, keys: tuple[Any, ...]) -> Value:
         made = on_devices(run, leaf, call, spread(keys))
         if made is not leaf and isinstance(made, Unknown):
-            made.cells[COMPUTED] = call
+            made.cells[COMPUTED], made.free = call, True
             if is_joint:
                 made.differs, made.cells[collectives.SHARED] = False, call
         return made

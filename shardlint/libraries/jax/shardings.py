@@ -17,8 +17,11 @@ from shardlint.analysis.values import (
     Call,
     Const,
     Count,
+    Items,
     Made,
     Seq,
+    Text,
+    Unknown,
     Value,
     ancestry,
     constant,
@@ -295,6 +298,16 @@ def _of_mesh(run: Run, call: Call) -> Value | None:
     if name == "axis_names":
         return run.seq("tuple", map(Const, sizes))
     return run.map(sizes) if name == "shape" else product(run, list(sizes.values()), call.site)
+
+
+@table.attribute(".axis_names")
+def _unseen_names(run: Run, call: Call) -> Value | None:
+    """Whatever they are, they are names, and so a spec with one divides an array."""
+    if not isinstance(call.receiver, Unknown) or not run.index.imports_package(
+        call.site.path, "jax"
+    ):
+        return None
+    return run.seq("tuple", Items((), Text(run.clock, call.site, (call.receiver,))))
 
 
 @table.attribute(f"{SHARDING}.mesh", f"{SHARDING}.spec")

@@ -20,6 +20,7 @@ from shardlint.analysis.values import (
     REST,
     Array,
     Call,
+    Class,
     Const,
     Either,
     Function,
@@ -326,6 +327,15 @@ def _rearranged(run: Run, call: Call) -> Value | None:
     tree = call.value(0, "xs", "target")
     is_uniform = tree and all(any_leaf_of(option) is not option for option in possible(tree))
     return tree if is_uniform else None
+
+
+@table.function("jax.tree_util.register_dataclass")
+def _registered(run: Run, call: Call) -> Value | None:
+    """Lists of fields may call any of them static, so such a class stays one leaf."""
+    cls = call.value(0, "nodetype")
+    if isinstance(cls, Class) and len(call.values) == 1:
+        cls.cells[records.REGISTERED] = MISSING
+    return cls
 
 
 @table.function(LEAVES)

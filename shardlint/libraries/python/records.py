@@ -52,7 +52,11 @@ _DECORATORS = (
 )
 _BASES = (NAMED_TUPLE, "flax.struct.PyTreeNode", "flax.linen.Module", "equinox.Module")
 _STRICT = ("dataclasses.dataclass", NAMED_TUPLE)  # which take nothing but their fields
-_PYTREES = (NAMED_TUPLE, "flax.struct.PyTreeNode", "flax.struct.dataclass", "chex.dataclass")
+_PYTREES = (
+    *(NAMED_TUPLE, "flax.struct.PyTreeNode", "flax.struct.dataclass", "chex.dataclass"),
+    "equinox.Module",
+)
+REGISTERED = ("registered",)  # the cell of a dataclass that is made a pytree afterwards
 
 table.aliases |= dict.fromkeys(
     ("attr.ib", "attrs.field", "equinox.field", "flax.struct.field"), FIELD
@@ -74,7 +78,7 @@ def style(cls: Class) -> str:
 
 
 def is_pytree(cls: Class) -> bool:
-    return style(cls) in _PYTREES
+    return style(cls) in _PYTREES or REGISTERED in cls.cells
 
 
 def traced(run: Run, cls: Class) -> list[str]:

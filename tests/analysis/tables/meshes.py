@@ -487,6 +487,108 @@ _TWINS = {
         "SEED=1",
         "CUDA_VISIBLE_DEVICES=0,1,2,3",
     ),
+    "SHL306 a field of a Flax module": (
+        """
+        import flax.linen as nn
+        class Centre(nn.Module):
+            axis: str = "batch"
+            @nn.compact
+            def __call__(self, x):
+                return x - jax.lax.pmean(x, self.axis)
+        jax.pmap(lambda x: Centre().apply({}, x), axis_name=GAP)(load())
+        """,
+        '"data"',
+        '"batch"',
+    ),
+    "SHL307 an average of an Equinox model": (
+        """
+        import equinox as eqx
+        class Net(eqx.Module):
+            w: jax.Array
+        model = Net(jnp.ones(3))
+        average = GAP
+        model = eqx.filter_jit(update, donate="all")(model)
+        average = jax.tree.map(lambda a, b: 0.9 * a + 0.1 * b, average, model)
+        """,
+        "model",
+        "jax.tree.map(jnp.copy, model)",
+    ),
+    "SHL307 the best state so far": (
+        """
+        @jax.tree_util.register_dataclass
+        @dataclass(frozen=True)
+        class State:
+            w: jax.Array
+        step = jax.jit(lambda state: (State(state.w + 1), state.w.sum()), donate_argnums=0)
+        state, best = State(jnp.ones(3)), None
+        for _ in range(steps()):
+            state, loss = step(state)
+            if loss < 1:
+                best = GAP
+        print(best.w)
+        """,
+        "state",
+        "jax.device_get(state)",
+    ),
+    "SHL308 a mask of a fixed shape": (
+        """
+        def drop(key, x):
+            return jnp.where(jax.random.uniform(key, (4, 8)) > 0.5, x, 0.0)
+        jax.pmap(drop, in_axes=(GAP, 0))(keys(), load())
+        """,
+        "None",
+        "0",
+    ),
+    "SHL308 a seeded model of NumPyro": (
+        """
+        from numpyro.handlers import seed, trace
+        def predict(key, rows):
+            given = {name(): rows, **others()}
+            return trace(seed(model, rng_seed=key)).get_trace(**given)
+        jax.pmap(predict, in_axes=(GAP, 0))(keys(), load())
+        """,
+        "None",
+        "0",
+    ),
+    "SHL308 draws that are put together": (
+        _MESH
+        + """
+        def draw(key):
+            return jax.random.normal(key, (4, 2))
+        jax.shard_map(draw, mesh=mesh, in_specs=P(), out_specs=GAP)(jax.random.key(0))
+        """,
+        'P("data")',
+        "P()",
+    ),
+    "SHL305 a dictionary is no optimiser": (
+        """
+        def chain(x):
+            found = GAP
+            return found.update(jax.grad(energy)(x))
+        jax.pmap(chain)(load())
+        """,
+        "optimiser()",
+        "{}",
+    ),
+    "SHL405 a computed shape that hides on one device": (
+        """
+        count = jax.device_count()
+        tensor = min(count, GAP)
+        np.array(jax.devices()).reshape(count // tensor, tensor)
+        """,
+        "3",
+        "4",
+    ),
+    "SHL601 Flax saves through Orbax": (
+        """
+        from flax.training import checkpoints
+        GAP
+        if jax.process_index() == 0:
+            checkpoints.save_checkpoint("runs", state(), 1)
+        """,
+        "jax.distributed.initialize()",
+        "pass",
+    ),
     "SHL601 a step on one host": (
         _HOSTS
         + """
