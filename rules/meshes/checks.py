@@ -42,7 +42,8 @@ def _sides(node: ast.AST) -> list[tuple[ast.expr, ast.expr]]:
 
 
 def _by_call(session: Session) -> dict[object, list[_Held]]:
-    found, seen = defaultdict(list), session.seen
+    found: dict[object, list[_Held]] = defaultdict(list)
+    seen = session.seen
     for node in (node for node in seen if type(node) in (ast.BinOp, ast.Compare)):
         for one, other in _sides(node):
             for devices, degree in zip(seen.get(one, ()), seen.get(other, ()), strict=False):

@@ -9,6 +9,7 @@ from shardlint.libraries.grids import INIT_DEVICE_MESH, Arranged, Named
 from shardlint.libraries.jax import shardings
 from shardlint.rule import Report, Rule
 
+from ..batches.remainders import samples
 from . import checks, layouts, machines
 from .layouts import Layout
 
@@ -75,8 +76,8 @@ def _unfit(origin: Ref, layout: Layout, written: Ref, *, is_check: bool) -> Iter
     if not (failing := (when & layout.needs & run.allowed).worlds):
         return
     first, _ = run.worlds.within(failing)[-1]
-    sizes = [str(layouts.samples(session, size)[first]) for size in layout.sizes]
-    devices = layouts.samples(session, layout.devices)[first]
+    sizes = [str(samples(session, size)[first]) for size in layout.sizes]
+    devices = samples(session, layout.devices)[first]
     there = f"{devices} device{'s' * (devices != 1)}"
     if is_check:
         message = f"the parallel degrees come to {sizes[0]}, which the project refuses on {there}"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import TRUE, Arg, Call, Made, Value
 from shardlint.libraries import collectives
@@ -27,7 +29,7 @@ def _launch(run: Run, call: Call) -> Value | None:
     return run.call(function.value, given)
 
 
-def _one_or_all(run: Run, call: Call, results: list[Value]) -> Value | None:
+def _one_or_all(run: Run, call: Call, results: Sequence[Value]) -> Value | None:
     if call.more_args or not results:
         return None
     return results[0] if len(results) == 1 else run.seq("tuple", results, call.site)
