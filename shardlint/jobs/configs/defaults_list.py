@@ -43,6 +43,10 @@ class Repository:
         header = _HEADER.match(files.text_of(self.index, path))
         return Source(files.read(self.index, path, Format.OMEGACONF), header[1] if header else None)
 
+    def name_of(self, path: str) -> str:
+        folder = next((each for each in self.folders if path.startswith(join(each, ""))), "")
+        return path.removeprefix(join(folder, "")).removesuffix(".yaml")
+
     def has_group(self, group: str) -> bool:
         in_files = any(self.index.documents(join(f, group), ".yaml") for f in self.folders)
         return in_files or any(name.startswith(group + "/") for name in self.stored)
@@ -122,6 +126,11 @@ class Composition:
         for part in self._parts(Default("", primary or ""), 0, appended):
             tree = trees.merged(tree, part)
         return tree
+
+    def group_of(self, name: str) -> str | None:
+        """The key of the innermost group in a defaults list that has a config as an option."""
+        keys = [key for key in self.chosen if name.startswith(key.partition("@")[0] + "/")]
+        return max(keys, key=lambda key: len(key.partition("@")[0]), default=None)
 
     def _parts(self, entry: Default, depth: int, appended: Sequence[Default] = ()) -> list[Tree]:
         source = self._source(entry, depth)

@@ -1,7 +1,7 @@
 """The further jobs of a program: one for each config that it takes and that no launch names.
 
-A project may have hundreds, which mostly differ in a learning rate. So a costly program is run only
-with those whose sizes are new.
+A project may have hundreds, which mostly differ in a learning rate. So a program is run only with
+those that set a size, and a costly one only with those whose sizes are new.
 """
 
 from __future__ import annotations
@@ -71,16 +71,17 @@ def _wanted(first: Choice, runs: Mapping[Job, Choice], named: set[str]) -> list[
     seeing = [choice for choice in runs.values() if not (choice.is_blind or choice.is_misfit)]
     if not seeing:
         return offers[: int(len(runs) <= limits.TRIALS)]
-    if max(choice.steps for choice in runs.values()) * len(first.offers) <= limits.CHEAP_STEPS:
-        return offers
     # The run that got furthest knows most sizes.
     best = max(seeing, key=lambda choice: len({offer.sizes for offer in choice.offers}))
     sizes = {offer.name: offer.sizes for offer in best.offers}
-    seen = {"", *best.sizes, *(sizes.get(job.config) for job in runs)}
+    offers = [offer for offer in offers if sizes.get(offer.name)]
+    if best.steps * sum(map(bool, sizes.values())) <= limits.CHEAP_STEPS:
+        return offers
+    seen = {*best.sizes, *(sizes.get(job.config) for job in runs)}
     new: dict[str, Offer] = {}
     for offer in offers:
-        if (own := sizes.get(offer.name, "")) not in seen:
-            new.setdefault(own, offer)
+        if sizes[offer.name] not in seen:
+            new.setdefault(sizes[offer.name], offer)
     return list(new.values())
 
 

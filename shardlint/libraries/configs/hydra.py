@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator, Sequence
 from functools import partial
 from posixpath import basename, dirname, join, normpath, relpath
@@ -23,10 +24,10 @@ from shardlint.analysis.values import (
     constant,
     possible,
 )
-from shardlint.jobs.configs import defaults_list, files, trees
+from shardlint.jobs.configs import defaults_list, trees
 from shardlint.jobs.configs.defaults_list import GLOBAL, Composition, Default, Repository, Source
 from shardlint.jobs.configs.files import Format
-from shardlint.jobs.configs.trees import ConfigError
+from shardlint.jobs.configs.trees import ConfigError, Tree
 from shardlint.libraries.configs import arguments, choices, loading, omegaconf, paths, signatures
 from shardlint.libraries.configs.arguments import Argument
 from shardlint.libraries.configs.choices import Candidate
@@ -179,41 +180,41 @@ def _with_own_config(
     repository: Repository, name: str | None, path: str
 ) -> tuple[str | None, list[Argument]]:
     """The primary config and the override that make Hydra take a file."""
-    folder = next((f for f in repository.folders if path.startswith(join(f, ""))), "")
-    group, option = dirname(relpath(path, folder or ".")), basename(path).removesuffix(".yaml")
     usual = Composition(repository, {})
     usual.compose(name)
-    groups = [key for key in usual.chosen if f"{group}/".startswith(key.partition("@")[0] + "/")]
-    if not groups:
-        return (
-            (name, [Argument(Const(f"+{group}={option}"))])
-            if group and name
-            else (
-                join(group, option),
-                [],
-            )
-        )
-    key = max(groups, key=len)
-    option = relpath(join(group, option), key.partition("@")[0])
-    return name, [Argument(Const(f"{key}={option}"))]
+    inner = repository.name_of(path)
+    if key := usual.group_of(inner):
+        return name, [Argument(Const(f"{key}={relpath(inner, key.partition('@')[0])}"))]
+    if name and dirname(inner):
+        return name, [Argument(Const(f"+{dirname(inner)}={basename(inner)}"))]
+    return inner, []
 
 
 def _alternatives(
     run: Run, repository: Repository, composition: Composition, name: str | None
 ) -> Iterator[Candidate]:
     """The other options of its groups, the files that change the whole, and other primaries."""
-    groups = tuple(key.partition("@")[0] + "/" for key in composition.chosen)
-    for folder in repository.folders:
-        listed = files.listed(run.index, folder, Format.OMEGACONF)
-        names = [path for path in listed if path.endswith(".yaml")]
-        for candidate in choices.candidates(run, names, Format.OMEGACONF):
-            inner = relpath(candidate.name, folder or ".")
-            source = repository.load(inner)
-            is_primary = "/" not in inner and folder == repository.folders[0]
-            is_primary &= not name or "defaults" in candidate.tree
-            if is_primary or inner.startswith(groups) or (source and source.package == GLOBAL):
-                if not inner.startswith("hydra/"):
-                    yield candidate
+    attributes = {node.attr for node, *_ in run.seen if isinstance(node, ast.Attribute)}
+    listed = (path for folder in repository.folders for path in run.index.documents(folder, ".yaml"))
+    for candidate in choices.candidates(run, dict.fromkeys(listed), Format.OMEGACONF):
+        inner = repository.name_of(candidate.name)
+        source = repository.load(inner)
+        if source is None or inner.startswith("hydra/"):
+            continue
+        if key := composition.group_of(inner):
+            usual = repository.load(f"{key.partition('@')[0]}/{composition.chosen[key]}")
+            needed = attributes.intersection(usual.tree if usual and isinstance(usual.tree, dict) else ())
+            # One without a key that the program reads is for another program.
+            if "defaults" in candidate.tree or needed.issubset(candidate.tree):
+                yield candidate
+        elif source.package == GLOBAL or ("/" not in inner and not name) or (dirname(candidate.name) == repository.folders[0] and _builds_on(candidate.tree, name)):
+            yield candidate
+
+
+def _builds_on(tree: Tree, name: str | None) -> bool:
+    """Whether a primary config has the program's own in its defaults list."""
+    listed = [trees.plain(leaf) for _, leaf in trees.leaves(tree.get("defaults", []))]
+    return str(name).removesuffix(".yaml") in (str(each).removesuffix(".yaml") for each in listed)
 
 
 @table.function(f"{_STORE}.instance.store")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from functools import reduce
 
 from shardlint.analysis.run import Run
@@ -18,10 +19,12 @@ from shardlint.analysis.values import (
     Value,
     constant,
 )
-from shardlint.jobs.configs import trees
+from shardlint.jobs.configs import files, trees
+from shardlint.jobs.configs.files import Format
 from shardlint.jobs.configs.trees import Tree
-from shardlint.libraries.configs import argparse, arguments, contents, loading, signatures
+from shardlint.libraries.configs import argparse, arguments, choices, contents, loading, signatures
 from shardlint.libraries.configs.arguments import Argument
+from shardlint.libraries.configs.choices import Candidate
 from shardlint.libraries.python import objects
 from shardlint.libraries.registry import table
 
@@ -50,6 +53,8 @@ def _cli(run: Run, call: Call) -> Value | None:
     objects.expose(run, target)
     if isinstance(target, Seq):
         target = run.map({getattr(each, "name", ""): each for each in target.items.placed})
+    if isinstance(target, Map) and not words and not run.launch.at:
+        target = _by_config(run, target) or target
     while not isinstance(target, (Function, Class)):
         if not words or not (inner := signatures.command(run, target, words[0], call.site)):
             return None
@@ -61,6 +66,21 @@ def _cli(run: Run, call: Call) -> Value | None:
         run, signatures.called(run, target, tree, call), positional[0], call.site
     )
     return method and signatures.called(run, method, tree, call, positional=positional[1:])
+
+
+def _by_config(run: Run, commands: Map) -> Value | None:
+    """The command that the job's config is for. Without one, those of any command are wanted."""
+    names = {each: {*signatures.parameters(run, each)} for each in run.entries(commands).values()}
+
+    def command(candidate: Candidate) -> Value | None:
+        fitting = [each for each in names if candidate.tree and names[each] >= {*candidate.tree}]
+        return min(fitting, key=lambda each: len(names[each]), default=None)
+
+    def candidates(paths: Iterable[str]) -> Iterator[Candidate]:
+        return filter(command, choices.candidates(run, paths, Format.OMEGACONF))
+
+    choices.want(run, lambda: candidates(files.listed(run.index, "", Format.YAML)), is_blind=True)
+    return next(map(command, candidates([run.config_file] if run.config_file else [])), None)
 
 
 @table.function(*_CLI)
