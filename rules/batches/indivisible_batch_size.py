@@ -71,15 +71,22 @@ class IndivisibleBatchSize(Rule):
 
     def check(self, origin: Ref) -> Iterator[Report]:
         is_remainder = isinstance(origin.event, Divided) and origin.event.operator == "%"
+        wanted = sizes.wanted(origin)
         for found in sizes.fixed_sizes(origin):
-            if found.uneven & (wanted := sizes.wanted(origin)):
-                yield from _refused(found, wanted) if is_remainder else _uneven(found, wanted)
+            if is_remainder:
+                yield from _refused(found, wanted) if found.uneven & wanted else ()
+            elif not isinstance(origin.event, Divided):
+                yield from _uneven(found, wanted)
+            elif whole := uses.accumulated(found):
+                yield from _uneven(whole, wanted)
+            elif found.uneven & wanted and uses.is_batch(found):
+                yield from _uneven(found, wanted)
 
 
 def _uneven(found: FixedSize, wanted: int) -> Iterator[Report]:
     split, context = found.split, found.split.site.context
     assert context
-    if isinstance(split.site.event, Divided) and not uses.is_batch(found):
+    if not found.uneven & wanted:
         return
     reached = context.when
     if sizes.is_stated(split.site.session):
@@ -93,7 +100,7 @@ def _uneven(found: FixedSize, wanted: int) -> Iterator[Report]:
         wanted &= remainders.unchecked(found)
     if when := sizes.failing(found, reached, wanted):
         message = _message(found, when, "fails" if split.strict else "leaves a remainder")
-        fix, doubt = partial(_fix, found), sizes.doubt(split)
+        fix, doubt = partial(_fix, found), sizes.doubt(split) or sizes.for_fewer_devices(found)
         yield Report(
             found.literal, message, found.trail, fix, when=when, needs=split.needs, doubt=doubt
         )

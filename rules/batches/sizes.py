@@ -11,6 +11,7 @@ from shardlint.analysis.events import Called, Divided
 from shardlint.analysis.refs import Ref, Session, Step
 from shardlint.analysis.values import Const, Count, Value, possible
 from shardlint.jobs.liveness import is_test
+from shardlint.jobs.topologies import USUAL_COUNTS
 from shardlint.libraries.jax import shardings, transformations
 from shardlint.libraries.splits import Cut
 
@@ -18,6 +19,7 @@ from . import splits
 from .splits import Split
 
 _ONE_DEVICE = "the program trains on one device"
+_FEWER_DEVICES = "no launch names this config, which may be meant for fewer devices"
 _PARALLEL = (
     transformations.PMAP,
     transformations.SHARD_MAP,
@@ -154,6 +156,15 @@ def listed(found: FixedSize, when: Cond, most: int | None = None) -> str:
 
 def doubt(split: Split) -> str:
     return split.doubt or (_ONE_DEVICE if split.site.session.once(_trains_on_one) else "")
+
+
+def for_fewer_devices(found: FixedSize) -> str:
+    """A config for debugging has a small size, and nothing says that it is run on more."""
+    session = found.split.site.session
+    run = session.run
+    is_unnamed = run.config_file and run.config_file not in run.index.config_files(run.site.path)
+    is_small = found.size in USUAL_COUNTS and not is_stated(session)
+    return _FEWER_DEVICES if is_unnamed and is_small else ""
 
 
 def _trains_on_one(session: Session) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product
 
 from shardlint.analysis.contexts import Site
 from shardlint.analysis.events import Called, Compared, Divided, Skipped
@@ -120,6 +121,36 @@ def is_batch(found: FixedSize) -> bool:
     # A total that is a length of the data gives the steps of an epoch instead.
     is_exact = not found.uneven & 1 and not of_total
     return is_exact and any(_is_micro_batch(session, site) for site in sites - {literal})
+
+
+def accumulated(found: FixedSize) -> FixedSize | None:
+    """The size as it has to divide, if its share goes on to be cut into micro-batches."""
+    session, literal = found.split.site.session, found.total.sites[0]
+    share = tuple(found.size // multiple for multiple in found.multiples)
+    quotients = session.once(_by_constants).get(literal, ())
+    for divided, micro in quotients if found.size < _DATA_SET else ():
+        is_exact = divided.samples == share and not found.size % micro.value
+        if is_exact and _is_micro_batch(session, micro.sites[0]):
+            multiples = tuple(multiple * micro.value for multiple in found.multiples)
+            uneven = mask(found.size % multiple for multiple in multiples)
+            # Less than one micro-batch is often made up for, as by `max(1, steps)`.
+            uneven &= found.uneven | mask(multiple < found.size for multiple in multiples)
+            return found._replace(multiples=multiples, uneven=uneven)
+    return None
+
+
+def _by_constants(session: Session) -> dict[Site, list[tuple[Count, Const]]]:
+    """The two sides of each `share // constant`, by the first literal of the share."""
+    found = defaultdict(list)
+    latest: dict[ast.AST, Value] = {}
+    for node, value, _, _ in session.run.seen:
+        latest[node] = value
+        if type(node) is ast.BinOp and type(node.op) is ast.FloorDiv:
+            for left, right in product(possible(latest[node.left]), possible(latest[node.right])):
+                if isinstance(left, Count) and isinstance(right, Const) and left.sites:
+                    if type(right.value) is int and right.value > 1 and right.sites:
+                        found[left.sites[0]].append((left, right))
+    return found
 
 
 def _is_divided_by_zero(found: FixedSize, share: tuple[int, ...]) -> bool:

@@ -34,8 +34,14 @@ _ACCUMULATING = """
             return 100 // {divisor}
         train(8, 4)
 """
+_SHARE_FIRST = """
+        def train(size, micro):
+            steps = size // dist.get_world_size() // micro
+            return DataLoader(range(100), batch_size=micro), steps
+"""
 
 BUGS = {
+    "SHL401 a share is cut into micro-batches": _SHARE_FIRST + "        train(40, 2)",
     "SHL401 a config that no launch names": f"""{_TAKES_A_FILE}
         # configs/a.yaml
         {{size: 32, repeats: 1}}
@@ -74,6 +80,11 @@ BUGS = {
 }
 
 NEAR_MISSES = {
+    "SHL401 a share is whole micro-batches": _SHARE_FIRST + "        train(48, 2)",
+    "SHL401 a config that no launch names is for debugging": f"""{_TAKES_A_FILE}
+        # configs/debug.yaml
+        {{size: 2, repeats: 1}}
+    """,
     "SHL401 a config is launched on a count that it fits": f"""{_TAKES_A_FILE}
         # configs/b.yaml
         {{size: 30, repeats: 1}}
@@ -83,7 +94,7 @@ NEAR_MISSES = {
     "SHL401 a config lacks a key, and so is another program's": f"""{_TAKES_A_FILE}
         print(config["steps"])
         # configs/sample.yaml
-        {{size: 1, repeats: 1}}
+        {{size: 3, repeats: 1}}
     """,
     "SHL401 a file has other keys than the program reads": f"""{_TAKES_A_FILE}
         # deploy.yaml
