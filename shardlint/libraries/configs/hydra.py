@@ -195,7 +195,9 @@ def _alternatives(
 ) -> Iterator[Candidate]:
     """The other options of its groups, the files that change the whole, and other primaries."""
     attributes = {node.attr for node, *_ in run.seen if isinstance(node, ast.Attribute)}
-    listed = (path for folder in repository.folders for path in run.index.documents(folder, ".yaml"))
+    listed = (
+        path for folder in repository.folders for path in run.index.documents(folder, ".yaml")
+    )
     for candidate in choices.candidates(run, dict.fromkeys(listed), Format.OMEGACONF):
         inner = repository.name_of(candidate.name)
         source = repository.load(inner)
@@ -203,11 +205,20 @@ def _alternatives(
             continue
         if key := composition.group_of(inner):
             usual = repository.load(f"{key.partition('@')[0]}/{composition.chosen[key]}")
-            needed = attributes.intersection(usual.tree if usual and isinstance(usual.tree, dict) else ())
+            needed = attributes.intersection(
+                usual.tree if usual and isinstance(usual.tree, dict) else ()
+            )
             # One without a key that the program reads is for another program.
             if "defaults" in candidate.tree or needed.issubset(candidate.tree):
                 yield candidate
-        elif source.package == GLOBAL or ("/" not in inner and not name) or (dirname(candidate.name) == repository.folders[0] and _builds_on(candidate.tree, name)):
+        elif (
+            source.package == GLOBAL
+            or ("/" not in inner and not name)
+            or (
+                dirname(candidate.name) == repository.folders[0]
+                and _builds_on(candidate.tree, name)
+            )
+        ):
             yield candidate
 
 
