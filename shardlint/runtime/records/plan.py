@@ -101,7 +101,10 @@ class Plan:
     def name_of(self, path: str) -> str | None:
         """The name that findings use for a file, or None if it is not the project's."""
         if path not in self._names:
-            self._names[path] = None if path.startswith("<") else self._name(os.path.realpath(path))
+            # Resolving the links of every module that torch imports would take seconds.
+            outside = path.removeprefix(self.root).split(os.sep)
+            foreign = path.startswith("<") or not _INSTALLED.isdisjoint(outside)
+            self._names[path] = None if foreign else self._name(os.path.realpath(path))
         return self._names[path]
 
     def path_of(self, name: str) -> str:

@@ -10,6 +10,7 @@ import posix
 import stat
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -75,7 +76,7 @@ class _Files:
         self._patches.on_import("glob", partial(self._rebind, "_StringGlobber"))
 
     def _install_os(self) -> None:
-        view, put = self._view, partial(self._patches.set, os)
+        view = self._view
         for name in _READERS:
             self._route(os, name, self._read)
         for name in ("lstat", "readlink"):
@@ -95,7 +96,8 @@ class _Files:
             self._patches.wrap(os, name, self._moving)
         self._patches.wrap(os, "listdir", partial(self._listing, self._names))
         self._patches.wrap(os, "scandir", partial(self._listing, self._entries))
-        put("getcwd", view.cwd)
+        self._patches.set(os, "getcwd", view.cwd)
+        self._patches.wrap(os.path, "realpath", self._resolving)
         os.supports_follow_symlinks |= {os.stat, os.utime}
 
     def _read(self, path: str, call: Call) -> str:
@@ -161,6 +163,17 @@ class _Files:
         if real == os.path.normpath(os.path.join(posix.getcwd(), path)) and ".." not in path:
             return given
         return os.fsencode(real) if isinstance(given, bytes) else real
+
+    def _resolving(self, original: Any) -> Any:
+        """Only for speed: importing torch resolves the path of every module."""
+
+        def realpath(path: Any, **options: Any) -> Any:
+            if type(path) is str and not options and ".." not in path and "\0" not in path:
+                with suppress(OSError):
+                    return self._view.resolve(path)
+            return original(path, **options)
+
+        return in_place_of(original, realpath)
 
     def _on_copies_only(self, original: Any) -> Any:
         def setting(path: Any, *args: Any, **kwargs: Any) -> None:

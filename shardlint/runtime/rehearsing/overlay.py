@@ -13,6 +13,7 @@ import os
 import stat
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 # The functions of `os` are replaced later, by ones that lead here.
 from posix import (
@@ -59,6 +60,7 @@ class Overlay:
         """The absolute path with no link in it, so that one file has one name."""
         absolute = self._shown(path if path.startswith("/") else f"{self.cwd()}/{path}")
         done, left, links = "", absolute.split("/")[::-1], 0
+        untouched = None  # a folder with no change below it, where links can be remembered
         while left:
             if (name := left.pop()) in ("", "."):
                 continue
@@ -67,7 +69,17 @@ class Overlay:
             done = done.rpartition("/")[0] if name == ".." else f"{done}/{name}"
             if done.startswith("/proc/"):  # its links lead to pipes and sockets
                 return "/".join((done, *left[::-1]))
-            if (follow or left) and (target := self._link_at(done)):
+            if not (follow or left):
+                break
+            if untouched and done.startswith(untouched):
+                target = _users_link(done)
+            else:
+                found = self.find(done)
+                target = _link(found)
+                untouched = f"{done}/" if found == done and not self.is_direct(done) else None
+                if untouched and any(own.startswith(untouched) for own in (*self._own, *_DEVICES)):
+                    untouched = None
+            if target:
                 if (links := links + 1) > _LINKS_FOLLOWED:
                     raise _error(errno.ELOOP, path)
                 done = "" if target.startswith("/") else done.rpartition("/")[0]
@@ -133,10 +145,12 @@ class Overlay:
             (rmdir if folder else unlink)(found)
 
     def move(self, source: str, target: str) -> None:
-        lstat(self.find(source))
+        is_folder = stat.S_ISDIR(lstat(self.find(source)).st_mode)
         if source == target:
             return
-        if _is_folder(self.find(target)) and self.names(target):
+        if self.exists(target) and _is_folder(self.find(target)) != is_folder:
+            raise _error(errno.ENOTDIR if is_folder else errno.EISDIR, target)
+        if is_folder and self.exists(target) and self.names(target):
             raise _error(errno.ENOTEMPTY, target)
         destination = self.for_writing(target, keep=False)
         rename(self._copy_all(source), destination)
@@ -174,16 +188,20 @@ class Overlay:
             with suppress(FileExistsError):
                 mkdir(self._written + folder)
 
-    def _link_at(self, path: str) -> str | None:
-        try:
-            return readlink(self.find(path))
-        except OSError:
-            return None
-
     def _shown(self, path: str) -> str:
         """A file object knows its copy's name, and the program may hand that back."""
         inside = f"{path}/".startswith(f"{self._written}/")
         return (path.removeprefix(self._written) or "/") if inside else path
+
+
+def _link(path: str) -> str | None:
+    try:
+        return readlink(path)
+    except OSError:
+        return None
+
+
+_users_link = lru_cache(maxsize=1 << 14)(_link)
 
 
 def _exists(path: str) -> bool:

@@ -21,6 +21,7 @@ from pathlib import PurePath
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from shardlint.runtime.probes import failures
 from shardlint.runtime.probes.failures import Failure
 from shardlint.runtime.probes.membership import EVERYONE, is_own, module_of
 from shardlint.runtime.probes.spying import Call, Spy
@@ -147,9 +148,7 @@ class Races(Watcher):
             return
         if not isinstance(path, str | PurePath) or str(path).startswith(("/dev/", "/proc/")):
             return
-        stack, between = _caller(self.watch.plan)
-        if not _is_the_projects(between, deed):
-            stack = []
+        stack, between = _caller(self.watch.plan, deed)
         if deed == _MAKE and any(frame.f_locals.get("exist_ok") for frame in between):
             self._record(_ENSURE, path, stack)
         if stack or deed in (_MAKE, _ENSURE, _LOCK):
@@ -273,28 +272,21 @@ def _nodes(plan: Plan, place: Place, kind: type[Any]) -> list[Any]:
     return []  # the parts may be merged on a machine that lacks the code
 
 
-def _caller(plan: Plan) -> tuple[list[Place], list[FrameType]]:
-    """The project's running lines, and the frames between the innermost and here."""
-    stack: list[Place] = []
+def _caller(plan: Plan, deed: str) -> tuple[list[Place], list[FrameType]]:
+    """The project's running lines if the deed is its own, and the frames between them and here."""
     between: list[FrameType] = []
     frame: FrameType | None = sys._getframe(1)
-    while frame:
-        if name := plan.name_of(frame.f_code.co_filename):
-            stack.append(Place(name, frame.f_lineno or 0))
-        elif not stack and not is_own(frame):
+    obeyed = True
+    while frame and not plan.name_of(frame.f_code.co_filename):
+        if not is_own(frame):
             between.append(frame)
+            module = module_of(frame)
+            obeyed &= module.partition(".")[0] in _OBEDIENT and not module.startswith(_UNSEEN)
+            if deed == _CHECK or not (obeyed or deed == _WRITE):
+                return [], between
         frame = frame.f_back
-    return stack, between
-
-
-def _is_the_projects(between: list[FrameType], deed: str) -> bool:
-    modules = [module_of(frame) for frame in between]
-    if deed == _CHECK:
-        return not modules
-    if deed == _WRITE and between and between[-1].f_code.co_name in _SAVERS:
-        return True
-    obedient = all(module.partition(".")[0] in _OBEDIENT for module in modules)
-    return obedient and not any(module.startswith(_UNSEEN) for module in modules)
+    is_own_deed = frame and (obeyed or between[-1].f_code.co_name in _SAVERS)
+    return list(failures.stack(plan, frame)) if is_own_deed else [], between
 
 
 def _race(one: _Access, other: _Access, plan: Plan) -> Observation:
