@@ -54,6 +54,18 @@ def everyone(session: Session, event: Event) -> Company | None:
     return Company(when, UNSEEN_GUARD if is_guarded or any(context.links(Way.HANDLER)) else "")
 
 
+def without(session: Session, maker: Event, user: Event) -> Cond:
+    """When the first rank makes something, and another that does not goes on to use it."""
+    run = session.run
+    found, making_it = run.logic.false, maker.context.since(user.context.fork(maker.context).time)
+    for mask in run.worlds.masks.values():
+        (first, _), *others = run.worlds.within(mask)
+        for other, _ in others if mask & (run.usual | run.worlds.on_hosts) else ():
+            if not making_it.worlds >> other & 1:
+                found |= making_it.on(first) & user.when & run.logic.within(1 << other)
+    return found
+
+
 def may_be_for_some(session: Session, event: Event) -> bool:
     conds = (link.cond for link in event.context.links(*_PARTINGS))
     return any(_keeps_some_away(cond) or session.once(_may_part, cond) for cond in conds)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from shardlint.analysis import limits
 from shardlint.analysis.conditions import Cond
 from shardlint.analysis.refs import Session
-from shardlint.analysis.values import Const, Either, Sampled, Unknown, Value
+from shardlint.analysis.values import Const, Either, Number, Sampled, Unknown, Value, possible
 from shardlint.libraries.python import files
 
 from . import making
@@ -48,13 +48,23 @@ def within(
     return found
 
 
-def spellings(session: Session, path: Value) -> list[Spelling]:
-    return session.once(_Speller).of(path)
+def spellings(session: Session, path: Value, world: int | None = None) -> list[Spelling]:
+    """With a `world`, as that rank spells it, and as a loop over the ranks does in its turn."""
+    return session.once(_Speller, world).of(path)
+
+
+def counts_the_ranks(session: Session, value: Value) -> bool:
+    """Whether it is the index of a loop over `range(world_size)`."""
+    if not isinstance(value, Number) or value.cause != "a loop index":
+        return False
+    sizes = tuple(world.devices for world in session.run.worlds.each)
+    bounds = (option for source in value.sources for option in possible(source))
+    return any(isinstance(each, Sampled) and each.samples == sizes for each in bounds)
 
 
 class _Speller:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, world: int | None) -> None:
+        self._session, self._world = session, world
         self._true = session.run.logic.true
         self._marks: dict[Hashable, str] = {}
         self._known: dict[Value, list[Spelling]] = {}
@@ -75,6 +85,10 @@ class _Speller:
         match value:
             case Const():
                 return [Spelling(self._true, str(value.value))]
+            case Sampled() if self._world is not None:
+                return [Spelling(self._true, str(value.samples[self._world]))]
+            case Number() if self._world is not None and counts_the_ranks(self._session, value):
+                return [Spelling(self._true, str(self._session.run.worlds.each[self._world].rank))]
             case Sampled():
                 return self._sampled(value)
             case Either():

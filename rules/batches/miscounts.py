@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator
+from itertools import product
 from typing import NamedTuple
 
 from shardlint.analysis import surroundings
@@ -31,6 +32,7 @@ from shardlint.libraries.collectives import SHARED
 from shardlint.libraries.jax.transformations import PMAP, Transformed
 from shardlint.libraries.joining import Joined
 from shardlint.libraries.splits import Placed
+from shardlint.libraries.torch import meshes
 from shardlint.libraries.torch.data import SAMPLER
 from shardlint.libraries.torch.groups import is_whole_world
 
@@ -51,6 +53,8 @@ _DIVIDERS = {
 }
 _GATHERS = ("torch.distributed.all_gather", "torch.distributed.all_gather_object")
 _BY_HOST = "this host's GPUs, which on several hosts is too few; use the world size"
+_SAME_SHARE = "the local rank picks the share, so all hosts take the same; use the global rank"
+_GAPS = "the hosts' shares do not make up the data"
 
 
 class Miscount(NamedTuple):
@@ -64,6 +68,8 @@ class Miscount(NamedTuple):
 
 
 def at(session: Session, event: Event) -> Iterator[Miscount]:
+    if isinstance(event, Joined) and event is session.events(Joined)[0]:
+        yield from _strides(session)
     match event:
         case Transformed() if event.made.name == PMAP:
             yield from _mapped(session, event)
@@ -76,6 +82,8 @@ def at(session: Session, event: Event) -> Iterator[Miscount]:
                 if any(topology.hosts > 1 for topology in session.run.launch.topologies):
                     message = f"the world size is the number of {_BY_HOST} that the launcher sets"
                     yield Miscount(size.site, count, needs, message, "the hosts do not meet")
+        case Called(call=call) if call.name == meshes.INIT:
+            yield from _mesh_of_a_host(session, call)
         case Called(call=call) if call.name in _DIVIDERS:
             yield from _data_parts(session, call)
         case Called(call=call) if call.name in _GATHERS and is_whole_world(call, 2):
@@ -258,17 +266,15 @@ def _counts_micro_steps(session: Session, division: Divided) -> bool:
 
 def _data_parts(session: Session, call: Call) -> Iterator[Miscount]:
     total, index = (call.arg(*place) for place in _DIVIDERS[call.name])
-    harm = "the hosts' shares do not make up the data"
     for needs, count in _being(session, total.value, "per_host") if total else ():
         assert total
         message = "the data is divided among the devices of one host; use the job's count"
-        yield Miscount(total.site, count, needs, message, harm)
+        yield Miscount(total.site, count, needs, message, _GAPS)
         return
     if index is None:
         return
     for needs, rank in _being(session, index.value, "local_rank"):
-        message = "the local rank picks the share, so all hosts take the same; use the global rank"
-        yield Miscount(index.site, rank, needs, message, harm)
+        yield Miscount(index.site, rank, needs, _SAME_SHARE, _GAPS)
     for by_host, _ in _being(session, index.value, "host") if total else ():
         assert total
         for needs, count in _being(session, total.value, "devices"):
@@ -276,7 +282,31 @@ def _data_parts(session: Session, call: Call) -> Iterator[Miscount]:
                 "the data is divided by the devices, and each host takes one part; use"
                 " jax.process_count()"
             )
-            yield Miscount(total.site, count, needs & by_host, message, harm, "", _has_several)
+            yield Miscount(total.site, count, needs & by_host, message, _GAPS, "", _has_several)
+
+
+def _mesh_of_a_host(session: Session, call: Call) -> Iterator[Miscount]:
+    given = call.arg(1, "mesh_shape")
+    if given and isinstance(given.value, Seq) and given.value.items.rest is None:
+        sizes = [size for size in given.value.items.placed if constant(size) != 1]
+        for needs, count in _being(session, sizes[0], "per_host") if len(sizes) == 1 else ():
+            message = f"this mesh has a place for each of {_BY_HOST}"
+            yield Miscount(given.site, count, needs, message, "the other hosts are left out")
+
+
+def _strides(session: Session) -> Iterator[Miscount]:
+    """As in `files[local_rank::world_size]`."""
+    for node, evaluations in session.seen.items():
+        for seen in evaluations[:1] if isinstance(node, ast.Slice) else ():
+            if isinstance(seen.value, Seq) and len(seen.value.items.placed) == 3:
+                start, _, step = seen.value.items.placed
+                ranks, counts = (
+                    _being(session, start, "local_rank"),
+                    _being(session, step, "devices"),
+                )
+                for (needs, rank), (also, _) in product(ranks, counts):
+                    when = needs & also & seen.context.when
+                    yield Miscount(surroundings.site_of(seen), rank, when, _SAME_SHARE, _GAPS)
 
 
 def _gathered(session: Session, call: Call) -> Iterator[Miscount]:

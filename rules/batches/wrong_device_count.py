@@ -19,9 +19,9 @@ class WrongDeviceCount(Rule):
     ## What it finds
     The job's count as the leading axis of what `pmap` is given, as the divisor of a host's CPUs,
     and as the divisor that gives a host's part of a global array. A host's count as the world size,
-    as the length of an `all_gather`, and as the divisor of a sum over all ranks, of the job's batch
-    size or of the steps of gradient accumulation. Data that is divided by a host's count, or by the
-    local rank.
+    as the size of a `DeviceMesh`, as the length of an `all_gather`, and as the divisor of a sum
+    over all ranks, of the job's batch size or of the steps of gradient accumulation. Data that is
+    divided by a host's count, or by the local rank.
 
     It is silent on programs that keep to one host, and on a batch size that may be meant for one
     host. It is latent unless the project shows that it runs on several hosts, or is a library, or

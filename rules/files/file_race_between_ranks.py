@@ -25,8 +25,11 @@ class FileRaceBetweenRanks(Rule):
     ## What it finds
     In a program that joins a job, with no test of the rank on the way: a checkpoint or a download
     that every rank writes to one path, a removal, a folder made without `exist_ok`, and a folder
-    that each rank numbers by counting those that exist. Also a file that one rank writes and the
-    others read, or a folder that one makes and the others write into, with no barrier between.
+    that each rank numbers by counting those that exist. Also these, with no barrier between:
+
+    - one rank writes a file that the others read, or makes a folder that they write into;
+    - each rank writes a part, and one reads all the parts;
+    - all ranks read a file, and one removes it.
 
     It is silent on a path for each rank, on `exist_ok`, `missing_ok` and a handler for the error,
     under a lock or where the main rank goes first, on a collective save, and on appending to a log.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from shardlint.analysis.conditions import Cond
@@ -15,7 +16,7 @@ from shardlint.libraries.python import files
 from shardlint.libraries.python.files import FileUsed, Use
 
 from ..across_ranks import company, making, paths, processes, variation
-from . import ordering
+from . import handovers, ordering
 
 _ERRORS = {Use.CREATE: "FileExistsError", Use.REMOVE: "FileNotFoundError"}
 _ANY_ERROR = ("OSError", "IOError", "Exception", "BaseException")
@@ -39,6 +40,7 @@ def at(session: Session, event: FileUsed) -> Iterator[Race]:
     if not (in_job := processes.several(session, event)):
         return
     yield from _too_early(session, event, in_job)
+    yield from _handed_over(session, event, in_job)
     if event.use in (Use.READ, Use.APPEND) or not (ranks := company.everyone(session, event)):
         return
     if (doubt := _doubt_of_the_path(session, event, ranks.when)) is None or ordering.take_turns(
@@ -101,6 +103,8 @@ def _is_made_already(session: Session, event: FileUsed) -> Cond:
             break
         if other.use is Use.REMOVE or other.site == event.site:
             continue
+        if other.use is Use.READ and not other.when & event.when:
+            continue  # the other arm of "load it if it is there"
         if there := paths.within(session, other.path, event.path):
             if not company.is_for_some(other.context) or ordering.meet_between(
                 session, other, event
@@ -154,6 +158,8 @@ def _is_text_at_risk(session: Session, event: FileUsed) -> bool:
     """Ranks that write the same short text leave it whole, unless one reads it meanwhile."""
     written = [event.content] if event.content else []
     later = session.run.events[making.position(session, event) + 1 :]
+    if event.call.name == files.TO_CSV:
+        written.append(event.call.receiver)
     handle = next(e.result for e in later if isinstance(e, Called) and e.site == event.site)
     for other in later:
         if isinstance(other, Called):
@@ -264,6 +270,22 @@ def _is_a_path(session: Session, value: Value) -> bool:
     return made is None or made.call.name.endswith((*files.JOINERS, *files.PATH_METHODS))
 
 
+def _handed_over(session: Session, event: FileUsed, in_job: Cond) -> Iterator[Race]:
+    if event.use is Use.REMOVE:
+        found = handovers.withdrawn(session, event, _earlier(session, event))
+        notes = "a slower rank has yet to read it", "this rank removes it"
+        message = "one rank removes what the others may not have read yet; put a barrier between"
+    elif event.use is Use.READ and not event.context.handles("FileNotFoundError", *_ANY_ERROR):
+        found = handovers.collected(session, event, _earlier(session, event))
+        notes = "each rank writes a part", "this rank may get here first"
+        message = "a rank reads parts that the others may not have written; put a barrier between"
+    else:
+        return
+    for earlier, when in islice(found, 1):
+        trail = [Step(session.of(earlier), notes[0]), Step(session.of(event), notes[1])]
+        yield Race(message, trail, when & in_job, ordering.doubt_between(session, earlier, event))
+
+
 def _too_early(session: Session, event: FileUsed, in_job: Cond) -> Iterator[Race]:
     """A rank reads what another writes, or writes into the folder that another makes."""
     if event.use is Use.REMOVE or event.context.handles("FileNotFoundError", *_ANY_ERROR):
@@ -283,7 +305,7 @@ def _too_early(session: Session, event: FileUsed, in_job: Cond) -> Iterator[Race
             return
         if any(_checks(session, event, event.path)) or ordering.take_turns(session, event):
             return
-        if when := _without(session, maker, event) & here & in_job:
+        if when := company.without(session, maker, event) & here & in_job:
             if any(not cause.is_unseen for cause in variation.causes(session, maker.path)):
                 return
             what = "reads the file" if is_read else "writes into the folder"
@@ -294,15 +316,3 @@ def _too_early(session: Session, event: FileUsed, in_job: Cond) -> Iterator[Race
             message = f"a rank {what} that another may not have made yet; put a barrier between"
             yield Race(message, trail, when, ordering.doubt_between(session, maker, event))
             return
-
-
-def _without(session: Session, maker: Event, user: Event) -> Cond:
-    """When the first rank makes something, and another that does not goes on to use it."""
-    run = session.run
-    found, making_it = run.logic.false, maker.context.since(user.context.fork(maker.context).time)
-    for mask in run.worlds.masks.values():
-        (first, _), *others = run.worlds.within(mask)
-        for other, _ in others if mask & (run.usual | run.worlds.on_hosts) else ():
-            if not making_it.worlds >> other & 1:
-                found |= making_it.on(first) & user.when & run.logic.within(1 << other)
-    return found

@@ -8,20 +8,23 @@ loader that is plainly the one to train on.
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from shardlint.analysis import surroundings
 from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Context, Way
 from shardlint.analysis.events import Called, Iterated, Skipped
+from shardlint.analysis.interpreter import bodies
 from shardlint.analysis.refs import Session
 from shardlint.analysis.values import (
+    Function,
     Instance,
     Lib,
     Made,
     Number,
     Seq,
+    Unknown,
     Value,
     ancestry,
     constant,
@@ -45,10 +48,20 @@ class Pass(NamedTuple):
 
 def repeated(session: Session, sampler: Sampler) -> Iterator[Pass]:
     for walk in session.events(Iterated):
-        if isinstance(walk.value, (Made, Instance)):
-            holds = samplers.held(session.run, walk.value, sampler)
+        for loader in _gone_through(walk.value):
+            holds = samplers.held(session.run, loader, sampler)
             if holds and (epochs := _repeating(walk.context, sampler)):
                 yield Pass(walk, epochs, walk.when & holds)
+
+
+def _gone_through(value: Value) -> Sequence[Value]:
+    """A generator that the run did not enter is taken to go through what it is given."""
+    match value:
+        case Made() | Instance():
+            return (value,)
+        case Unknown(sources=(Function(node=node), *given)) if bodies.of(node).yields:
+            return given
+    return ()
 
 
 def _repeating(context: Context, sampler: Sampler) -> Context | None:

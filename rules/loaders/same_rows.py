@@ -30,6 +30,7 @@ from ..across_ranks import making, shares, variation
 from . import datasets, feeding
 
 _RANDOM_SAMPLER = "torch.utils.data.RandomSampler"
+_WEIGHTED_SAMPLER = "torch.utils.data.WeightedRandomSampler"
 _WHOLE_SAMPLERS = (_RANDOM_SAMPLER, "torch.utils.data.SequentialSampler")
 _READERS = ("numpy.load", "numpy.memmap", "numpy.fromfile", "torch.load")
 
@@ -72,7 +73,11 @@ def _loaded(session: Session, step: feeding.Step, loader: Call) -> Same | None:
     dataset = loader.value(0, "dataset")
     if dataset is None or loader.is_open:
         return None
-    if not all(_gives_all_rows(session, sampler) for sampler in samplers):
+    chosen = [sampler for sampler in samplers if not is_none(sampler)]
+    if chosen and all(map(_is_for_a_fixed_rank, chosen)):
+        assert isinstance(chosen[0], Made)
+        return _fixed_share(session, chosen[0], made)
+    if not all(_gives_all_rows(session, sampler, step) for sampler in samplers):
         return None
     here = Step(session.of(made), "this loader gives each rank all the rows")
     if unused := _unused_sampler(session, dataset):
@@ -106,14 +111,37 @@ def _made_by(event: Called) -> Call | None:
     return event.result.call if isinstance(event.result, Made) else None
 
 
-def _gives_all_rows(session: Session, sampler: Value) -> bool:
+def _is_for_a_fixed_rank(sampler: Value) -> bool:
+    if not isinstance(sampler, Made) or sampler.name != SAMPLER:
+        return False
+    return type(constant(sampler.call.value(2, "rank"))) is int
+
+
+def _fixed_share(session: Session, sampler: Made, loader: Called) -> Same | None:
+    """It is meant so where each rank has a dataset or a seed of its own."""
+    call = sampler.call
+    if any(not c.is_unseen for value in call.values for c in variation.causes(session, value)):
+        return None
+    if shares.taken(session):
+        return None
+    trail = [Step(session.at(call.site), "every rank asks for the share of the same rank")]
+    message = "every rank trains on the same rows; give this sampler the rank and the world size"
+    return Same(call.site, message, trail, loader.when)
+
+
+def _gives_all_rows(session: Session, sampler: Value, step: feeding.Step) -> bool:
     if isinstance(sampler, Made) and sampler.name == BATCH_SAMPLER:
         inner = sampler.call.value(0, "sampler")
-        return inner is not None and all(_gives_all_rows(session, v) for v in possible(inner))
+        return inner is not None and all(_gives_all_rows(session, v, step) for v in possible(inner))
     made = making.maker(session, sampler)
-    if made and made.call.name in _WHOLE_SAMPLERS:
-        return len(made.call.values) == 1
-    return is_none(sampler)
+    if not made or made.call.name not in (*_WHOLE_SAMPLERS, _WEIGHTED_SAMPLER):
+        return is_none(sampler)
+    if made.call.name in _WHOLE_SAMPLERS and len(made.call.values) == 1:
+        return True
+    # Ranks that draw rows each in their own way need no shares.
+    if own := made.call.value(3, "generator"):
+        return not variation.causes(session, own)
+    return not variation.of_generator(session, randomness.TORCH, step.event)
 
 
 def _unused_sampler(session: Session, dataset: Value) -> Called | None:

@@ -48,9 +48,8 @@ class SameKeyOnEveryShard(Rule):
     def check(self, origin: Ref) -> Iterator[Report]:
         session, event = origin.session, origin.event
         assert isinstance(event, Wrapped)
-        for use in session.once(uses.met, event.made) or _made_up(session, event):
-            if use.call.call.is_open:
-                continue
+        met = [use for use in session.once(uses.met, event.made) if not use.call.call.is_open]
+        for use in met or _made_up(session, event):
             for draw in draws.Shards(session, use).alike():
                 at, entry = session.of(draw.event), draw.entry
                 trail = [
@@ -66,7 +65,7 @@ class SameKeyOnEveryShard(Rule):
 
 
 def _made_up(session: Session, wrapped: Wrapped) -> list[uses.Use]:
-    """Where nothing calls the function, its specs still say which arguments are divided."""
+    """Where no call shows all the arguments, the specs still say which are divided."""
     given, site = arguments.specification(wrapped.made), wrapped.site
     if not (given and isinstance(given.value, Seq)):
         return []

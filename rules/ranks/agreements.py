@@ -20,7 +20,7 @@ from ..across_ranks import making, processes, shares, variation
 
 _OVERLAP = "their shares overlap and miss rows"
 _ONE_SEED = "use one seed on all ranks"
-_ONE_CHOICE = "have one rank choose it, and broadcast that"
+ONE_CHOICE = "have one rank choose it, and broadcast that"
 _DCP = "torch.distributed.checkpoint."
 # With the positions and names of the arguments that say where a checkpoint goes.
 _SAVES: dict[str, tuple[tuple[int | None, str], ...]] = {
@@ -140,7 +140,7 @@ def _save(session: Session, event: Called) -> Iterator[Agreement]:
     for given in filter(None, (call.arg(*place) for place in places or ())):
         harm = "each writes its part of the checkpoint elsewhere"
         what = "the path of this collective save"
-        yield Agreement(given.site, _causes(session, given), when, what, harm, _ONE_CHOICE)
+        yield Agreement(given.site, _causes(session, given), when, what, harm, ONE_CHOICE)
 
 
 def _waits(session: Session, event: Called) -> bool:

@@ -7,10 +7,11 @@ from shardlint.analysis.events import Called
 from shardlint.analysis.refs import Ref, Step
 from shardlint.analysis.values import Rank
 from shardlint.libraries import conventions
+from shardlint.libraries.python.files import FileUsed
 from shardlint.rule import Report, Rule
 
 from ..across_ranks import company
-from . import agreements
+from . import agreements, meeting_paths
 
 
 class ValueDiffersByRank(Rule):
@@ -22,6 +23,7 @@ class ValueDiffersByRank(Rule):
     - the seed or the epoch of a `DistributedSampler`;
     - the shuffle or the `random_split` of data that the ranks then divide;
     - the path of a collective save by Orbax, PyTorch, Accelerate or DeepSpeed;
+    - a path that one rank makes, and that the others then read or write into;
     - the source rank of a broadcast, or the port on which spawned ranks meet;
     - the key from which each host of a JAX job initialises the parameters that it replicates.
 
@@ -45,12 +47,16 @@ class ValueDiffersByRank(Rule):
 
     code = "SHL607"
     name = "value-differs-by-rank"
-    origins = (Called,)
+    origins = (Called, FileUsed)
 
     def check(self, origin: Ref) -> Iterator[Report]:
         session, event = origin.session, origin.event
-        assert isinstance(event, Called)
-        for wanted in agreements.of(session, event):
+        assert isinstance(event, (Called, FileUsed))
+        if isinstance(event, Called):
+            found = agreements.of(session, event)
+        else:
+            found = meeting_paths.of(session, event)
+        for wanted in found:
             if company.is_for_some(event.context):
                 return
             at = session.at(wanted.site, event.context)

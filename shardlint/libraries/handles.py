@@ -24,8 +24,10 @@ from shardlint.analysis.values import (
 )
 from shardlint.libraries.python import pickle
 from shardlint.libraries.python.functions import PARTIAL
-from shardlint.libraries.python.multiprocessing import PROCESS, is_spawned
+from shardlint.libraries.python.multiprocessing import PROCESS, is_spawned, spawns
+from shardlint.libraries.python.records import NAMESPACES
 from shardlint.libraries.registry import table
+from shardlint.libraries.torch import data
 
 _DIST = "torch.distributed."
 GROUP_MAKERS = (_DIST + "new_group", _DIST + "_get_default_group", ".get_group")
@@ -86,6 +88,14 @@ def _sent(run: Run, call: Call) -> None:
             _record(run, call, given, spawned)
 
 
+@table.observer(data.DATA_LOADER)
+def _sent_to_workers(run: Run, call: Call) -> None:
+    dataset, workers = call.arg(0, "dataset"), call.value(5, "num_workers")
+    if dataset and workers:
+        spawned = spawns(run, call.value(None, "multiprocessing_context")) & run.truth(workers)
+        _record(run, call, dataset, spawned)
+
+
 def _record(run: Run, call: Call, given: Arg, when: Cond) -> None:
     is_deep = call.name in DEEP_COPIES
     if parts := list(_parts(run, Part(given.value, when), call, is_deep)):
@@ -119,6 +129,8 @@ def _inside(run: Run, value: Value) -> list[Value]:
             return list(run.entries(value).values())
         case Made() if value.name == PARTIAL:
             return list(value.call.values)
+        case Made() if value.name in NAMESPACES:
+            return list(run.entries(value).values())
         case Made() if "module" in value.cells:  # a wrapper leaves out its own group
             return [run.load(value, "module")]
         case Unknown() if _LAYERS in value.cells:

@@ -21,6 +21,7 @@ LOCKS = ("fcntl.flock", "fcntl.lockf", "portalocker.lock", ".acquire")
 MAKE_FOLDERS = ("os.makedirs", ".mkdir")  # which take `exist_ok`
 # The models of transformers write on rank 0 alone since its version 5. Those of these do not.
 SAVE_PRETRAINED, SAVE_ON_ANY_RANK = ".save_pretrained", ("diffusers.",)
+TO_CSV = ".to_csv"
 _CHECKS = ("os.path.exists", "os.path.isdir", "os.path.isfile")
 _OWN_CHECKS = (".is_dir", ".is_file", ".exists")
 _LISTINGS = ("os.listdir", "os.scandir", "glob.glob", "glob.iglob")
@@ -55,7 +56,14 @@ _ROWS: dict[str, tuple[Use, int | None, str]] = {
             "dst",
         ),
         ".save_pretrained .save_to_disk": (Use.WRITE, 0, "save_directory dataset_path"),
-        ".to_csv": (Use.WRITE, 0, "path_or_buf"),
+        TO_CSV: (Use.WRITE, 0, "path_or_buf"),
+        ".to_parquet .to_pickle .extractall": (Use.WRITE, 0, "path"),
+        "pandas.read_parquet pandas.read_pickle": (Use.READ, 0, "path filepath_or_buffer"),
+        "torch.hub.download_url_to_file gdown.download wget.download shutil.unpack_archive": (
+            Use.WRITE,
+            1,
+            "dst output out extract_dir",
+        ),
         ".write_text .write_bytes": (Use.WRITE, None, ""),
         ".touch": (Use.APPEND, None, ""),
         "logging.FileHandler": (Use.APPEND, 0, "filename"),
@@ -81,7 +89,7 @@ _CONTENTS = {
 }
 _OF_TEXT = (
     ".write_text",
-    ".to_csv",
+    TO_CSV,
     "numpy.savetxt",
     "shutil.copy",
     "shutil.copy2",

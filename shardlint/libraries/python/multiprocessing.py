@@ -20,6 +20,7 @@ from shardlint.analysis.values import (
     Const,
     Instance,
     Items,
+    Lib,
     Made,
     Value,
     constant,
@@ -80,6 +81,19 @@ def is_spawned(run: Run, kinds: list[str]) -> Cond:
     for cond, method in run.options(own or run.load(run.libraries, _START_METHOD)):
         if constant(method) in ("spawn", "forkserver"):
             found |= cond
+    return found
+
+
+def spawns(run: Run, context: Value | None) -> Cond:
+    """The same for the workers of a context, which may be given by its start method."""
+    found = run.logic.false
+    for cond, option in run.options(context or NONE):
+        if is_none(option):
+            found |= cond & is_spawned(run, [])
+        elif constant(option) in ("spawn", "forkserver"):
+            found |= cond
+        elif isinstance(option, Lib) and option.name.startswith(_CONTEXT):
+            found |= cond & is_spawned(run, [option.name.removesuffix("Context") + "Process"])
     return found
 
 

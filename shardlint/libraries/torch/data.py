@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import ast
 from dataclasses import dataclass
 
 from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Site
+from shardlint.analysis.interpreter import bodies
 from shardlint.analysis.interpreter.attributes import library_object
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
     NONE,
     Array,
+    Bound,
     Call,
+    Function,
     Items,
     Made,
+    Move,
+    Trail,
     Unknown,
     Value,
     is_none,
@@ -22,6 +28,7 @@ from shardlint.analysis.values import (
 )
 from shardlint.libraries import collectives
 from shardlint.libraries.batches import loaded_rows
+from shardlint.libraries.python.functions import PARTIAL
 from shardlint.libraries.registry import table
 from shardlint.libraries.torch import own_data
 
@@ -80,9 +87,29 @@ def _batches(run: Run, call: Call) -> Value | None:
         kind="batch",
         origin=loader.call,
     )
+    is_empty = run.logic.false
     if _has_a_share(loader):
         own_data.mark(run, batch, loader.call.site, own_data.BATCH)
-    return run.seq("iterator", Items((), noted(batch, loader.call.site, "batches are made here")))
+        if given_up := _gives_up(loader.call.value(6, "collate_fn")):
+            trail = Trail(given_up, Move.MADE, "one rank's batch may be None")
+            is_empty = run.truth(Unknown(run.clock, given_up, differs=True, trail=trail))
+    each = noted(batch, loader.call.site, "batches are made here")
+    return run.seq("iterator", Items((), run.choice(is_empty, NONE, each) if is_empty else each))
+
+
+def _gives_up(collate: Value | None) -> Site | None:
+    """Where a `collate_fn` returns None, as for a batch whose rows were all unreadable."""
+    if isinstance(collate, Made) and collate.name == PARTIAL:
+        collate = collate.call.value(0)
+    if isinstance(collate, Bound):
+        collate = collate.function
+    if not isinstance(collate, Function) or isinstance(collate.node, ast.Lambda):
+        return None
+    for statement in bodies.statements(collate.node.body):
+        match statement:
+            case ast.Return(value=None | ast.Constant(value=None)):
+                return Site(collate.frame.path, statement)
+    return None
 
 
 def _has_a_share(made: Made) -> bool:

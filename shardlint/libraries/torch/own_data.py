@@ -9,6 +9,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
+from typing import TypeGuard
 
 from shardlint.analysis import limits
 from shardlint.analysis.contexts import Site
@@ -41,10 +43,11 @@ _OF_THE_SHAPE = {
     *("numel", "requires_grad", "shape", "size"),
 }
 _COUNTS = ("a length", "a size", "a loop index")
+_SELECTIONS = ("masked_select", "nonzero", "unique")
 _GIVE_A_TRUTH = {"all", "any", "allclose", "equal", *arrays.REDUCTIONS}
 _OF_TENSORS = {
     *(*_GIVE_A_TRUTH, *SAME_SHAPE, *FINITENESS, "__call__", "eq", "flatten", "get", "item", "ne"),
-    *("norm", "reshape", "squeeze", "tolist", "unsqueeze", "view"),
+    *("norm", "reshape", "squeeze", "tolist", "unsqueeze", "view", *_SELECTIONS),
 }
 _ARITHMETIC = {"abs", "all", "any", "bool", "float", "int", "max", "min", "round", "sum"}
 
@@ -99,35 +102,74 @@ def _is_a_number(run: Run, value: Unknown, node: ast.AST | None) -> bool:
     if isinstance(node, ast.Compare):
         return not any(isinstance(op, (ast.In, ast.NotIn, ast.Is, ast.IsNot)) for op in node.ops)
     call = _maker(run, value) if isinstance(node, ast.Call) else None
-    return call is not None and call.name.rpartition(".")[2] in _GIVE_A_TRUTH
+    is_truth = call is not None and call.name.rpartition(".")[2] in _GIVE_A_TRUTH
+    return is_truth or _counts_a_selection(run, value)
 
 
 def _origin(run: Run, value: Value) -> Trail | None:
-    """Where a value's own data comes from. One that may be a reduced copy has none."""
-    found, starts = None, [value]
+    """Where a value's own data comes from."""
+    starts = [value]
     for start in starts:
-        for source in ancestry(start, partial(_hides_the_contents, run)):
-            if collectives.is_shared(source):
-                return None
-            if isinstance(source, Unknown):
-                found = found or source.cells.get(_OWN)
-            elif isinstance(source, Truth) and len(starts) < limits.OPTIONS:
+        for source in ancestry(start, partial(_ends_the_search, run)):
+            if not collectives.is_shared(source) and (trail := mark_of(source)):
+                return trail
+            if isinstance(source, Truth) and len(starts) < limits.OPTIONS:
                 starts += filter(None, [run.subjects.get(source.cond.order)])  # as in `x != 0`
-    return found
+    return None
+
+
+def _ends_the_search(run: Run, value: Value) -> bool:
+    if collectives.is_shared(value) or _hides_the_contents(run, value):
+        return True
+    # One of several may be the reduced copy, on a path that the run no longer tells apart.
+    options = value.sources if _is_merged(value) else possible(value)
+    return len(options) > 1 and any(map(partial(_is_reduced, run), options))
+
+
+def _is_merged(value: Value) -> TypeGuard[Unknown]:
+    """Whether it stands for several unknown values, and is not computed from them."""
+    first = value.sources[0] if isinstance(value, Unknown) and value.sources[1:] else None
+    return isinstance(first, Unknown) and isinstance(value, Unknown) and first.at is value.at
+
+
+def _is_reduced(run: Run, value: Value) -> bool:
+    sources = ancestry(value, partial(_hides_the_contents, run))
+    return any(map(collectives.is_shared, islice(sources, limits.OPTIONS * 2)))
 
 
 def _hides_the_contents(run: Run, value: Value) -> bool:
-    """Whether it says nothing of its sources' contents, or may have been reduced on the way."""
+    """Whether it says nothing of its sources' contents, or may have been reduced unseen."""
     if not isinstance(value, Unknown):
         return False
     if _OWN in value.cells:
         return True
+    if _counts_a_selection(run, value):
+        return False
     if value.name in _OF_THE_SHAPE or (isinstance(value, Number) and value.cause in _COUNTS):
         return True
     if value.sources and isinstance(skipped := value.sources[0], Function):
         return run.index.is_near(skipped.frame.path, skipped.node.lineno)
     call = _maker(run, value) if value.at and isinstance(value.at.node, ast.Call) else None
     return call is not None and not _is_arithmetic(call)
+
+
+def _counts_a_selection(run: Run, value: Unknown) -> bool:
+    """As `len(y[y > 0])` does, whose rows the contents decide."""
+    if len(value.sources) != 1 or not isinstance(chosen := value.sources[0], Unknown):
+        return False
+    if not (isinstance(value, Number) and value.cause == _COUNTS[0]):
+        call = _maker(run, value)
+        if not (call and call.name.endswith((".numel", ".nelement"))):
+            return False
+    if chosen.at and isinstance(chosen.at.node, ast.Subscript):
+        return any(map(_is_a_mask, chosen.sources[1:]))
+    call = _maker(run, chosen)
+    return call is not None and call.name.rpartition(".")[2] in _SELECTIONS
+
+
+def _is_a_mask(key: Value) -> bool:
+    written = key.at.node if isinstance(key, Unknown) and key.at else None
+    return isinstance(key, Truth) or isinstance(written, ast.Compare)
 
 
 def _is_arithmetic(call: Call) -> bool:
@@ -161,12 +203,12 @@ def _is_finite(run: Run, call: Call) -> Value | None:
     tested = call.value(0, "input") or call.receiver
     if not (run.is_decided_alone or run.index.imports_package(call.site.path, "torch")):
         return None
-    sources = list(ancestry(tested, collectives.is_shared))
-    if any(map(collectives.is_shared, sources)):
+    is_shown = _origin(run, tested) is not None
+    if not is_shown and any(map(collectives.is_shared, ancestry(tested))):
         return None
     library = "" if call.name.startswith("math.") else "torch"
     outcome = Unknown(run.clock, call.site, (tested,), True, library, differs=True)
     outcome.trail = Trail(call.site, Move.MADE, LOSS)
-    if not _origin(run, tested):
+    if not is_shown:
         outcome.cells[_GUESSED] = tested
     return mark(run, outcome, call.site, LOSS)

@@ -15,6 +15,19 @@ _HANDLES = twins(
     "SHL103",
     _BLOCK,
     {
+        "a group among the saved options": (
+            """
+            args = argparse.Namespace(rate=0.1, group=pair)
+            pickle.dumps({"args": args})
+            """,
+            ("group=pair", "group=None"),
+        ),
+        "the forked workers of a loader": (
+            """
+            DataLoader(Block(pair), num_workers=2, multiprocessing_context="spawn")
+            """,
+            ('"spawn"', '"fork"'),
+        ),
         "a hook that drops it": (
             """
             class Saved(Block):

@@ -40,6 +40,19 @@ BUGS, NEAR_MISSES = twins(
             """,
             ("// gpus", "// world"),
         ),
+        "a slice of the files": (
+            """
+            local = int(os.environ["LOCAL_RANK"])
+            mine = sorted(os.listdir("data"))[local::world]
+            """,
+            ('"LOCAL_RANK"', '"RANK"'),
+        ),
+        "the size of a mesh": (
+            """
+            dist.init_device_mesh("cuda", (gpus,))
+            """,
+            ("(gpus,)", "(world,)"),
+        ),
         "a mean over the ranks": (
             """
             total = torch.tensor(loss)

@@ -23,6 +23,58 @@ BUGS, NEAR_MISSES = twins(
             """,
             ("== 0:", "== 0 and rank == 0:"),
         ),
+        "a barrier before the parts are merged": (
+            """
+            np.save(f"{args.out}/part{rank}.npy", scores)
+            print("written")
+            if rank == 0:
+                parts = [np.load(f"{args.out}/part{r}.npy") for r in range(dist.get_world_size())]
+            """,
+            ('print("written")', "dist.barrier()"),
+        ),
+        "a pattern that the parts do not match": (
+            """
+            import glob
+            torch.save(scores, f"out/scores_{rank}.pt")
+            if rank == 0:
+                parts = [torch.load(path) for path in glob.glob("out/scores_*.pt")]
+            """,
+            ("scores_*", "weights_*"),
+        ),
+        "a barrier before a file is withdrawn": (
+            """
+            state = torch.load("start.pt")
+            print("read")
+            if rank == 0:
+                os.remove("start.pt")
+            """,
+            ('print("read")', "dist.barrier()"),
+        ),
+        "a cache for each rank": (
+            """
+            def tokens(path):
+                if os.path.exists(path):
+                    return np.load(path)
+                np.save(path, encode())
+            tokens("tokens.npy")
+            """,
+            ('"tokens.npy"', 'f"tokens{rank}.npy"'),
+        ),
+        "an archive that one rank unpacks": (
+            """
+            import tarfile
+            if not os.path.isdir("data"):
+                tarfile.open("data.tar").extractall("data")
+            """,
+            ("if not", "if rank == 0 and not"),
+        ),
+        "a table that is the same on all ranks": (
+            """
+            import pandas
+            pandas.DataFrame({"id": [model(x) for x in DataLoader(rows, 1)]}).to_csv("ids.csv")
+            """,
+            ("DataLoader(rows, 1)", "range(3)"),
+        ),
         "a path for each rank": (
             """
             from pathlib import Path

@@ -295,6 +295,17 @@ _TWINS = {
         "x",
         "mean",
     ),
+    "SHL308 a call that does not show all its arguments": (
+        """
+        def sample(key, means, *more):
+            return jax.random.poisson(key, means)
+        specs = (GAP, P("n"))
+        sampler = jax.shard_map(sample, mesh=load_mesh(), in_specs=specs, out_specs=P("n"))
+        sampler(*load())
+        """,
+        "P()",
+        'P("n")',
+    ),
     "SHL308 a factory that nothing calls": (
         """
         def make_sampler(mesh):

@@ -153,6 +153,17 @@ _DIFFERENCES = twins(
     "SHL607",
     _JOB,
     {
+        "a folder that every rank makes for itself": (
+            """
+            import time
+            out = "runs/" + time.strftime("%H%M%S")
+            if rank == 0:
+                os.makedirs(out, exist_ok=True)
+            dist.barrier()
+            torch.save(state, f"{out}/optimizer{rank}.pt")
+            """,
+            ("if rank == 0", "if True"),
+        ),
         "a broadcast seed": (
             """
             seed = [int(time.time())]
@@ -269,6 +280,20 @@ _SAME_ROWS = twins(
     "SHL704",
     _TRAINING,
     {
+        "a sampler that is told the rank": (
+            """
+            train(DataLoader(images, sampler=DistributedSampler(images, world, 0, shuffle=False)))
+            """,
+            ("world, 0", "world, rank"),
+        ),
+        "weighted draws with a seed for each rank": (
+            """
+            own = torch.Generator().manual_seed(7)
+            sampler = torch.utils.data.WeightedRandomSampler(weights, 100, generator=own)
+            train(DataLoader(images, sampler=sampler))
+            """,
+            ("(7)", "(7 + rank)"),
+        ),
         "a sampler that is passed": (
             """
             sampler = DistributedSampler(images)

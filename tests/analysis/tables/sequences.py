@@ -17,6 +17,41 @@ _FSDP2 = f"""
         fully_shard(model)"""
 
 _OWN_DATA = {
+    "a rank's loss is divided by the tokens of all": (
+        f"""{_DDP}
+        for x, y in loader:
+            tokens, total = y.sum(), model(x).sum()
+            dist.all_reduce(tokens)
+            loss = total / tokens
+            if not torch.isfinite(loss):
+                continue
+            loss.backward()
+        """,
+        ("isfinite(loss)", "isfinite(1 / tokens)"),
+    ),
+    "a rank skips a batch with no labels": (
+        f"""{_DDP}
+        for x, y in loader:
+            labels = y[y != -100]
+            if labels.numel() == 0:
+                continue
+            model(x).sum().backward()
+        """,
+        ("y[y != -100]", "y[1:]"),
+    ),
+    "a rank skips a batch that its collate_fn gave up": (
+        f"""{_DDP}
+        def collate(rows):
+            if not any(rows):
+                return None
+            return torch.stack(rows)
+        for x in DataLoader(data, sampler=loader.sampler, collate_fn=collate):
+            if x is None:
+                continue
+            model(x).sum().backward()
+        """,
+        ("return None", "return torch.zeros(1)"),
+    ),
     "a rank skips a spike of its own loss": (
         f"""{_DDP}
         for x, y in loader:

@@ -1,0 +1,90 @@
+"""Files that pass from some ranks to another, with nothing to hold that one back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from shardlint.analysis.conditions import Cond
+from shardlint.analysis.refs import Session
+from shardlint.analysis.values import Call, Rank, Value, ancestry
+from shardlint.libraries.python import files
+from shardlint.libraries.python.files import FileUsed, Use
+
+from ..across_ranks import company, making, paths, variation
+from . import ordering
+
+
+class Handover(NamedTuple):
+    """Another rank may not be done with `earlier` yet."""
+
+    earlier: FileUsed
+    when: Cond
+
+
+def collected(session: Session, read: FileUsed, earlier: list[FileUsed]) -> Iterator[Handover]:
+    """Each rank writes a part, and a read goes through all the parts."""
+    sources = list(ancestry(read.path))
+    makers = filter(None, (making.maker(session, source) for source in sources))
+    listing = next((made.call for made in makers if files.listed(made.call)), None)
+    if not listing and not any(paths.counts_the_ranks(session, each) for each in sources):
+        return
+    if _is_by_rank(session, read.path):
+        return
+    for write in earlier:
+        if write.use is Use.WRITE and _is_by_rank(session, write.path):
+            if not ordering.meet_between(session, write, read):
+                if when := _is_a_part(session, write, read, listing):
+                    yield Handover(write, when)
+
+
+def _is_by_rank(session: Session, path: Value) -> bool:
+    return any(c.is_sure and isinstance(c.value, Rank) for c in variation.causes(session, path))
+
+
+def _is_a_part(session: Session, write: FileUsed, read: FileUsed, listing: Call | None) -> Cond:
+    """When the first rank of a job reads what the second writes."""
+    run, found = session.run, session.run.logic.false
+    for mask in run.worlds.masks.values():
+        ranks = [index for index, _ in run.worlds.within(mask)]
+        if ranks[1:] and mask & run.usual:
+            first, second = ranks[:2]
+            both = write.when.on(second) & read.when & run.logic.within(1 << first)
+            wanted = _patterns(session, read, listing, second) if both else []
+            for part in paths.spellings(session, write.path, second):
+                for needs, pattern in wanted:
+                    if len(pattern) == len(part.parts) and all(
+                        map(fnmatchcase, part.parts, pattern)
+                    ):
+                        found |= both & part.needs.on(second) & needs
+    return found
+
+
+def _patterns(
+    session: Session, read: FileUsed, listing: Call | None, world: int
+) -> list[tuple[Cond, list[str]]]:
+    listed = listing and files.listed(listing)
+    spelt = paths.spellings(session, listed or read.path, world)
+    if listing is None or listing.name.startswith("glob."):
+        return [(each.needs, each.parts) for each in spelt]
+    if listing.name == ".glob" and listing.args:
+        names = paths.spellings(session, listing.args[0].value, world)
+        return [(each.needs & n.needs, each.parts + n.parts) for each in spelt for n in names]
+    return [(each.needs, [*each.parts, "*"]) for each in spelt]
+
+
+def withdrawn(session: Session, removal: FileUsed, earlier: list[FileUsed]) -> Iterator[Handover]:
+    """One rank removes what all have just been sent to read."""
+    if not company.is_for_some(removal.context):
+        return
+    for read in earlier:
+        if read.use is not Use.READ or not (here := paths.within(session, read.path, removal.path)):
+            continue
+        if ordering.meet_between(session, read, removal):
+            return
+        is_shared = all(cause.is_unseen for cause in variation.causes(session, read.path))
+        is_needed = not read.context.handles("FileNotFoundError", "OSError", "Exception")
+        if is_shared and is_needed and (ranks := company.everyone(session, read)):
+            if not ranks.doubt and (when := here & ranks.when & removal.when):
+                yield Handover(read, when)
