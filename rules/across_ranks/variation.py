@@ -81,11 +81,16 @@ class Cause(NamedTuple):
 
 def causes(session: Session, value: Value) -> list[Cause]:
     """None at all if it is shown to be the same on every rank."""
-    return session.once(_causes, value)
+    found = session.once(_found)
+    if value not in found:
+        # A container may hold what is computed from it. Meanwhile it counts as unseen.
+        found[value] = [Cause(Unknown(0), session.run.logic.true, False)]
+        found[value] = list(_Search(session).of(value))
+    return found[value]
 
 
-def _causes(session: Session, value: Value) -> list[Cause]:
-    return list(_Search(session).of(value))
+def _found(session: Session) -> dict[Value, list[Cause]]:
+    return {}
 
 
 def of_generator(session: Session, kind: str, use: Event) -> list[Cause]:
