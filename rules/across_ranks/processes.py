@@ -8,7 +8,7 @@ from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Context, Way
 from shardlint.analysis.events import Event
 from shardlint.analysis.refs import Session
-from shardlint.analysis.values import Lib, Rank, possible
+from shardlint.analysis.values import Either, Lib, Rank, possible
 from shardlint.libraries.collectives import Collective
 from shardlint.libraries.joining import Joined
 from shardlint.libraries.python.multiprocessing import PROCESS
@@ -71,7 +71,7 @@ def _aware_of_ranks(session: Session) -> set[Context]:
     asking = {
         context
         for _, value, context, _ in session.run.seen
-        if any(isinstance(option, Rank) for option in possible(value))
+        if type(value) is Rank or (type(value) is Either and Rank in map(type, possible(value)))
     }
     if not session.run.is_program:
         asking |= {event.context for event in session.events(Collective)}

@@ -69,7 +69,8 @@ class RankDivergentCollective(Rule):
     )
     hops = 2
     beside = (
-        *(*rank_tests.WORDS, *CLOCKS, *file_checks.WORDS, "?isnan", "?isfinite", "?isinf"),
+        *(*rank_tests.WORDS, *file_checks.WORDS, "?isnan", "?isfinite", "?isinf"),
+        *(f"?{clock.rpartition('.')[2]}" for clock in CLOCKS),
         *(lightning.RANK_ZERO_ONLY, f"torch.{handlers.OUT_OF_MEMORY}"),
     )
     subject = "collective"

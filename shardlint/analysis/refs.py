@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 import libcst as cst
@@ -73,8 +73,8 @@ class Session:
     def seen(self) -> dict[ast.AST, list[Seen]]:
         """Each evaluation of each expression."""
         found: dict[ast.AST, list[Seen]] = defaultdict(list)
-        for entry in self.run.seen:
-            found[entry[0]].append(Seen._make(entry))
+        for entry in map(partial(tuple.__new__, Seen), self.run.seen):  # thrice as fast as `_make`
+            found[entry[0]].append(entry)
         return dict(found)
 
     def at(self, site: Site, context: Context | None = None, value: Value | None = None) -> Ref:

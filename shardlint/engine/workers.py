@@ -18,8 +18,9 @@ _Batch = TypeVar("_Batch")
 _Result = TypeVar("_Result")
 
 _STACK_BYTES = 256 << 20
+_FRAME_WORDS = 1 << 17
 _RECURSION_LIMIT = 30_000
-_YOUNG_OBJECTS = 2_000_000  # which take about 250 MB
+_YOUNG_OBJECTS = 4_000_000  # which take about 500 MB
 _task: list[Callable[[Any], Any]] = []
 
 
@@ -119,6 +120,9 @@ def _on_deep_stack(task: Callable[[_Batch], _Result], batch: _Batch) -> _Result:
         except BaseException as error:
             errors.append(error)
 
+    # CPython keeps frames in chunks of 16 kB, and maps and unmaps one whenever a call crosses an
+    # end. A frame just past a power of two gets a chunk twice its size, with room for the rest.
+    body.__code__ = body.__code__.replace(co_stacksize=_FRAME_WORDS)
     limit, size = sys.getrecursionlimit(), threading.stack_size(_STACK_BYTES)
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
     try:

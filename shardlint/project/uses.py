@@ -70,6 +70,7 @@ class _Reader:
         self.used: dict[str, list[ast.expr]] = {use: [] for use in USES}
         self.fed: dict[tuple[str, str], list[ast.expr]] = defaultdict(list)
         self.choices: list[ast.If | ast.IfExp] = []
+        self._defaulting: set[ast.expr] = set()
         self._held: dict[str, list[ast.expr]] = defaultdict(list)
         self._names: dict[ast.expr, set[str]] = {}
         declared = getattr(whole, "args", None)
@@ -91,7 +92,10 @@ class _Reader:
             for target in _targets(node):
                 self._hold(target, node.value)
         elif kind is ast.Compare:
-            self.used[TESTED].append(node)
+            if node not in self._defaulting:
+                self.used[TESTED].append(node)
+        elif kind is ast.If and _gives_a_default(node):
+            self._defaulting.add(node.test)
         elif kind is ast.If or kind is ast.IfExp or kind is ast.While:
             self.used[TESTED].append(node.test)
             if kind is not ast.While:
@@ -193,12 +197,32 @@ class _Reader:
     @property
     def _may_give_none(self) -> bool:
         """Whether the function's last statement may leave it without a result."""
-        last = getattr(self.whole, "body", [None])[-1]
-        while getattr(last, "orelse", None):
-            last = last.orelse[-1]
-        if type(last) is ast.Return:
-            return last.value is None or _is_none(last.value)
-        return type(last) is not ast.Raise
+        return _may_end_with_none(getattr(self.whole, "body", ()))
+
+
+def _may_end_with_none(block: Sequence[Any]) -> bool:
+    last: Any = block[-1] if block else None
+    while getattr(last, "orelse", None):
+        last = last.orelse[-1]
+    if type(last) is ast.Try:
+        return any(_may_end_with_none(each.body) for each in (last, *last.handlers))
+    if type(last) is ast.With:
+        return _may_end_with_none(last.body)
+    if type(last) is ast.Return:
+        return last.value is None or _is_none(last.value)
+    return type(last) is not ast.Raise
+
+
+def _gives_a_default(choice: ast.If) -> bool:
+    """`if rank is None: rank = get_rank()` asks nothing of the rank, and leaves nothing unset."""
+    match choice:
+        case ast.If(
+            ast.Compare(ast.Name(asked), [ast.Is()], [ast.Constant(None)]),
+            [ast.Assign([ast.Name(given)])],
+            [],
+        ):
+            return asked == given
+    return False
 
 
 def _statements(arm: Sequence[ast.stmt]) -> Iterator[Any]:

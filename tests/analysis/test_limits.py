@@ -5,7 +5,9 @@ import tracemalloc
 import pytest
 
 from shardlint.analysis import limits
+from shardlint.engine import scheduling
 from shardlint.rule import Report
+from shardlint.settings.options import Options
 
 from . import printing
 from .third_party import outcome
@@ -160,3 +162,15 @@ print(a.size)
         monkeypatch.setattr(limits, "PROGRAM_DEPTH", depth)
         printing.run({"main.py": text}, lambda run, _, x: found.append(printing.spelled(run, x)))
     assert found == [{"2"}, {"?"}]
+
+
+def test_a_container_that_holds_what_is_computed_from_it_ends_a_search():
+    text = (
+        "import torch, vendor\n"
+        "torch.distributed.init_process_group()\n"
+        "state = {'first': 1}\n"
+        "state['size'] = vendor.measure(state).size\n"
+        "rows = torch.randperm(8)[int(state['size']) :]\n"
+    )
+    found = scheduling.search({"main.py": text}, ["SHL607"], Options())
+    assert (found.findings, found.exhausted) == ([], [])

@@ -45,6 +45,42 @@ CASES = {
         "def f(rank):\n    if rank:\n        return g()\ndef user():\n    f(0).write()",
         {"f", "user"},
     ),
+    "a default": (
+        "!own_rank",
+        "def f(rank=None):\n    if rank is None:\n        rank = own_rank()\n    h(rank)",
+        set(),
+    ),
+    "a test after a default": (
+        "?own_rank",
+        "def f(r=None):\n    if r is None:\n        r = own_rank()\n    if r:\n        h()",
+        {"f"},
+    ),
+    "a result on every way out": (
+        "!rank",
+        """
+        def f(rank):
+            if rank:
+                return g()
+            try:
+                return h()
+            except ValueError:
+                return 0
+        """,
+        set(),
+    ),
+    "no result from a handler": (
+        "!rank",
+        """
+        def f(rank):
+            if rank:
+                return g()
+            try:
+                return h()
+            except ValueError:
+                log()
+        """,
+        {"f"},
+    ),
     "an attribute that one arm sets": (
         "!rank",
         """

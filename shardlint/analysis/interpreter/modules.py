@@ -26,19 +26,20 @@ def imported(run: Run, node: ast.Import | ast.ImportFrom) -> list[tuple[str, Val
             whole = Lazy(partial(named, run, path, alias.name, 0))
             bound = whole if alias.asname else Lazy(partial(named, run, path, top, 0))
             found.append((alias.asname or top, bound))
-        else:
+        elif alias.name == "*":
             whole = Lazy(partial(named, run, path, node.module or "", node.level))
-            if alias.name != "*":
-                whole = Lazy(partial(_member_of, run, whole, alias.name, site))
-                found.append((alias.asname or alias.name, whole))
-        run.is_eager &= run.spent <= limits.EAGER_STEPS
-        if run.is_eager and node.col_offset == 0:
-            run.content(run.frame, whole)
+        else:
+            whole = Lazy(partial(_member_of, run, node, alias.name, site))
+            found.append((alias.asname or alias.name, whole))
+        if run.is_eager:
+            run.is_eager = run.spent <= limits.EAGER_STEPS
+            if run.is_eager and node.col_offset == 0:
+                run.content(run.frame, whole)
     return found
 
 
-def _member_of(run: Run, module: Lazy, name: str, site: Site) -> Value:
-    return run.attribute(run.content(run.frame, module), name, site)
+def _member_of(run: Run, node: ast.ImportFrom, name: str, site: Site) -> Value:
+    return run.attribute(named(run, site.path, node.module or "", node.level), name, site)
 
 
 def named(run: Run, importer: str, name: str, level: int) -> Value:
