@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from math import prod
+
 from shardlint.analysis.run import Run
-from shardlint.analysis.values import TRUE, Call, Const, Value
+from shardlint.analysis.values import TRUE, Arg, Array, Call, Const, Count, Map, Value, constant
 from shardlint.libraries import collectives
+from shardlint.libraries.jax import trees
 from shardlint.libraries.registry import table
+from shardlint.libraries.splits import Cut
 from shardlint.libraries.torch import data, distributed, modules, sharding, strategies
 from shardlint.libraries.torch.modules import ENGINE
 
@@ -18,20 +22,62 @@ OF_AN_ENGINE = (
     *("micro_steps", "optimizer", "save_16bit_model", "save_checkpoint", "step", "tput_timer"),
     "zero_optimization_stage",
 )
+_PIPELINE = "deepspeed.PipelineModule"
+_FACTORS = ("train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
+_FEWER_REPLICAS = ("sequence_parallel_size", "tensor_parallel", "pipeline", "elasticity")
 
 table.aliases |= {
     "deepspeed.runtime.engine.DeepSpeedEngine": ENGINE,
+    "deepspeed.pipe.PipelineModule": _PIPELINE,
+    "deepspeed.runtime.pipe.module.PipelineModule": _PIPELINE,
     "deepspeed.runtime.zero": "deepspeed.zero",
     "deepspeed.zero.partition_parameters": "deepspeed.zero",
 }
+table.objects(_PIPELINE)
 table.function(f"{ENGINE}.save_checkpoint", f"{ENGINE}.step")(collectives.waits)
+
+
+@table.function("deepspeed.add_config_arguments")
+def _add_options(run: Run, call: Call) -> Value | None:
+    if parser := call.value(0, "parser"):
+        add = run.attribute(parser, "add_argument", call.site)
+        run.apply(add, call.site, Const("--deepspeed_config"))
+    return parser
+
+
+def _config(run: Run, call: Call) -> Value | None:
+    given, options = call.value(None, "config", "config_params"), call.value(0, "args")
+    given = given or (options and run.attribute(options, "deepspeed_config", call.site))
+    return given and strategies.opened(run, given, call)
+
+
+def _share_batch(run: Run, config: Value | None, call: Call) -> None:
+    """The engine asserts that the batch is whole micro-batches on each replica.
+
+    A config is written for some number of GPUs, so that counts only where the number is stated.
+    """
+    model = call.value(1, "model")
+    is_piped = _PIPELINE in table.kinds(model or run.outside)
+    if not (isinstance(config, Map) and run.settings.device_counts) or call.arg(6, "mpu"):
+        return
+    entries = run.entries(config)
+    if is_piped or any(key in entries for key in _FEWER_REPLICAS):
+        return
+    factors = (constant(entries.get(key)) for key in _FACTORS)
+    each = prod(factor for factor in factors if type(factor) is int and factor > 0)
+    parts = run.sampled(lambda world: world.devices * each, INITIALIZE)
+    if (size := entries.get("train_batch_size")) and isinstance(parts, Count):
+        batch = Arg(Array(run.clock, call.site, dims=(run.present(size),)), call.site)
+        run.record(Cut(call.site, batch, trees.leaves(run, *batch), Arg(parts, call.site)))
 
 
 @table.function(INITIALIZE)
 def _initialize(run: Run, call: Call) -> Value:
     distributed.start_job(run, call)
     collectives.waits(run, call)
-    stage = strategies.stage_in(run, call.value(None, "config", "config_params"), call)
+    config = _config(run, call)
+    _share_batch(run, config, call)
+    stage = strategies.stage_in(run, config, call)
     is_zero3 = strategies.is_stage_three(run, stage, call.site)
     strategies.choose(run, strategies.Strategy(run.logic.false, run.logic.true, is_zero3))
     model = call.arg(1, "model")

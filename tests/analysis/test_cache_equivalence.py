@@ -110,6 +110,59 @@ def test_random_edits(seed, tmp_path):
         history.append((edit.__name__, path))
 
 
+_JOBS = """
+    import hydra
+    @hydra.main(config_path="conf", config_name="job")
+    def main(config):
+        DataLoader(rows, batch_size=config.data.size // dist.get_world_size())
+    main()
+    # tune.py
+    import sys, yaml
+    size = yaml.safe_load(open(sys.argv[1]))["data"]["size"]
+    DataLoader(rows, batch_size=size // dist.get_world_size())
+    # conf/job.yaml
+    defaults:
+      - data: small
+    # conf/data/small.yaml
+    size: 8
+    # conf/data/large.yaml
+    size: 30
+    # tuning/all.yaml
+    data: !include data.yaml
+    # tuning/data.yaml
+    size: 12
+    # sizes.sh
+    SIZE=20
+    # run.sh
+    source sizes.sh
+    torchrun --nproc-per-node 8 main.py data.size=$SIZE
+    # machines.yaml
+    num_processes: 8
+    # README.md
+    ```sh
+    accelerate launch --config_file machines.yaml tune.py tuning/all.yaml
+    ```
+"""
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_edits_of_configs_and_scripts(seed, tmp_path):
+    random, original = Random(seed), project(_JOBS)
+    files, history, results = dict(original), [], set()
+    while len(history) < 16:
+        cold = findings(files)
+        assert findings(files, cache_dir=tmp_path) == cold, history
+        results.add(repr(cold))
+        path = random.choice([path for path in original if not path.endswith(".py")])
+        edit = random.choice([_change_number, _drop_line, _shift_lines, _delete_file])
+        if path in files and random.random() < 0.8:
+            edit(files, path, random)
+        else:
+            files[path] = original[path]
+        history.append((edit.__name__, path))
+    assert len(results) > 3
+
+
 _LIBRARY = """
     from steps import run
     # steps.py

@@ -24,8 +24,10 @@ from shardlint.analysis.values import (
     Value,
     constant,
 )
-from shardlint.libraries.configs import arguments, options
+from shardlint.jobs.configs.trees import Tree
+from shardlint.libraries.configs import arguments, loading, options, signatures
 from shardlint.libraries.configs.arguments import Argument
+from shardlint.libraries.configs.contents import Contents
 from shardlint.libraries.python import containers, records
 from shardlint.libraries.registry import table
 
@@ -33,8 +35,10 @@ PARSER = "argparse.ArgumentParser"
 _STATE = ("parser",)
 _SWITCHES = ("store_true", "store_false", "store_const", "count", "argparse.BooleanOptionalAction")
 _REMAINDER = "argparse.REMAINDER"
+_CONFIG_ACTIONS = ("config", "jsonargparse.ActionConfigFile")
 
 table.aliases |= {"configargparse.ArgumentParser": PARSER, "configargparse.ArgParser": PARSER}
+table.aliases |= {"simple_parsing.ArgumentParser": PARSER}
 
 
 @dataclass(frozen=True)
@@ -76,20 +80,31 @@ class Declared:
     def is_list(self) -> bool:
         return self.word("nargs") not in (None, "?") or self.word("action") in ("append", "extend")
 
+    @property
+    def is_config(self) -> bool:
+        """Whether it names a file that sets the other options."""
+        is_marked = self.word("is_config_file") or self.word("is_config_file_arg")
+        return is_marked is True or self.word("action") in _CONFIG_ACTIONS
+
 
 @dataclass
 class Parser:
-    """`commands` are its subparsers. If it `is_overridden`, something unseen sets its defaults."""
+    """`commands` are its subparsers. If it `is_overridden`, something unseen sets its defaults.
+
+    `classes` are the dataclasses whose fields are options, by the attribute that each goes to.
+    """
 
     declared: list[Declared] = field(default_factory=list)
     defaults: dict[str, Value] = field(default_factory=dict)
     commands: dict[object, Parser] = field(default_factory=dict)
+    classes: dict[object, Call] = field(default_factory=dict)
     command_name: object = None
     is_overridden: bool = False
 
     def add(self, other: Parser) -> None:
         self.declared += other.declared
         self.defaults |= other.defaults
+        self.classes |= other.classes
         self.is_overridden |= other.is_overridden
 
 
@@ -130,6 +145,12 @@ def _command(run: Run, call: Call) -> Value:
 @table.function(f"{PARSER}.add_argument", f"{PARSER}.add")
 def _add_argument(run: Run, call: Call) -> Value:
     parser_of(call.receiver).declared.append(Declared(call))
+    return NONE
+
+
+@table.function(f"{PARSER}.add_arguments")
+def _add_class(run: Run, call: Call) -> Value:
+    parser_of(call.receiver).classes[constant(call.value(1, "dest"))] = call
     return NONE
 
 
@@ -183,7 +204,9 @@ class _Reading:
         }
         longer = {f for f in by_flag if f.startswith(flag) and len(flag) > 2 and word.text}
         declared = by_flag.get(flag) or (by_flag[longer.pop()] if len(longer) == 1 else None)
-        if declared is None:
+        if declared is None and (short := by_flag.get(flag[:2])) and short.most:
+            self._take(short, flag[:2], word.after(2))  # as in `-b32`
+        elif declared is None:
             self.left += [word, *([] if value else self._plain(None))]
         else:
             self._take(declared, flag, value)
@@ -244,6 +267,30 @@ def _left_out(run: Run, declared: Declared, default: Value | None, is_overridden
     return several if default is None else run.option(default, call.site, several)
 
 
+def _from_files(run: Run, reading: _Reading) -> dict[object, Tree]:
+    """What the parser's own options for a config set. One that is not read may set anything."""
+    found: dict[object, Tree] = {}
+    for declared in (each for each in reading.whole.declared if each.is_config):
+        *_, words = reading.given.get(declared.name, ([],))
+        default = declared.call.value(None, "default")
+        tree = loading.chosen(run, words, default, declared.call)
+        is_needed = bool(words) or declared.word("required") is True
+        reading.whole.is_overridden |= is_needed and not tree
+        found |= {str(key).replace("-", "_"): leaf for key, leaf in tree.items()}
+    return found
+
+
+def _configured(run: Run, declared: Declared, leaf: Tree) -> Value:
+    value = Contents(run, declared.call).value(leaf, declared.name)
+    return _typed(run, declared, value) if isinstance(constant(value), str) else value
+
+
+def _filled(run: Run, declared: Call, left: list[Argument]) -> Value:
+    tree = signatures.flagged(arguments.flags(left).named, {})
+    cls, default = declared.value(0, "dataclass") or NONE, declared.value(None, "default")
+    return signatures.called(run, cls, tree, declared, default=default)
+
+
 @table.function(f"{PARSER}.parse_args", f"{PARSER}.parse_known_args")
 def parsed(run: Run, call: Call) -> Value:
     if call.name.endswith("parse_args") and isinstance(call.receiver, Instance):
@@ -254,11 +301,21 @@ def parsed(run: Run, call: Call) -> Value:
     reading = _Reading(parser_of(call.receiver), arguments.of(run, call.value(0, "args")))
     whole = reading.whole
     made.cells |= whole.defaults | {k: v for k, v in reading.commands.items() if isinstance(k, str)}
+    configured = _from_files(run, reading)
+    namespace = call.value(1, "namespace")
+    preset = run.entries(namespace) if isinstance(namespace, (Made, Instance)) else {}
+    made.cells |= preset
+    for target, added in whole.classes.items():
+        made.cells[target] = Lazy(partial(_filled, run, added, reading.left))
     for declared in reversed(whole.declared):
         name = declared.name
         work = partial(_left_out, run, declared, whole.defaults.get(name), whole.is_overridden)
         if name in reading.given:
             work = partial(_given, run, *reading.given[name])
+        elif name in configured:
+            work = partial(_configured, run, declared, configured[name])
+        elif name in preset:
+            continue
         made.cells[name or REST] = Lazy(work)
     if call.name.endswith("parse_args"):
         return made

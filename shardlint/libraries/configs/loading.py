@@ -22,7 +22,7 @@ _RUAMEL = "ruamel.yaml.YAML"
 _PARSERS = {
     **{f"yaml.{how}load": Format.YAML for how in ("", "safe_", "full_", "unsafe_")},
     **dict.fromkeys((f"{_RUAMEL}.load", "ruamel.yaml.safe_load"), Format.OMEGACONF),
-    **dict.fromkeys(("json.load", "json.loads"), Format.JSON),
+    **dict.fromkeys(("json.load", "json.loads", "orjson.loads"), Format.JSON),
     **{
         f"{module}.{load}": Format.TOML
         for module in ("toml", "tomli", "tomlkit", "tomllib")
@@ -30,6 +30,7 @@ _PARSERS = {
     },
 }
 
+table.aliases |= {"ujson": "json", "simplejson": "json"}
 table.objects(_RUAMEL)
 
 

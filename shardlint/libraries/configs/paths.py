@@ -105,6 +105,8 @@ def _call(run: Run, value: Unknown) -> tuple[Callable[..., str], Sequence[Value]
         return (lambda: "."), ()
     if name == "os.path.dirname":
         return _above, value.sources[:1]
+    if name == "os.path.basename":
+        return posixpath.basename, value.sources[:1]
     if name == ".with_name":
         return (lambda path, new: posixpath.join(_above(path), new)), value.sources
     if name == "str.format" and isinstance(constant(value.sources[0]), str):
@@ -138,6 +140,12 @@ def _suffix(run: Run, call: Call) -> Value | None:
     path = spelling(run, call.receiver)
     text = run.config_file if path.pattern else path.default
     return Const(posixpath.splitext(text)[1]) if text else None
+
+
+@table.function("os.path.basename")
+def _last_part(run: Run, call: Call) -> Value | None:
+    text = constant(call.value(0))
+    return Const(posixpath.basename(text)) if isinstance(text, str) else None
 
 
 @table.function("os.path.splitext")

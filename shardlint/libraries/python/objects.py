@@ -254,6 +254,13 @@ def _setattr(run: Run, call: Call) -> Value | None:
     return NONE
 
 
+@table.function(".__setattr__")
+def _own_setattr(run: Run, call: Call) -> Value | None:
+    if not isinstance(call.receiver, Instance):
+        return None
+    return _setattr(run, call.with_args(Arg(call.receiver, call.site), *call.args))
+
+
 @table.function("vars")
 def _vars(run: Run, call: Call) -> Value | None:
     def of(owner: Value) -> Value | None:
@@ -278,7 +285,9 @@ def _every_name(run: Run, call: Call) -> Value | None:
 
 @table.function("importlib.import_module")
 def _import_module(run: Run, call: Call) -> Value | None:
-    name = constant(call.value(0, "name"))
+    name, package = constant(call.value(0, "name")), constant(call.value(1, "package"))
+    if isinstance(name, str) and isinstance(package, str) and name.startswith("."):
+        name = package + name
     is_absolute = isinstance(name, str) and all(map(str.isidentifier, name.split(".")))
     stem = run.index.find_module(call.site.path, name, 0) if is_absolute else None
     path = stem and run.index.module_file(stem)

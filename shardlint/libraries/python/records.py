@@ -61,6 +61,7 @@ REGISTERED = ("registered",)  # the cell of a dataclass that is made a pytree af
 table.aliases |= dict.fromkeys(
     ("attr.ib", "attrs.field", "equinox.field", "flax.struct.field"), FIELD
 )
+table.aliases |= dict.fromkeys(("munch.munchify", "munch.Munch.fromDict"), "munch.Munch")
 table.objects(FIELD, "pydantic.Field")
 
 

@@ -64,22 +64,25 @@ def is_stage_three(run: Run, stage: Value | None, site: Site) -> Cond:
     return found
 
 
-def stage_in(run: Run, config: Value | None, call: Call) -> Value | None:
-    """The ZeRO stage that a DeepSpeed config asks for, as a dictionary or in a file."""
-    site = call.site
+def opened(run: Run, config: Value, call: Call) -> Value:
+    """A DeepSpeed config, which is given as a dictionary or by its file."""
 
-    def opened(given: Value) -> Value:
-        tree = (
-            loading.load(run, given, Format.JSON, site)
-            if isinstance(constant(given), str)
-            else None
-        )
+    def of(given: Value) -> Value:
+        is_path = isinstance(constant(given), str)
+        tree = loading.load(run, given, Format.JSON, call.site) if is_path else None
         return Contents(run, call, is_from_file=True).value(tree) if tree else given
+
+    return run.each(config, call.site, of)
+
+
+def stage_in(run: Run, config: Value | None, call: Call) -> Value | None:
+    """The ZeRO stage that a DeepSpeed config asks for."""
+    site, config = call.site, config and opened(run, config, call)
 
     def entry(key: str, holder: Value) -> Value | None:
         return run.item(holder, Const(key), site) if isinstance(holder, Map) else None
 
-    zero = config and run.each(config, site, lambda each: entry("zero_optimization", opened(each)))
+    zero = config and run.each(config, site, lambda each: entry("zero_optimization", each))
     return zero and run.each(zero, site, lambda each: entry("stage", each))
 
 

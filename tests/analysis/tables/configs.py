@@ -39,8 +39,33 @@ _SHARE_FIRST = """
             steps = size // dist.get_world_size() // micro
             return DataLoader(range(100), batch_size=micro), steps
 """
+_ENGINE = """
+        import deepspeed
+        args = deepspeed.add_config_arguments(argparse.ArgumentParser()).parse_args()
+        deepspeed.initialize(args=args, model=model{more})
+        # ds.json
+        {{"train_batch_size": 48, "train_micro_batch_size_per_gpu": 4}}
+        # run.sh
+        deepspeed --num_gpus {gpus} main.py --deepspeed_config ds.json
+"""
 
 BUGS = {
+    "SHL401 DeepSpeed's batch is no whole micro-batches": _ENGINE.format(gpus=8, more=""),
+    "SHL401 only a config names the code that a program trains": """
+        from lightning.pytorch.cli import LightningCLI
+        LightningCLI()
+        # parts.py
+        import lightning
+        class Model(lightning.LightningModule):
+            def __init__(self, size):
+                self.size = size
+            def train_dataloader(self):
+                return DataLoader(rows, batch_size=self.size // self.trainer.world_size)
+        # job.yaml
+        model: {class_path: parts.Model, init_args: {size: 30}}
+        # run.sh
+        python main.py fit --config job.yaml
+    """,
     "SHL401 a share is cut into micro-batches": _SHARE_FIRST + "        train(40, 2)",
     "SHL401 a config that no launch names": f"""{_TAKES_A_FILE}
         # configs/a.yaml
@@ -80,6 +105,8 @@ BUGS = {
 }
 
 NEAR_MISSES = {
+    "SHL401 DeepSpeed's batch is whole micro-batches": _ENGINE.format(gpus=4, more=""),
+    "SHL401 DeepSpeed has fewer replicas than GPUs": _ENGINE.format(gpus=8, more=", mpu=mpu"),
     "SHL401 a share is whole micro-batches": _SHARE_FIRST + "        train(48, 2)",
     "SHL401 a config that no launch names is for debugging": f"""{_TAKES_A_FILE}
         # configs/debug.yaml
