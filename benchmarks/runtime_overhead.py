@@ -1,7 +1,7 @@
-"""How much the runtime shim slows a pmap training loop.
+"""How much the runtime shim slows a training loop: one with pmap, or one with DDP on two ranks.
 
-The model is tiny, so a step is mostly Python and the shim's share is as large as it gets. The loop
-has a finding at its split and one at its pmapped call, so both are probed at every step.
+The models are small, so the shim's share is large. The pmap loop has a finding at its split and one
+at its pmapped call, so both are probed at every step. The DDP loop has two collectives a step.
 
 A plain process and a watched one take turns at blocks of steps, so both meet the same load.
 """
@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import socket
 import statistics
 import subprocess
 import sys
@@ -18,7 +19,7 @@ import tempfile
 import time
 from pathlib import Path
 
-PROGRAM = """\
+PMAP = """\
 import sys
 import time
 
@@ -57,6 +58,43 @@ for line in sys.stdin:
     print((time.perf_counter() - began) / int(line), flush=True)
 """
 
+DDP = """\
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("gloo")
+layers = [torch.nn.Linear(256, 256) for _ in range(4)]
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
+optimizer = torch.optim.Adam(model.parameters(), lr=1e-5)
+rows = torch.rand(64, 256) + dist.get_rank()
+
+while True:
+    count = torch.tensor(int(sys.stdin.readline() or 0) if dist.get_rank() == 0 else 0)
+    dist.broadcast(count, 0)
+    if not count:
+        break
+    began = time.perf_counter()
+    for _ in range(count):
+        loss = model(rows).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        dist.all_reduce(loss.detach())
+    if dist.get_rank() == 0:
+        print((time.perf_counter() - began) / int(count), flush=True)
+dist.destroy_process_group()
+"""
+
+
+def torchrun() -> list[str]:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        meeting = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
+    return ["-m", "torch.distributed.run", "--nproc-per-node=2", *meeting]
+
 
 class Loop:
     """A running copy of the program, which takes steps when asked."""
@@ -67,7 +105,7 @@ class Loop:
         self._process = subprocess.Popen(
             [sys.executable, *launcher, "train.py"],
             cwd=folder,
-            env={**os.environ, "XLA_FLAGS": flags},
+            env={**os.environ, "XLA_FLAGS": flags, "GLOO_SOCKET_IFNAME": "lo"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -87,20 +125,23 @@ class Loop:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--devices", type=int, default=4)
+    parser.add_argument("--loop", choices=("pmap", "ddp"), default="pmap")
+    parser.add_argument("--devices", type=int, default=4, help="for pmap")
     parser.add_argument("--blocks", type=int, default=200)
     parser.add_argument("--steps", type=int, default=50, help="in each block")
     args = parser.parse_args()
+    source, launcher = (PMAP, list) if args.loop == "pmap" else (DDP, torchrun)
+    shim = ("-m", "shardlint.runtime", "--report", "report.json")
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "train.py").write_text(PROGRAM)
+        Path(folder, "train.py").write_text(source)
         Path(folder, "pyproject.toml").touch()
-        plain = Loop(folder, args.devices)
-        watched = Loop(folder, args.devices, "-m", "shardlint.runtime", "--report", "report.json")
+        plain = Loop(folder, args.devices, *launcher())
+        watched = Loop(folder, args.devices, *shim, *launcher())
         pairs = [(plain.steps(args.steps), watched.steps(args.steps)) for _ in range(args.blocks)]
         plain.stop()
         watched.stop()
         findings = json.loads(Path(folder, "report.json").read_text())["findings"]
-    if sum(entry["verdict"] == "not-reproduced" for entry in findings) < 2:
+    if args.loop == "pmap" and sum(entry["verdict"] == "not-reproduced" for entry in findings) < 2:
         sys.exit("the loop was not probed at both findings, so the timing would flatter the shim")
     low, middle, high = statistics.quantiles(after / before - 1 for before, after in pairs)
     loops = {"plain": plain, "watched": watched}

@@ -278,6 +278,12 @@ def follow() -> None:
         plan = Plan.load(os.environ[VARIABLE])
     except (KeyError, OSError):
         return  # the session has ended
-    watch = Watch(plan)
-    watch.start()
+    try:
+        watch = Watch(plan)
+        watch.start()
+    except Exception as error:
+        if plan.rehearsal:  # Python would print the error, and run the program unguarded
+            print(f"shardlint: cannot guard this process: {error!r}", file=sys.stderr, flush=True)
+            os._exit(2)
+        raise
     loading.take_over_script(watch)

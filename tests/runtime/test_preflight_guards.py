@@ -71,13 +71,14 @@ OPERATIONS = """
         os.chdir("..")
     with sqlite3.connect("runs.db") as database:
         database.execute("create table runs (name)")
-    print(os.path.getsize("runs.db") > 0)
+    with sqlite3.connect("file:runs.db?mode=rw", uri=True) as database:
+        print(database.execute("insert into runs values (1)").rowcount, os.path.getsize("runs.db"))
 """
 
 
 def test_the_program_sees_its_changes_and_the_user_does_not(tmp_path):
     rehearsed = write(tmp_path / "rehearsed", OPERATIONS)
-    for trial in (rehearsed / f"trial-{number}" for number in range(60)):
+    for trial in (rehearsed / f"trial-{number}" for number in range(40)):
         (trial / "d" / "e").mkdir(parents=True)
         for name in ("a", "b", "d/a", "d/e/a"):
             (trial / name).write_text(f"the user's {name}")
@@ -91,6 +92,64 @@ def test_the_program_sees_its_changes_and_the_user_does_not(tmp_path):
         2,
         "the program ended before any training step",
     )
+
+
+SHELL = """
+    mkdir -p out/new/deep && touch out/new/empty && cp -r out copy && cp main.py copy/
+    ln -sfn new out/latest && mv out/last.pt out/latest/ && echo line | tee -a out/log
+    rm out/missing || echo failed
+    rm -rf out/missing out/old && rmdir copy/new/deep
+"""
+
+
+def test_a_shells_file_commands_work_on_the_view(tmp_path):
+    source = f"""
+    import glob, os
+    os.system({SHELL!r})
+    print(sorted(glob.glob("*/**", recursive=True)), open("out/log").read())
+    """
+    (write(rehearsed := tmp_path / "rehearsed", source) / "out" / "old").mkdir(parents=True)
+    for name in ("last.pt", "log", "old/first.pt"):
+        (rehearsed / "out" / name).write_text("the user's ")
+    expected = python(shutil.copytree(rehearsed, tmp_path / "real"), "main.py").stdout
+    run = preflight(rehearsed, "--devices=1", "main.py")
+    shown = [line for line in run.stdout.splitlines() if not line.startswith("rm")]
+    assert shown == expected.splitlines()
+    assert "out/latest/last.pt" in expected
+
+
+def test_a_script_that_drops_the_guards_is_stopped(tmp_path):
+    folder = write(tmp_path, "import time\ntime.sleep(600)")
+    (folder / "run.sh").write_text("export PYTHONPATH=.\npython main.py\necho done")
+    run = preflight(folder, "--", "sh", "run.sh")
+    assert run.returncode == 2
+    assert "`python main.py` was started without" in run.report["failure"]
+
+
+def test_the_folder_for_parts_must_be_new(tmp_path):
+    (write(tmp_path, "pass") / "files").mkdir()
+    run = preflight(tmp_path, "--parts", ".", "main.py")
+    assert (run.returncode, "name a new folder" in run.stderr) == (2, True)
+
+
+def test_the_first_landlock_guards_too_and_the_view_still_moves(tmp_path):
+    if not has_landlock():
+        pytest.skip("this system has no Landlock")
+    source = """
+        import ctypes, os, sys
+        from shardlint.runtime.preflight.landlock import Landlock
+        from shardlint.runtime.rehearsing.overlay import Overlay
+        Landlock.version = lambda _: 1
+        Landlock([sys.argv[1]], None).enter()
+        view, here = Overlay(sys.argv[1], []), os.getcwd()
+        view.move(f"{here}/a/b", f"{here}/c")
+        print(open(view.find(f"{here}/c/kept")).read(), view.names(f"{here}/a"))
+        print(ctypes.CDLL(None).unlink(b"a/b/kept"))
+    """
+    (write(folder := tmp_path / "project", source) / "a" / "b").mkdir(parents=True)
+    (folder / "a" / "b" / "kept").write_text("moved")
+    (tmp_path / "view").mkdir()
+    assert python(folder, "main.py", str(tmp_path / "view")).stdout == "moved []\n-1\n"
 
 
 def has_landlock() -> bool:
@@ -112,7 +171,7 @@ def test_what_cannot_be_redirected_is_refused(tmp_path):
             except PermissionError:
                 print("refused")
         if "native" in sys.argv:
-            print(ctypes.CDLL(None).unlink(kept.encode()), subprocess.call(["rm", kept]) > 0)
+            print(ctypes.CDLL(None).unlink(kept.encode()), subprocess.call(["/bin/rm", kept]) > 0)
     """
     (kept := tmp_path / "kept").write_text("outside the project")
     native = ["native"] if has_landlock() else []

@@ -12,19 +12,20 @@ from dataclasses import replace
 from types import FrameType
 
 from shardlint.cli.output.escape import printable
-from shardlint.errors import UsageError
+from shardlint.errors import UsageError, reason
 from shardlint.runtime.host.runner import Parser
 from shardlint.runtime.host.session import Session
 from shardlint.runtime.preflight import program as programs
 from shardlint.runtime.preflight.display import Display
-from shardlint.runtime.preflight.supervising import Request, rehearse
+from shardlint.runtime.preflight.processes import ENDING
+from shardlint.runtime.preflight.supervising import Request, claim, rehearse
 from shardlint.runtime.records import ranks
 
 _USAGE = """\
 %(prog)s [options] (script.py | -m module) [args]
        %(prog)s [options] -- torchrun [its options] script.py [args]"""
 _DEFAULT_DEVICES, _MOST_DEVICES = 2, 64
-_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_ENROLLED = ".preflight"
 
 
 class _Interrupted(BaseException):
@@ -34,7 +35,7 @@ class _Interrupted(BaseException):
 
 def main(argv: Sequence[str] | None = None) -> int:
     display = Display()
-    for number in _ENDING:
+    for number in ENDING:
         signal.signal(number, _interrupt)
     try:
         return _run(_parser().parse_args(argv), display)
@@ -47,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _interrupt(number: int, _: FrameType | None) -> None:
-    for each in _ENDING:  # a second one would cut the clean-up short
+    for each in ENDING:  # a second one would cut the clean-up short
         signal.signal(each, signal.SIG_IGN)
     raise _Interrupted(number)
 
@@ -101,8 +102,8 @@ def _run(args: argparse.Namespace, display: Display) -> int:
         hosts = devices // int(per_host) if per_host.isdecimal() else 1
         if hosts > 1 and not args.parts:
             raise UsageError("a job on several machines needs --parts, a folder that they share")
-        if args.parts and os.path.exists(os.path.join(args.parts, "verdict")):
-            raise UsageError(f"{args.parts}: holds an earlier run; name a new folder")
+        if args.parts:
+            _enrol(args.parts)
     else:
         devices, hosts = _topology(args, program)
     request = Request(devices, hosts, args.steps, args.timeout, args.allow_network, args.cpu)
@@ -110,6 +111,19 @@ def _run(args: argparse.Namespace, display: Display) -> int:
     start = program.script or os.getcwd()
     with closing(Session(start, devices=None, report=args.report, parts=args.parts)) as session:
         return rehearse(session, program, request, display)
+
+
+def _enrol(parts: str) -> None:
+    """Nothing in that folder is guarded, so it must be this run's alone."""
+    try:
+        os.makedirs(parts, exist_ok=True)
+        names = os.listdir(parts)
+        is_ours = not names or any(name.endswith(_ENROLLED) for name in names)
+        if is_ours and claim(os.path.join(parts, f"rank-{ranks.rank() or 0}{_ENROLLED}")):
+            return
+    except OSError as error:
+        raise UsageError(f"{parts}: cannot write there: {reason(error)}") from None
+    raise UsageError(f"{parts}: holds an earlier run or other files; name a new folder")
 
 
 def _topology(args: argparse.Namespace, program: programs.Program) -> tuple[int, int]:

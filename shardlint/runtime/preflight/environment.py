@@ -10,7 +10,7 @@ from shardlint.libraries.names import LOCAL_RANK_VARIABLES, RANK_VARIABLES, SIZE
 from shardlint.runtime.host import hardware
 from shardlint.runtime.preflight.program import Program
 from shardlint.runtime.records.rehearsal import HOST_VARIABLE, Rehearsal
-from shardlint.runtime.rehearsing import trackers
+from shardlint.runtime.rehearsing import commands, trackers
 
 # What an allocation or a launcher around the preflight says of its own job.
 _OF_A_LAUNCHER = re.compile(
@@ -27,6 +27,8 @@ def of_processes(
     given = {**os.environ, **program.variables}
     paths = (session["PYTHONPATH"], program.variables.get("PYTHONPATH"))
     common = {**session, "PYTHONPATH": os.pathsep.join(filter(None, paths)), **_guards(rehearsal)}
+    folders = commands.folder(rehearsal), os.path.dirname(sys.executable)
+    common["PATH"] = os.pathsep.join((*folders, given.get("PATH", os.defpath)))
     if rehearsal.style == "joined":
         return [given | common]
     base = {name: value for name, value in given.items() if not _OF_A_LAUNCHER.fullmatch(name)}
@@ -34,7 +36,6 @@ def of_processes(
         base = {name: value for name, value in base.items() if not _PROXY.fullmatch(name)}
     base = {"OMP_NUM_THREADS": "1", **base, **common}
     base |= dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), _LOOPBACK_INTERFACE)
-    base["PATH"] = os.pathsep.join((os.path.dirname(sys.executable), base.get("PATH", os.defpath)))
     count = {"ranks": rehearsal.devices, "hosts": rehearsal.hosts, "once": 1}[rehearsal.style]
     per_host = count // rehearsal.hosts
     return [
@@ -53,7 +54,10 @@ def _guards(rehearsal: Rehearsal) -> dict[str, str]:
         **trackers.variables(rehearsal),
         **offline,
         **dict.fromkeys((*_CACHES, "HF_MODULES_CACHE"), rehearsal.scratch),
+        "HF_HUB_DISABLE_XET": "1",  # it would write its downloads from native code
         "JAX_ENABLE_COMPILATION_CACHE": "false",
+        "UV_CACHE_DIR": os.path.join(rehearsal.scratch, "uv"),
+        "UV_NO_SYNC": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
         "PYTHONUNBUFFERED": "1",
     }

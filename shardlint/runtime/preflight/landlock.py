@@ -10,10 +10,11 @@ from collections.abc import Iterable
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION, _PATH_RULE, _PORT_RULE, _NO_NEW_PRIVILEGES = 1, 1, 2, 38
-# Writing, removing, making, moving between folders and truncating, which came last, in version 3.
-_CHANGE = 0b111_1111_1111_0010
+# Writing, removing and making. Version 2 adds moving between folders, which the first one always
+# refuses, and version 3 adds truncating.
+_CHANGES = {1: 0b1_1111_1111_0010, 2: 0b11_1111_1111_0010, 3: 0b111_1111_1111_0010}
 _CONNECT = 0b10
-_FILES_SINCE, _PORTS_SINCE = 3, 4
+_PORTS_SINCE = 4
 
 
 class Landlock:
@@ -21,23 +22,24 @@ class Landlock:
 
     def __init__(self, folders: Iterable[str], ports: Iterable[int] | None) -> None:
         self._libc = ctypes.CDLL(None, use_errno=True)
-        version = (
-            self._call(_CREATE_RULESET, None, 0, _ASK_VERSION) if sys.platform == "linux" else 0
-        )
         self._rules = -1
-        if version < _FILES_SINCE:
+        if (version := self.version()) < 1:
             return
+        change = _CHANGES[min(version, max(_CHANGES))]
         ports = ports if version >= _PORTS_SINCE else None
-        handled = struct.pack("QQ", _CHANGE, 0 if ports is None else _CONNECT)
+        handled = struct.pack("QQ", change, 0 if ports is None else _CONNECT)
         self._rules = self._call(_CREATE_RULESET, handled, len(handled), 0)
         for folder in folders:
             descriptor = os.open(folder, os.O_RDONLY)
             self._call(
-                _ADD_RULE, self._rules, _PATH_RULE, struct.pack("=Qi", _CHANGE, descriptor), 0
+                _ADD_RULE, self._rules, _PATH_RULE, struct.pack("=Qi", change, descriptor), 0
             )
             os.close(descriptor)
         for port in ports or ():
             self._call(_ADD_RULE, self._rules, _PORT_RULE, struct.pack("QQ", _CONNECT, port), 0)
+
+    def version(self) -> int:
+        return self._call(_CREATE_RULESET, None, 0, _ASK_VERSION) if sys.platform == "linux" else 0
 
     @property
     def available(self) -> bool:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import glob
 import os
+import shlex
 import signal
 import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -16,12 +17,14 @@ import psutil
 from shardlint.errors import UsageError, reason
 from shardlint.runtime.preflight import environment
 from shardlint.runtime.preflight.landlock import Landlock, ephemeral_ports
-from shardlint.runtime.preflight.program import Program
+from shardlint.runtime.preflight.program import PYTHON, Program
 from shardlint.runtime.records.journal import Record
 from shardlint.runtime.records.plan import VARIABLE, Plan
 from shardlint.runtime.records.rehearsal import SEMAPHORE
+from shardlint.runtime.rehearsing import commands
 from shardlint.runtime.watchers import leaks
 
+ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _UNPRIVILEGED_PORTS = range(1024, 65536)
 _PATIENCE = 10  # seconds for a killed process to go; one inside a driver may take longer
 
@@ -62,6 +65,7 @@ class Processes:
         landlock = Landlock(folders, None if rehearsal.network else ports)
         self.confined = landlock.available
         try:
+            commands.lay_out(rehearsal, self._session)
             for variables in environment.of_processes(rehearsal, program, self._session):
                 self._start(program, variables, landlock)
         finally:
@@ -87,6 +91,19 @@ class Processes:
                 raise UsageError(f"{command[0]}: {reason(error)}") from None
         rank = index if self._rehearsal.style in ("ranks", "hosts") else None
         self.started.append(Started(rank, process, open(log, "rb")))  # noqa: SIM115
+
+    def unwatched(self) -> str | None:
+        """The command of a Python that a shell script has started out of the guards' reach."""
+        startup = self._session["PYTHONPATH"].split(os.pathsep)[0]
+        with suppress(psutil.Error, OSError):
+            left = [psutil.Process(started.process.pid) for started in self.started]
+            for process in left:
+                if not PYTHON.fullmatch(os.path.basename(process.exe()).lower()):
+                    left += process.children()
+                elif VARIABLE in (given := process.environ()):
+                    if startup not in given.get("PYTHONPATH", ""):
+                        return shlex.join(process.cmdline())
+        return None
 
     def stop(self) -> None:
         """Freezes all first, so that none sees a peer go, or runs a handler that saves."""
@@ -135,8 +152,20 @@ class Processes:
         for name in (*segments, *map(os.path.basename, of_torch)):
             with suppress(OSError):
                 _posixshmem.shm_unlink(f"/{name}")
+
+    def close(self) -> None:
         for started in self.started:
             started.output.close()
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """A Ctrl-C waits for the end of the block, or it would leave frozen ranks behind."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _send(processes: set[psutil.Process], number: int) -> None:

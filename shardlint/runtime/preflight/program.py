@@ -16,7 +16,7 @@ from shardlint.errors import UsageError, reason
 from shardlint.jobs.launches.flags import count
 from shardlint.runtime.records.rehearsal import Style
 
-_PYTHON = re.compile(r"python[0-9.]*")
+PYTHON = re.compile(r"python[0-9.]*")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)
 _TORCHRUNS = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
 _CLUSTER_LAUNCHERS = ("srun", "mpirun", "mpiexec")
@@ -58,7 +58,7 @@ def parse(words: Sequence[str], *, module: bool, devices: int | None) -> Program
         program = parse(words[1:], module=False, devices=devices)
         assigned = dict([first.split("=", 1)] if "=" in first else [])
         return replace(program, variables=assigned | program.variables)
-    if _PYTHON.fullmatch(name):
+    if PYTHON.fullmatch(name):
         at = words.index("-m") + 1 if "-m" in words[:-1] else 0
         if words[at] in _TORCHRUNS:
             return _launched(words[at], words[at + 1 :])
@@ -115,7 +115,7 @@ def _launched(launcher: str, words: list[str]) -> Program:
 def _program_at(launcher: str, words: list[str]) -> int:
     for at, word in enumerate(words):
         name = os.path.basename(word)
-        if _PYTHON.fullmatch(name) or name.endswith(".py") or name in (*_TORCHRUNS, "accelerate"):
+        if PYTHON.fullmatch(name) or name.endswith(".py") or name in (*_TORCHRUNS, "accelerate"):
             return at
     raise UsageError(f"cannot find the program among the arguments of {launcher}")
 

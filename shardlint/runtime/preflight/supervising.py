@@ -16,7 +16,7 @@ from shardlint.runtime.host import hardware
 from shardlint.runtime.host.session import Outcome, Session
 from shardlint.runtime.preflight.display import Display
 from shardlint.runtime.preflight.judging import Judge
-from shardlint.runtime.preflight.processes import Processes
+from shardlint.runtime.preflight.processes import Processes, uninterrupted
 from shardlint.runtime.preflight.program import Program
 from shardlint.runtime.records import rehearsal as kinds
 from shardlint.runtime.records.journal import Journal, Reader, Record
@@ -24,6 +24,14 @@ from shardlint.runtime.records.rehearsal import BEAT, Rehearsal, Stop, Style, pe
 
 _LEADER, _VERDICT = "leader", "verdict"
 _RESTARTS = 3
+_UNWATCHED = (
+    "`{}` was started without the preflight's PYTHONPATH, so it was not guarded, and was stopped. "
+    "Add to that variable, as in PYTHONPATH=src:$PYTHONPATH, or pass the launch command itself"
+)
+_REFUSED = (
+    "the preflight refuses the writes that it cannot redirect, as of native code or a shell's `>`; "
+    "turn that output off, or send it to $TMPDIR"
+)
 _WHY_RESTARTED: dict[Style, str] = {
     "ranks": "as one process for each device",
     "hosts": "as one JAX process for each host",
@@ -59,7 +67,7 @@ def _rehearsal(
     session: Session, program: Program, request: Request, cleanup: ExitStack
 ) -> Rehearsal:
     scratch = os.path.realpath(tempfile.mkdtemp(prefix="shl-"))  # short: it will hold sockets
-    cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+    cleanup.callback(uninterrupted()(shutil.rmtree), scratch, ignore_errors=True)
     joined = program.style == "joined"
     files = os.path.join(os.path.realpath(session.plan.parts) if joined else scratch, "files")
     os.makedirs(files, exist_ok=True)
@@ -101,7 +109,7 @@ class _Run:
         self._processes = Processes(session.plan, session.variables())
         self._journal, self._reader = Journal(self._parts), Reader(self._parts)
         self._exited: set[int] = set()
-        self._leads = rehearsal.style != "joined" or _claim(os.path.join(self._parts, _LEADER))
+        self._leads = rehearsal.style != "joined" or claim(os.path.join(self._parts, _LEADER))
         count = {"hosts": rehearsal.hosts, "once": 1}.get(rehearsal.style, rehearsal.devices)
         self._judge = Judge(rehearsal, count, request.timeout)
 
@@ -115,12 +123,16 @@ class _Run:
                 self._publish(ending)
             return ending
         finally:
-            self._processes.stop()
+            with uninterrupted():
+                self._processes.stop()
+                self._processes.clean(self._reader.records())
             self._relay()
-            self._processes.clean(self._reader.records())
+            self._processes.close()
 
     def _look(self) -> Stop | Record | None:
         self._relay()
+        if self._rehearsal.style == "once" and (command := self._processes.unwatched()):
+            return Stop(cause=_UNWATCHED.format(command))
         if not self._leads:
             return Stop() if os.path.exists(os.path.join(self._parts, _VERDICT)) else None
         records = self._reader.records()
@@ -128,7 +140,7 @@ class _Run:
             return restart
         ending = self._judge.ending(records, time.monotonic())
         if self._judge.permitted > self._rehearsal.steps:
-            _claim(permit(self._parts, self._judge.permitted))
+            claim(permit(self._parts, self._judge.permitted))
         self._display.progress(self._judge.describe())
         return ending
 
@@ -168,6 +180,8 @@ class _Run:
     def _outcome(self, ending: Stop) -> Outcome:
         steps = min((worker.steps for worker in self._judge.trainers), default=0)
         notes = self._notes(self._reader.records(), steps, complete=ending.complete)
+        if "permission denied" in (ending.cause or "").lower():
+            notes.append(_REFUSED)
         stop = replace(ending, steps=steps, notes=notes)
         self._journal.append(kinds.STOP, asdict(stop))
         return self._session.finish()
@@ -186,11 +200,11 @@ class _Run:
         if refused := sorted({r.data["address"] for r in records if r.kind == kinds.REFUSED}):
             notes.append(f"connections were refused to {', '.join(refused)}; see --allow-network")
         if not self._processes.confined:
-            notes.append("this system has no Landlock, so only Python's own writes were guarded")
+            notes.append("this system has no Landlock, so other programs could write freely")
         return notes
 
 
-def _claim(path: str) -> bool:
+def claim(path: str) -> bool:
     try:
         os.close(os.open(path, os.O_CREAT | os.O_EXCL))
     except FileExistsError:

@@ -153,7 +153,7 @@ class Overlay:
         if is_folder and self.exists(target) and self.names(target):
             raise _error(errno.ENOTEMPTY, target)
         destination = self.for_writing(target, keep=False)
-        rename(self._copy_all(source), destination)
+        _rename(self._copy_all(source), destination)
         self._hide(source)
         self._hide(target)
 
@@ -210,6 +210,24 @@ def _exists(path: str) -> bool:
 
 def _is_folder(path: str) -> bool:
     return _exists(path) and stat.S_ISDIR(lstat(path).st_mode)
+
+
+def _rename(source: str, target: str) -> None:
+    """The first Landlock lets nothing move between folders, and `own` may be on another disk."""
+    try:
+        return rename(source, target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+    if not _is_folder(source):
+        _copy(source, draft := f"{target}.{os.getpid()}.moved")
+        rename(draft, target)
+        return unlink(source)
+    with suppress(FileExistsError):
+        mkdir(target)
+    for name in listdir(source):
+        _rename(f"{source}/{name}", f"{target}/{name}")
+    return rmdir(source)
 
 
 def _copy(source: str, target: str) -> None:
