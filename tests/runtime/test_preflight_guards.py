@@ -205,6 +205,7 @@ def test_a_tracker_is_reached_only_on_request(tmp_path, tracker, allowed):
     source = """
         import http.client, os, socket, sys
         import wandb
+        os.environ["WANDB_MODE"] = "online"
         print(wandb.init(project="p", mode="online"), os.environ["WANDB_MODE"])
         with socket.create_server(("127.0.0.1", 0)) as own:
             socket.create_connection(own.getsockname()).close()

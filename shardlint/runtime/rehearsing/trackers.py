@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from shardlint.runtime.watch import Watch
 
 _BY_KEYWORD = 1000  # a position that no call reaches
+_MLFLOW_SETTINGS = "mlflow.tracking._tracking_service.utils"
 _MODES = [
     ("wandb", "init", "disabled"),
     ("swanlab", "init", "disabled"),
@@ -44,9 +45,15 @@ def install(watch: Watch, rehearsal: Rehearsal) -> None:
 
         watch.patches.on_import(module, join)
 
+    def pinned(call: Call) -> Call:
+        environment, name, value = call.args
+        return Call((environment, name, settings.get(name, value)), {})
+
+    settings = variables(rehearsal)
+    watch.patches.wrap(type(os.environ), "__setitem__", rewriting(pinned))
     for module, name, mode in _MODES:
         force(module, name, _BY_KEYWORD, "mode", mode)
-    force("mlflow", "set_tracking_uri", 0, "uri", _mlflow_store(rehearsal))
+    force(_MLFLOW_SETTINGS, "set_tracking_uri", 0, "uri", _mlflow_store(rehearsal))
     force(
         "mlflow.tracking.client",
         "MlflowClient.__init__",
