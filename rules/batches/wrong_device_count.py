@@ -10,7 +10,7 @@ from shardlint.libraries.joining import Joined
 from shardlint.libraries.splits import Placed
 from shardlint.rule import Report, Rule
 
-from . import miscounts
+from . import early_queries, miscounts
 
 
 class WrongDeviceCount(Rule):
@@ -21,7 +21,8 @@ class WrongDeviceCount(Rule):
     and as the divisor that gives a host's part of a global array. A host's count as the world size,
     as the size of a `DeviceMesh`, as the length of an `all_gather`, and as the divisor of a sum
     over all ranks, of the job's batch size or of the steps of gradient accumulation. Data that is
-    divided by a host's count, or by the local rank.
+    divided by a host's count, or by the local rank. A question about JAX's devices or hosts that
+    comes before `jax.distributed.initialize`, and so is answered for this host alone.
 
     It is silent on programs that keep to one host, and on a batch size that may be meant for one
     host. It is latent unless the project shows that it runs on several hosts, or is a library, or
@@ -30,7 +31,8 @@ class WrongDeviceCount(Rule):
     ## Why it matters
     On one host the two counts are equal. On two, `pmap` raises "compiling computation that requires
     16 logical devices, but only 8 XLA devices are available", or nothing fails and the job trains
-    on twice the batch that was asked for.
+    on twice the batch that was asked for. After an early question, `initialize` raises "must be
+    called before any JAX calls".
 
     ## Example
     ```python
@@ -55,6 +57,8 @@ class WrongDeviceCount(Rule):
     def check(self, origin: Ref) -> Iterator[Report]:
         session, event = origin.session, origin.event
         assert event
+        if isinstance(event, Called) and event.call.name == early_queries.JOIN:
+            yield from _too_early(origin, event)
         for wrong in miscounts.at(session, event):
             at = session.at(wrong.site, event.context)
             trail = [*session.steps(wrong.given.trail), Step(origin, wrong.harm)]
@@ -63,3 +67,16 @@ class WrongDeviceCount(Rule):
             if wrong.given.source == conventions.SOURCE and not session.run.is_program:
                 doubt = "only a name says which count this is"
             yield Report(at, wrong.message, trail, when=when, needs=wrong.needs, doubt=doubt)
+
+
+def _too_early(origin: Ref, join: Called) -> Iterator[Report]:
+    for query in early_queries.before(origin.session, join):
+        at = origin.session.of(query)
+        message = (
+            f"`{query.call.name}` starts JAX on this host alone, and `jax.distributed.initialize`"
+            " then fails; call that first"
+        )
+        trail = [Step(at, "the backend starts"), Step(origin, "the hosts can no longer join")]
+        if when := join.when & query.when:
+            yield Report(at, message, trail, when=when)
+            return

@@ -97,3 +97,23 @@ BUGS, NEAR_MISSES = twins(
         ),
     },
 )
+
+BUGS["SHL404 the devices are asked for before the hosts join"] = """
+    COUNT = jax.device_count()
+    if input():
+        jax.distributed.initialize()
+"""
+NEAR_MISSES["SHL404 the devices are asked for where no hosts join"] = """
+    if input():
+        print(jax.devices())
+    else:
+        jax.distributed.initialize()
+    print(jax.device_count())
+"""
+NEAR_MISSES["SHL404 a new process joins the hosts"] = """
+    import multiprocessing
+    def work():
+        jax.distributed.initialize()
+    print(jax.devices())
+    multiprocessing.get_context("spawn").Process(target=work).start()
+"""
