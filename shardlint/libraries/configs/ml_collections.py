@@ -10,12 +10,14 @@ from shardlint.analysis.run import Run
 from shardlint.analysis.state import Lazy
 from shardlint.analysis.values import NONE, Call, Const, Made, Unknown, Value, constant, part_of
 from shardlint.jobs.configs import files, trees
+from shardlint.jobs.configs.files import Format
 from shardlint.jobs.configs.trees import Tree
-from shardlint.libraries.configs import absl, arguments, choices, contents, options, paths
+from shardlint.libraries.configs import absl, arguments, choices, contents, loading, options, paths
 from shardlint.libraries.configs.arguments import Argument
 from shardlint.libraries.configs.contents import Contents
 from shardlint.libraries.python import objects
 from shardlint.libraries.registry import table
+from shardlint.project.mentions import DEFINES
 
 CONFIG = "ml_collections.ConfigDict"
 _FLAGS = "ml_collections.config_flags"
@@ -54,10 +56,13 @@ def _from_file(run: Run, call: Call) -> Value:
     name, colon, variant = (paths.spelling(run, named).default or "").partition(":")
     name, folders = paths.folders(run, name)
     path = name and files.find(run.index, name, [dirname(call.site.path), *folders])
-    if run.config_file and not launched and len(run.libraries.cells[_CONFIG_FILE]) == 1:
-        path, colon = run.config_file, ""
+    if not launched and len(run.libraries.cells[_CONFIG_FILE]) == 1:
+        if run.config_file:
+            path, colon = run.config_file, ""
+        if run.is_program and not (run.launch.at or run.index.config_files(run.site.path)):
+            choices.want(run, partial(_shared, run), is_blind=not path)
     if path and path.endswith(".py"):
-        choices.take(run, path, {})
+        loading.read(run, path, Format.PYTHON, call.site)
         given: list[Value] = [Const(variant)] * bool(colon)
         if given and isinstance(named, Const):
             given = [part_of(named, len(named.value) - len(variant), len(named.value))]
@@ -68,6 +73,12 @@ def _from_file(run: Run, call: Call) -> Value:
             make = run.attribute(run.import_file(path), "get_config", call.site)
             return run.apply(make, call.site, *given)
     return Unknown(0, call.site, free=True)
+
+
+def _shared(run: Run) -> list[choices.Candidate]:
+    """The files that fit a script which is not the only one of its folder to take them."""
+    found = choices.fitting(run, paths.Spelling(None, paths.ANY), None, Format.PYTHON)
+    return [each for each in found if run.index.has_name(each.name, DEFINES + "get_config")]
 
 
 def _overridden(run: Run, call: Call, config: Value) -> Value:

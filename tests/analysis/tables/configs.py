@@ -50,6 +50,19 @@ _ENGINE = """
 """
 
 BUGS = {
+    "SHL401 two scripts share the configs of ml_collections": """
+        from absl import flags
+        from ml_collections import config_flags
+        config_flags.DEFINE_config_file("config")
+        DataLoader(rows, batch_size=flags.FLAGS.config.size // dist.get_world_size())
+        # sample.py
+        from ml_collections import config_flags
+        config_flags.DEFINE_config_file("config")
+        # configs/large.py
+        import ml_collections
+        def get_config():
+            return ml_collections.ConfigDict({"size": 30})
+    """,
     "SHL401 DeepSpeed's batch is no whole micro-batches": _ENGINE.format(gpus=8, more=""),
     "SHL401 only a config names the code that a program trains": """
         from lightning.pytorch.cli import LightningCLI
