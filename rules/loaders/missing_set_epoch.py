@@ -7,11 +7,16 @@ from functools import partial
 from shardlint.analysis.contexts import Site
 from shardlint.analysis.events import Called
 from shardlint.analysis.refs import Ref, Step
+from shardlint.analysis.run import Seen
 from shardlint.jobs.liveness import is_test
 from shardlint.libraries.torch.data import SAMPLER
 from shardlint.rule import Report, Rule
 
+from ..across_ranks import company
 from . import passes, reseeding, samplers
+
+_NEVER = "this sampler shuffles alike in every epoch; call `set_epoch` before each"
+_ON_SOME = "only some ranks set this sampler's epoch, so the shares overlap; set it on all"
 
 
 class MissingSetEpoch(Rule):
@@ -19,10 +24,12 @@ class MissingSetEpoch(Rule):
 
     ## What it finds
     A sampler whose loader is gone through again, in a loop or by `iter` when it runs out, where
-    nothing calls its `set_epoch`. It is silent on `shuffle=False`, on a single pass, in tests, and
-    on a loader that is handed to Lightning, Accelerate or other code outside the project. It is
-    silent on evaluation too: a pass with no backward step that is under `no_grad` or after
-    `eval()`, or whose loop trains on another loader or reseeds one.
+    nothing calls its `set_epoch` with a number that changes, or only some ranks do.
+
+    It is silent on `shuffle=False`, on a single pass, in tests, and on a loader that is handed to
+    Lightning, Accelerate or other code outside the project. It is silent on evaluation too: a pass
+    with no backward step that is under `no_grad` or after `eval()`, or whose loop trains on another
+    loader or reseeds one.
 
     ## Why it matters
     Nothing fails. Every epoch has the same order, and each rank sees the same share of the data in
@@ -55,9 +62,12 @@ class MissingSetEpoch(Rule):
         sampler, shuffles = samplers.made_by(event), samplers.shuffles(run, event.call)
         if not (sampler and sampler.call and shuffles and samplers.follows_its_epoch(run, sampler)):
             return
-        if is_test(run.site.path) or any(samplers.reseedings(session, sampler)):
+        reseedings = list(samplers.reseedings(session, sampler))
+        if is_test(run.site.path) or not all(company.is_for_some(r.context) for r in reseedings):
             return
         every = (each for each in passes.repeated(session, sampler) if each.when & shuffles)
+        if reseedings:
+            every = (each for each in every if _leaves_a_rank_out(each, reseedings))
         found = next((each for each in every if passes.is_training(session, each, sampler)), None)
         if not found or samplers.is_handed_over(session, sampler):
             return
@@ -70,12 +80,21 @@ class MissingSetEpoch(Rule):
         is_unsure = samplers.may_be_reseeded_unseen(session, sampler)
         yield Report(
             made,
-            "this sampler shuffles alike in every epoch; call `set_epoch` before each",
+            _ON_SOME if reseedings else _NEVER,
             trail,
-            partial(reseeding.fix, session, found),
+            None if reseedings else partial(reseeding.fix, session, found),
             when=event.when & found.when & shuffles,
             doubt="the run did not come to a `set_epoch` that may be for it" * is_unsure,
         )
+
+
+def _leaves_a_rank_out(found: passes.Pass, reseedings: list[Seen]) -> bool:
+    """Whether a rank that goes through the loader comes to none of the calls."""
+    left = found.walk.context.worlds
+    for each in reseedings:
+        left &= ~each.context.worlds
+    worlds = found.when.logic.worlds
+    return worlds.splits(left) and not company.is_for_some(found.walk.context)
 
 
 def _header(loop: Site) -> Site:

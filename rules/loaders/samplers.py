@@ -155,6 +155,8 @@ def _varies(session: Session, setter: Site, owner: Seen) -> bool:
     match surroundings.parent(session, setter):
         case ast.Call(args=[ast.Constant()]) | ast.Assign(value=ast.Constant()):
             return False
+        case ast.Call(args=[epoch]) if _is_invariant(session, Site(setter.path, epoch), owner):
+            return False
     running = surroundings.stack(owner.context)
     if any(
         isinstance(each, Instance) and each in _built(running) for each in possible(owner.value)
@@ -163,6 +165,28 @@ def _varies(session: Session, setter: Site, owner: Seen) -> bool:
     is_once = not any(owner.context.links(Way.LOOP, Way.HANDLER))
     is_generator = any(frame.yields for frame in running)
     return is_generator or not (is_once and session.run.is_program and _is_direct(owner))
+
+
+def _is_invariant(session: Session, epoch: Site, owner: Seen) -> bool:
+    """Whether a variable or an option stays the same in all the loops around a call."""
+    frame, node = surroundings.frame_of(owner.context), epoch.node
+    loops = list(owner.context.links(Way.LOOP))
+    if not (loops and session.run.is_program and _is_direct(owner)):
+        return False
+    if any(surroundings.frame_of(loop) is not frame for loop in loops):
+        return False
+    if isinstance(node, ast.Name):
+        name, scope = node.id, loops[-1].site.node
+        is_plain = name in owner.frame.cells and not owner.frame.shared
+    elif isinstance(node, ast.Attribute):
+        name, scope = node.attr, session.index.syntax(epoch.path)
+        owners = surroundings.values_at(session, node.value)
+        is_plain = all(isinstance(o, Made) and o.name == "argparse.Namespace" for o in owners)
+    else:
+        return False
+    stores = (n for n in ast.walk(scope) if isinstance(getattr(n, "ctx", None), ast.Store))
+    is_stored = any(name == getattr(n, "id", getattr(n, "attr", "")) for n in stores)
+    return is_plain and not is_stored
 
 
 def _built(running: list[Frame]) -> list[Value]:

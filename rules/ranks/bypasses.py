@@ -23,7 +23,7 @@ from shardlint.analysis.values import (
     Value,
     possible,
 )
-from shardlint.libraries.torch import sharding
+from shardlint.libraries.torch import freezing, sharding
 from shardlint.libraries.torch.modules import DDP, FABRIC_MODULE
 
 from ..across_ranks import making, processes, training
@@ -153,10 +153,13 @@ def _passes(session: Session) -> dict[int, list[_Pass]]:
     """By the module: its calls with gradients, and the unseen calls that it is given to."""
     found = defaultdict(list)
     wrapped = {module for w in training.wrappings(session) for module in _modules(session, w)}
+    wholes = _wholes(session)
     for seen, value, is_argument in _operands(session):
         for needs, option in session.run.options(value):
             owner, is_forward = _owner(option)
             module = _module(session, owner)
+            if module not in wrapped and module in wholes and not is_argument:
+                module, is_forward = wholes[module], False
             if module not in wrapped or not training.keeps_gradients(seen.context):
                 continue
             if not _is_inside(session, seen.context, module):
@@ -164,6 +167,20 @@ def _passes(session: Session) -> dict[int, list[_Pass]]:
                 site = surroundings.site_of(seen)
                 found[module].append(_Pass(site, seen.context, needs, seen.value, *kind))
     return found
+
+
+def _wholes(session: Session) -> dict[int, int]:
+    """For each of the project's modules that is a part of a wrapped one, that one."""
+    inner = (m for w in training.wrappings(session) for m in possible(w.wrapper.cells["module"]))
+    return {
+        making.identity(part): making.identity(module)
+        for module in inner
+        if isinstance(module, Instance)
+        for held in session.run.entries(module).values()
+        for part in possible(held)
+        if isinstance(part, Instance) and freezing.is_a_module(part)
+        if freezing.is_trained(session.run, part) is session.run.logic.true
+    }
 
 
 def _operands(session: Session) -> Iterator[tuple[Seen, Value, bool]]:

@@ -17,7 +17,18 @@ from shardlint.libraries.torch import checkpoints, distributed, sharding
 from shardlint.libraries.torch.modules import DDP, FSDP
 from shardlint.rule import Report, Rule
 
-from . import divergence, doubts, draws, file_checks, handlers, order, rank_tests, routes, uneven
+from . import (
+    divergence,
+    doubts,
+    draws,
+    exits,
+    file_checks,
+    handlers,
+    order,
+    rank_tests,
+    routes,
+    uneven,
+)
 
 _EXITS = (ast.Break, ast.Continue, ast.Raise, ast.Return)
 
@@ -30,7 +41,8 @@ class RankDivergentCollective(Rule):
 
     - It is behind a test of the rank, the clock, a random draw that differs, this rank's own batch
       or loss, or a file that a faster rank makes.
-    - Some ranks skip it by `break`, `continue` or `return`, or in the handler of an error.
+    - Some ranks skip it by `break`, `continue` or `return`, by an exit from its loop, or in the
+      handler of an error.
     - It is in a loop over a share of the data that is longer on some ranks.
     - The ranks make their calls in different orders, as inside a "main goes first" block.
 
@@ -93,7 +105,13 @@ class RankDivergentCollective(Rule):
             if not (event.function.startswith("orbax.") and session.once(_trains_on_one_device)):
                 yield _left_waiting(origin, event, found)
         else:
-            checks = (file_checks.raced, order.misplaced, uneven.outlasting, draws.left_to_chance)
+            checks = (
+                file_checks.raced,
+                order.misplaced,
+                uneven.outlasting,
+                draws.left_to_chance,
+                exits.deserted,
+            )
             yield from filter(None, (check(origin, event) for check in checks))
 
 

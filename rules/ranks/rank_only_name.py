@@ -20,7 +20,8 @@ class RankOnlyName(Rule):
 
     ## What it finds
     A variable or an attribute that is bound, or is not None, only behind a test of the rank, and
-    is read where other ranks run too. It is silent behind an equivalent test, and behind
+    is read where other ranks run too. The same for a key of a dictionary, and for `wandb.log` on
+    ranks that have not called `wandb.init`. It is silent behind an equivalent test, and behind
     `is not None`.
 
     ## Why it matters
@@ -68,7 +69,7 @@ class RankOnlyName(Rule):
         at = session.at(use, event.context)
         reason = f"`{session.at(test).text}`" if test else "the rank"
         state, who = (
-            "None" if is_none(value) else "unbound",
+            event.state or ("None" if is_none(value) else "unbound"),
             "rank 0" if is_first else "the other ranks",
         )
         message = f"`{at.text}` depends on {reason} and is {state} on {who}; guard this use too"

@@ -12,7 +12,7 @@ from shardlint.libraries import accelerate, deepspeed
 from shardlint.libraries.torch import modules
 from shardlint.rule import Report, Rule
 
-from . import prepared, unwrapping
+from . import prepared, unwrapping, wrapper_tests
 
 _IN_FORWARD = "to train, call it from `forward`, since only the wrapper synchronises gradients"
 
@@ -25,6 +25,9 @@ class WrapperAttribute(Rule):
     from Accelerate's `prepare`. It is silent on `.module`, on unwrapped models, on the members of
     `nn.Module`, and on attributes that the code sets on the wrapper. A read is latent where the
     other outcome of a test unwraps the model, or where its branch may be for DeepSpeed's engine.
+
+    Also `hasattr`, or `getattr` with a default, that asks the wrapper for what the model has, and
+    does not go on to `.module`. That raises nothing, and takes the other branch.
 
     ## Why it matters
     The model is wrapped only when there are several devices. Then the run stops with
@@ -53,7 +56,7 @@ class WrapperAttribute(Rule):
 
     code = "SHL604"
     name = "wrapper-attribute"
-    origins = (Accessed, accelerate.MayWrap)
+    origins = (Accessed, accelerate.MayWrap, Called)
     near = (*modules.MEMBERS, accelerate.ACCELERATOR, *accelerate.PREPARERS)
     fixable = True
 
@@ -61,6 +64,10 @@ class WrapperAttribute(Rule):
         session, read = origin.session, origin.event
         if isinstance(read, accelerate.MayWrap):
             yield from _of_an_unknown_model(session, read)
+            return
+        if isinstance(read, Called):
+            if read.call.name in wrapper_tests.ASKING:
+                yield from _misleading(origin, read)
             return
         assert isinstance(read, Accessed)
         wrapper, name, node = read.owner, read.name, read.site.node
@@ -84,6 +91,16 @@ class WrapperAttribute(Rule):
         trail = [Step(session.at(wrapper.call.site), "wrapped here"), Step(origin, "read here")]
         fix = None if trains else lambda: unwrapping.fix(use)
         yield Report(origin, message, trail, fix, when=when, doubt=_doubt(session, wrapper, read))
+
+
+def _misleading(origin: Ref, test: Called) -> Iterator[Report]:
+    for wrapper, name, needs in wrapper_tests.misled(origin.session, test):
+        message = f"a wrapper has no `{name}` even if its model has; ask the unwrapped model"
+        trail = [
+            Step(origin.session.at(wrapper.call.site), "wrapped here"),
+            Step(origin, "with several devices the answer is always no"),
+        ]
+        yield Report(origin, message, trail, when=test.when & needs)
 
 
 def _of_an_unknown_model(session: Session, event: accelerate.MayWrap) -> Iterator[Report]:

@@ -72,10 +72,14 @@ class Accessed(Event):
 
 @dataclass(slots=True, eq=False)
 class Absent(Event):
-    """A use that fails `where` the value is None or unbound, which depends on the rank."""
+    """A use that fails `where` the value is None or unbound, which depends on the rank.
+
+    `state` says what is wrong in other words than those.
+    """
 
     value: Value
     where: Cond
+    state: str = ""
 
 
 @dataclass(slots=True, eq=False)

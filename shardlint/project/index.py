@@ -18,6 +18,7 @@ from shardlint.project.documents import ABSENT, OUTSIDE, Documents
 from shardlint.project.modules import Modules
 from shardlint.project.outline import (
     MODULE,
+    OWN,
     Import,
     Outline,
     Unit,
@@ -341,6 +342,17 @@ class Index:
             for other in self._files_near(path, name)
             for key in self.outlines[other].keys_by_name.get(name, ())
         )
+
+    @_recorded
+    def is_of_a_model(self, path: str, name: str) -> bool:
+        """Whether a class with a `forward` defines or assigns a member, in a related file."""
+        for other in self._files_near(path, name):
+            units = self.outlines[other].units.values()
+            models = {unit.parent for unit in units if unit.name == "forward"}
+            members = (unit for unit in units if unit.parent in models and unit.parent != MODULE)
+            if any(unit.name == name or f" {OWN}{name} " in unit.names for unit in members):
+                return True
+        return False
 
     @_recorded
     def members(self, path: str, key: str) -> tuple[tuple[str, str], ...]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
+
 from shardlint.analysis import limits
 from shardlint.analysis.conditions import Chance
 from shardlint.analysis.contexts import Site, Way
-from shardlint.analysis.events import Iterated, Lacked
+from shardlint.analysis.events import Absent, Iterated, Lacked
 from shardlint.analysis.interpreter import truth
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
@@ -147,7 +149,12 @@ def _entry(run: Run, owner: Map, key: Value, site: Site) -> Value:
     if isinstance(key, Const):
         if FROM_FILE in owner.cells and key.value not in owner.cells and rest is None:
             run.record(Lacked(site, key.value))
-        return run.present(run.load(owner, key.value), rest)
+        held = run.load(owner, key.value)
+        if rest is None and type(held) is Either and _is_written_out(site):
+            if (is_there := truth.is_present(run, held)).splits:
+                if not run.context.handles("KeyError", "Exception"):
+                    run.record(Absent(site, MISSING, ~is_there, "missing"))
+        return run.present(held, rest)
     entries = run.entries(owner)
     entries.pop(REST, None)
     if isinstance(key, Unknown) and 0 < len(entries) <= limits.OPTIONS:
@@ -157,6 +164,14 @@ def _entry(run: Run, owner: Map, key: Value, site: Site) -> Value:
             other &= ~cond
         return run.either([*options, *([(other, rest)] if rest else [])])
     return run.any_of([*map(run.present, entries.values()), *([rest] if rest else [])])
+
+
+def _is_written_out(site: Site) -> bool:
+    """A key that comes from a loop over the dictionary is there, though the run may not tell."""
+    match site.node:
+        case ast.Subscript(slice=ast.Constant(), ctx=ast.Load()):
+            return True
+    return False
 
 
 def _slice(run: Run, owner: Seq, bounds: tuple[Value, ...], site: Site) -> Value:

@@ -349,6 +349,17 @@ def _print(run: Run, call: Call) -> Value:
     return NONE
 
 
+@dataclass(slots=True, eq=False)
+class Exited(Event):
+    """The process ends with a status of 0."""
+
+
+@table.observer("exit", "quit", "sys.exit", "os._exit")
+def _succeeds(run: Run, call: Call) -> None:
+    if constant(call.value(0) or NONE) in (None, 0):
+        run.record(Exited(call.site))
+
+
 @table.function("exit", "quit", "sys.exit", "os._exit", "os.abort", "pytest.skip", ".skipTest")
 def _exit(run: Run, call: Call) -> Value:
     run.stop(call.site, "SystemExit")

@@ -48,6 +48,7 @@ _GIVE_A_TRUTH = {"all", "any", "allclose", "equal", *arrays.REDUCTIONS}
 _OF_TENSORS = {
     *(*_GIVE_A_TRUTH, *SAME_SHAPE, *FINITENESS, "__call__", "eq", "flatten", "get", "item", "ne"),
     *("norm", "reshape", "squeeze", "tolist", "unsqueeze", "view", *_SELECTIONS),
+    *("add", "div", "mul", "pow", "square", "sub"),
 }
 _ARITHMETIC = {"abs", "all", "any", "bool", "float", "int", "max", "min", "round", "sum"}
 

@@ -1,0 +1,57 @@
+"""Ranks that exit with success, which is no reason for a launcher to stop the rest."""
+
+from __future__ import annotations
+
+from shardlint.analysis.conditions import Chance, Cond
+from shardlint.analysis.contexts import Context, Way
+from shardlint.analysis.refs import Ref, Session, Step
+from shardlint.libraries.collectives import Collective
+from shardlint.libraries.python.builtins import Exited
+from shardlint.rule import Report
+
+from ..across_ranks import making, processes
+from . import divergence, routes
+
+
+def deserted(origin: Ref, event: Collective) -> Report | None:
+    """Only for an exit from the collective's own loop. Elsewhere it is mostly a failed check."""
+    session = origin.session
+    if event.group or event.is_deferred or divergence.partings(event.context):
+        return None
+    for leave in session.events(Exited):
+        if making.position(session, leave) > making.position(session, event):
+            break
+        if not processes.is_same_root(session, leave, event):
+            continue
+        partings = divergence.partings(leave.context)
+        if not partings or not _share_a_loop(partings[0], event.context):
+            continue
+        if when := _left_behind(session, leave, event):
+            at = session.of(leave)
+            trail = [
+                Step(session.at(partings[0].site), "the ranks part here"),
+                Step(at, "some of them end"),
+                Step(origin, f"`{event.name}` waits for {routes.whom(event)}"),
+            ]
+            message = (
+                f"only part of the job exits here and the rest wait in `{event.name}`;"
+                " broadcast the decision"
+            )
+            return Report(at, message, trail, when=when)
+    return None
+
+
+def _share_a_loop(one: Context, other: Context) -> bool:
+    loops = {link.site for link in one.links(Way.LOOP)}
+    return any(link.site in loops for link in other.links(Way.LOOP))
+
+
+def _left_behind(session: Session, leave: Exited, event: Collective) -> Cond:
+    run, found = session.run, session.run.logic.false
+    if any(leave.context.links(Way.HANDLER)):
+        return found
+    for pair in divergence.pairs(run, run.allowed.worlds):
+        for gone, waiting in (pair, pair[::-1]):
+            stays = (event.when & ~leave.when).on(waiting).for_some(Chance.DIFFERS)
+            found |= leave.when & run.logic.within(1 << gone) & stays
+    return found
