@@ -14,7 +14,16 @@ from typing import NamedTuple
 from shardlint.analysis import limits
 from shardlint.analysis.conditions import Cond
 from shardlint.analysis.refs import Session
-from shardlint.analysis.values import Const, Either, Number, Sampled, Unknown, Value, possible
+from shardlint.analysis.values import (
+    Const,
+    Either,
+    Number,
+    Sampled,
+    Unknown,
+    Value,
+    is_none,
+    possible,
+)
 from shardlint.libraries.python import files
 
 from . import making
@@ -92,7 +101,8 @@ class _Speller:
             case Sampled():
                 return self._sampled(value)
             case Either():
-                each = ((cond, s) for cond, option in value.options for s in self.of(option, depth))
+                given = ((cond, option) for cond, option in value.options if not is_none(option))
+                each = ((cond, s) for cond, option in given for s in self.of(option, depth))
                 return [Spelling(both, s.text) for cond, s in each if (both := cond & s.needs)]
             case Unknown(at=at, sources=sources) if at and sources:
                 if making.is_a_blend(value):

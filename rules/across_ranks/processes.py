@@ -9,6 +9,7 @@ from shardlint.analysis.contexts import Context, Way
 from shardlint.analysis.events import Event
 from shardlint.analysis.refs import Session
 from shardlint.analysis.values import Either, Lib, Rank, possible
+from shardlint.jobs.liveness import is_test
 from shardlint.libraries.collectives import Collective
 from shardlint.libraries.joining import Joined
 from shardlint.libraries.python.multiprocessing import PROCESS
@@ -25,7 +26,8 @@ def several(session: Session, event: Event) -> Cond:
     for joined in joins:
         if not joined.is_optional or _is_meant_for_several(session, event):
             found |= joined.when & _more_than_one(session, joined.by_host)
-    if not (joins or run.is_program) and _is_meant_for_several(session, event):
+    is_called = not (run.is_program or is_test(event.context.start.site.path))
+    if is_called and not joins and _is_meant_for_several(session, event):
         return _more_than_one(session, session.once(_uses_jax))
     return found.blurred()
 
@@ -84,10 +86,17 @@ def is_spawned(event: Event) -> bool:
     return link is not None and link.way is Way.WITH
 
 
-def is_in_the_parent(session: Session, event: Event) -> bool:
-    """Whether it happens once, before the program starts its ranks, which all get its result."""
-    joins = session.events(Joined)
-    return bool(joins) and all(map(is_spawned, joins)) and _process_of(event.context) is None
+def in_the_parent(session: Session, event: Event) -> Cond:
+    """When it happens once, before the program starts its ranks, which all get its result."""
+    joins, logic = session.events(Joined), session.run.logic
+    if not joins or _process_of(event.context) is not None:
+        return logic.false
+    if all(map(is_spawned, joins)):
+        return logic.true
+    found = logic.false
+    for start in filter(None, (_process_of(each.context) for each in joins if is_spawned(each))):
+        found |= start.unchecked
+    return found.blurred()
 
 
 def inside_the_job(session: Session, links: Iterable[Context]) -> list[Context]:

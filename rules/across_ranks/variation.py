@@ -224,7 +224,7 @@ class _Search:
     def _result(self, value: Unknown, made: Called, needs: Cond, is_sure: bool) -> Iterator[Cause]:
         call = made.call
         given = _operands(call)
-        if processes.is_in_the_parent(self._session, made):
+        if not (needs := needs & ~processes.in_the_parent(self._session, made)):
             return
         if note := randomness.own_note(call):
             yield Cause(value, needs, is_sure, ((made.site, note),))

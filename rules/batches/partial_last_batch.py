@@ -63,6 +63,7 @@ class PartialLastBatch(Rule):
                 and last.at
                 and origin.context
                 and last not in session.once(_tested)
+                and not _is_padded(session, last)
             ):
                 loader = session.at(last.at)
                 uneven = session.run.logic.within(_uneven(last, split) & sizes.wanted(origin))
@@ -92,6 +93,16 @@ def _tested(session: Session) -> set[Value]:
         for seen in (*session.seen.get(left, ()), *session.seen.get(right, ())):
             found.update(ancestry(seen.value, _is_no_length))
     return found
+
+
+def _is_padded(session: Session, last: Leftover) -> bool:
+    """Whether the data that is sliced has had its length checked for a remainder."""
+    remainders = (n for n in session.seen if isinstance(getattr(n, "op", None), ast.Mod))
+    lengths = (s.value for n in remainders for s in session.seen.get(getattr(n, "left", n), ()))
+    return last.data is not None and any(
+        isinstance(length, Number) and length.cause == "a length" and last.data in length.sources
+        for length in lengths
+    )
 
 
 def _is_no_length(value: Value) -> bool:

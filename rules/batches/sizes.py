@@ -20,6 +20,7 @@ from .splits import Split
 
 _ONE_DEVICE = "the program trains on one device"
 _FEWER_DEVICES = "no launch names this config, which may be meant for fewer devices"
+_TESTED_ON_ONE = "a test sets this size, and nothing shows it on several devices"
 _PARALLEL = (
     transformations.PMAP,
     transformations.SHARD_MAP,
@@ -162,6 +163,8 @@ def for_fewer_devices(found: FixedSize) -> str:
     """A config for debugging has a small size, and nothing says that it is run on more."""
     session = found.split.site.session
     run = session.run
+    if is_test(found.literals[0].path) and not (found.split.strict or is_stated(session)):
+        return _TESTED_ON_ONE
     is_unnamed = run.config_file and run.config_file not in run.index.config_files(run.site.path)
     is_small = found.size in USUAL_COUNTS and not is_stated(session)
     return _FEWER_DEVICES if is_unnamed and is_small else ""

@@ -34,7 +34,8 @@ class FileRaceBetweenRanks(Rule):
     It is silent on a path for each rank, on `exist_ok`, `missing_ok` and a handler for the error,
     under a lock or where the main rank goes first, on a collective save, and on appending to a log.
     A text file that all ranks write is latent, unless its text differs by rank or a rank reads it
-    before they have met.
+    before they have met. So is a race in a program that is only ever launched on one device, and
+    one between JAX's hosts for what each may have on a disk of its own.
 
     ## Why it matters
     With one process nothing is wrong. With more, the slower rank now and then stops with

@@ -12,11 +12,12 @@ from shardlint.analysis.contexts import Site, Way
 from shardlint.analysis.events import Called, Event, Raised
 from shardlint.analysis.refs import Session, Step
 from shardlint.analysis.values import Const, Rank, Value, ancestry, possible
+from shardlint.libraries import collectives
 from shardlint.libraries.python import files
 from shardlint.libraries.python.files import FileUsed, Use
 
 from ..across_ranks import company, making, paths, processes, variation
-from . import handovers, ordering
+from . import disks, handovers, ordering
 
 _ERRORS = {Use.CREATE: "FileExistsError", Use.REMOVE: "FileNotFoundError"}
 _ANY_ERROR = ("OSError", "IOError", "Exception", "BaseException")
@@ -35,6 +36,11 @@ class Race(NamedTuple):
     check: Called | None = None
     wants_exist_ok: bool = False
 
+    @property
+    def is_a_setup(self) -> bool:
+        """Whether it makes something only if that is not there."""
+        return self.check is not None
+
 
 def at(session: Session, event: FileUsed) -> Iterator[Race]:
     if not (in_job := processes.several(session, event)):
@@ -51,8 +57,8 @@ def at(session: Session, event: FileUsed) -> Iterator[Race]:
         doubt = company.UNSEEN_GUARD
     find = {Use.WRITE: _written, Use.CREATE: _created, Use.REMOVE: _removed}[event.use]
     for race in find(session, event):
-        doubt = ranks.doubt or doubt or race.doubt
-        yield race._replace(when=race.when & ranks.when, doubt=doubt)
+        reason = ranks.doubt or doubt or race.doubt or disks.doubt(session, event, race.is_a_setup)
+        yield race._replace(when=race.when & ranks.when, doubt=reason)
 
 
 def _place(event: Event) -> tuple[Site, ...]:
@@ -144,7 +150,7 @@ def _written(session: Session, event: FileUsed) -> Iterator[Race]:
     message = f"every rank {verb}, and they overwrite each other; leave it to one rank"
     is_harmless = event.is_text and not _is_text_at_risk(session, event)
     doubt = _SAME_TEXT if is_harmless else _KEEPS_TO_ONE * _may_keep_to_one_rank(session, event)
-    yield Race(message, trail, when, doubt)
+    yield Race(message, trail, when, doubt, check)
 
 
 def _may_keep_to_one_rank(session: Session, event: FileUsed) -> bool:
@@ -171,7 +177,8 @@ def _is_text_at_risk(session: Session, event: FileUsed) -> bool:
                 if not ordering.meet_between(session, event, other):
                     return True
     # Any rank's time will do, and so will its copy of the settings.
-    causes = (cause for value in written for cause in variation.causes(session, value))
+    own = (value for value in written if not any(map(collectives.is_shared, ancestry(value))))
+    causes = (cause for value in own for cause in variation.causes(session, value))
     return any(
         variation.is_a_ranks_data(c.value) or (c.is_sure and isinstance(c.value, Rank))
         for c in causes

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from shardlint.analysis.conditions import Chance, Cond
+from shardlint.analysis.contexts import Way
 from shardlint.analysis.events import Event
 from shardlint.analysis.refs import Ref, Session, Step
 from shardlint.analysis.values import Made, Value
@@ -111,6 +112,12 @@ def _is_elsewhere(binders: list[Binder], name: str, needs: Cond, used: Cond) -> 
     return any(name in binder.names for binder in binders) and (needs is not used or used.depth > 0)
 
 
+def _is_probed(event: AxisUsed) -> bool:
+    """Whether a test asks if some call has failed, which is how code finds out what is bound."""
+    tests = (link.cond for link in event.context.links(Way.TEST, Way.LEFT))
+    return any(cond.for_some(Chance.FAULT) is not cond for cond in tests)
+
+
 def _of_collective(
     session: Session, event: AxisUsed, meshes: dict[Made, Value | None]
 ) -> Iterator[Report]:
@@ -131,6 +138,7 @@ def _of_collective(
             Step(session.of(event), f"`{event.function.rpartition('.')[2]}` needs it"),
         ]
         is_guarded = event.context.since(outermost.time).for_some(Chance.FAULT).depth > 0
+        is_guarded |= _is_probed(event)
         yield Report(
             session.at(event.axis.site, event.context),
             f"nothing binds the axis `{name}` here; {rest}",

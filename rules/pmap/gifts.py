@@ -23,9 +23,17 @@ from shardlint.analysis.values import (
     Value,
     ancestry,
 )
+from shardlint.libraries import arrays
 from shardlint.libraries.jax import donation, layouts, replicas, trees
 from shardlint.libraries.jax.donation import Donated
-from shardlint.libraries.jax.transformations import JIT, PMAP, SHARD_MAP, Transformed
+from shardlint.libraries.jax.transformations import (
+    GRADIENT,
+    JIT,
+    PART,
+    PMAP,
+    SHARD_MAP,
+    Transformed,
+)
 
 from . import lineage
 from .lineage import identity
@@ -37,6 +45,7 @@ _Path = tuple[
 _MOST_PARTS = 200  # of the containers in one argument
 _ON_THE_HOST = "the argument may be a host array, which is copied"
 _A_BATCH = "JAX keeps a donated batch unless a result has its shape"
+_NO_HEIR = "JAX keeps a donated array unless a result has its size"
 
 
 class Gift(NamedTuple):
@@ -123,8 +132,27 @@ def doubt(gift: Gift) -> str:
     before = list(ancestry(gift.buffer, is_computed))
     if any(getattr(value, "kind", "") == "batch" for value in before):
         return _A_BATCH
+    if not _may_be_reused(gift):
+        return _NO_HEIR
     nearest = next(filter(None, (getattr(value, "library", "") for value in before)), "")
     return "" if nearest == "jax" else _ON_THE_HOST
+
+
+def _may_be_reused(gift: Gift) -> bool:
+    """JAX takes a buffer only for a result of its size, not for a mean or another's gradient."""
+    own = [gift.buffer]
+
+    def loses_the_shape(value: Value) -> bool:
+        if not isinstance(value, Array):
+            return False
+        if value.kind == GRADIENT and value.origin:
+            return not lineage.are_from(value.origin.values[:1], own)
+        if lineage.is_exchanged(value):
+            return not any(PART in getattr(source, "cells", ()) for source in value.sources)
+        return value.kind == arrays.REDUCED
+
+    kept = lineage.sources([gift.event.result], loses_the_shape)
+    return lineage.among(kept, own) or not any(map(loses_the_shape, kept))
 
 
 def _spent(session: Session, values: Iterable[Value]) -> Iterator[tuple[Gift, Cond]]:

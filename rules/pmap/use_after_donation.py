@@ -19,7 +19,8 @@ class UseAfterDonation(Rule):
 
     It is silent where the name is bound to the result, on a copy, on `shape` and `dtype`, on
     numpy's arrays, on calls inside another compiled function, and on NNX's objects, which are
-    updated in place.
+    updated in place. It is latent where the function returns only reductions of the array, since
+    JAX then has no use for the buffer and leaves it alone.
 
     ## Why it matters
     JAX raises "Array has been deleted", "Buffer has been deleted or donated" or "Attempt to donate

@@ -161,7 +161,8 @@ def _meeting_place(session: Session, event: Called) -> Iterator[Agreement]:
     if not processes.is_spawned(event):
         return
     ports = (each for each in session.events(VariableSet) if each.name == "MASTER_PORT")
-    given = [(Arg(each.value, each.site), each.when) for each in ports]
+    end = making.position(session, event)
+    given = [(Arg(e.value, e.site), e.when) for e in ports if making.position(session, e) < end]
     if method := event.call.arg(1, "init_method"):
         given = [(method, event.when)]
     for place, when in given[-1:]:

@@ -58,6 +58,7 @@ def before(session: Session, backward: Called) -> Iterator[Bypass]:
         is_earlier = making.position(session, wrapping.event) < making.position(session, backward)
         if not (
             is_earlier
+            and processes.is_same_root(session, wrapping.event, backward)
             and _is_needed(wrapping.wrapper)
             and _is_left_out(session, wrapping, backward)
         ):

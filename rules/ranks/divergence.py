@@ -107,7 +107,8 @@ class _Ranks:
             goes_on = event.when.logic.true
             for link in partings(event.context):
                 goes_on &= link.cond.on(absent)
-            self._known[key] = event.when.on(present) & (~goes_on).for_some(Chance.DIFFERS)
+            stays_away = (~goes_on).for_some(Chance.DIFFERS) & _is_alive(event, absent)
+            self._known[key] = event.when.on(present) & stays_away
         return self._known[key]
 
     def surplus(self, one: int, other: int) -> Iterator[tuple[Collective, int, int, Cond]]:
@@ -160,6 +161,15 @@ class _Ranks:
             return False
         groups = fellows(self._run, ours, one), fellows(self._run, theirs, other)
         return None in groups or groups[0] == groups[1]
+
+
+def _is_alive(event: Collective, world: int) -> Cond:
+    """When no check has stopped a rank, and with it the job, before the ranks part."""
+    found, first = event.when.logic.true, partings(event.context)[0]
+    for link in first.links(Way.ASSUMED):
+        if link.cond.splits:
+            found &= link.cond.on(world).for_some(Chance.DIFFERS)
+    return found
 
 
 def _is_free(event: Collective, wanted: Cond, taken: dict[Collective, Cond]) -> bool:

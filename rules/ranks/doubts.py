@@ -6,6 +6,7 @@ import ast
 
 from shardlint.analysis.conditions import Chance
 from shardlint.analysis.contexts import Context, Way
+from shardlint.analysis.events import Skipped
 from shardlint.analysis.refs import Session
 from shardlint.analysis.values import Unknown, ancestry
 from shardlint.libraries.collectives import Collective
@@ -30,13 +31,47 @@ def doubt(session: Session, event: Collective, found: Unmatched) -> str:
     later = [link for link in event.context.links() if link.time > parting.time]
     if not _is_sure(session, event, found) or any(map(_needs_unseen_none, later)):
         return "a test that the run could not follow may skip the call"
-    if parting.way is Way.LEFT and not (~parting.cond).for_some(Chance.FAULT):
+    if parting.way is Way.LEFT and _needs_an_error(session, parting):
         return "it needs an error that only some ranks meet"
+    if any(link.way is Way.CASE and not link.cond.for_some(Chance.FAULT) for link in later):
+        return "it needs an object that only the handler of an error makes"
+    if _has_an_unseen_partner(session, event, found):
+        return "the other ranks make a call that the run did not enter"
+    if _is_met_on_the_way_out(session, event, found):
+        return "these ranks then stop, and the others' next call may answer theirs"
     if parting.way is Way.LEFT and any(_is_the_others_exit(link, found) for link in later):
         return "the other ranks have an exit of their own"
     if not is_program and any(map(_is_endless, later)):
         return "these ranks serve in a loop, and a caller may give the orders"
     return ""
+
+
+def _needs_an_error(session: Session, parting: Context) -> bool:
+    """A call that fails, or a check that neither the rank nor its own data is shown to fail."""
+    if isinstance(parting.site.node, (ast.Assert, ast.Raise)) and not deciders(session, parting):
+        if not parting.cond.for_some(*Chance).splits:
+            return True
+    return not (~parting.cond).for_some(Chance.FAULT)
+
+
+def _has_an_unseen_partner(session: Session, event: Collective, found: Unmatched) -> bool:
+    """Whether a limit kept the other ranks out of a function in which these ranks wait."""
+    inside = (link for link in event.context.links(Way.CALL) if link.time > found.parting.time)
+    functions = {link.detail.function.node for link in inside}
+    return any(
+        getattr(skipped.function, "node", None) in functions
+        and skipped.when.on(found.absent) & ~skipped.when.on(found.present) & found.when
+        for skipped in session.events(Skipped)
+    )
+
+
+def _is_met_on_the_way_out(session: Session, event: Collective, found: Unmatched) -> bool:
+    events, when = session.events(Collective), found.when.on(found.present)
+    later = events[events.index(event) + 1 :]
+    following = next((each for each in later if each.when.on(found.absent) & when), None)
+    if following is None or following.operation != event.operation or partings(following.context):
+        return False
+    return not following.when.on(found.present) & when
 
 
 def _of_the_group(session: Session, event: Collective, found: Unmatched) -> str:

@@ -11,10 +11,12 @@ from shardlint.analysis.refs import Ref, Session, Step
 from shardlint.analysis.values import Arg, Array, Move, Rank, Unknown, Value, constant, possible
 from shardlint.libraries import conventions, names
 from shardlint.libraries.jax.devices import PLACEMENTS
+from shardlint.libraries.joining import Joined
 from shardlint.libraries.torch import cuda, distributed
 from shardlint.rule import Report, Rule
 
 _OF_HOSTS = ("process_index", "process_count", "host_id", "host_count", "multihost_utils")
+_OWN_CPUS = "a host lists only its own CPUs until `jax.distributed.initialize` is called"
 
 
 class GlobalRankAsDevice(Rule):
@@ -155,7 +157,17 @@ def _first_global_device(origin: Ref, event: Called, device: Value) -> Iterator[
                     )
                     when = event.when & run.where(lambda world: world.host > 0)
                     trail = [Step(origin, "used as a placement target")]
-                    yield Report(first, message, trail, when=when, needs=needs)
+                    doubt = _OWN_CPUS * _has_only_its_own(session, listed, path)
+                    yield Report(first, message, trail, when=when, needs=needs, doubt=doubt)
+
+
+def _has_only_its_own(session: Session, listed: Array, path: str) -> bool:
+    """The hosts of a TPU pod find each other's TPUs by themselves, but not each other's CPUs."""
+    if not listed.origin or constant(listed.origin.value(0, "backend")) != "cpu":
+        return False
+    if session.run.is_program:
+        return not any(event.by_host for event in session.events(Joined))
+    return not session.index.mentions_above(path, "initialize")
 
 
 def _spans_hosts(session: Session, path: str) -> bool:

@@ -148,7 +148,7 @@ class Cond:
 
     def blurred(self) -> Cond:
         """Itself if it is small, and else an unseen test that is decided in the same worlds."""
-        return self if self.is_within(TEST_NODES) else self.logic.unseen(self.always, self.worlds)
+        return self if self.is_within(TEST_NODES) else self.logic.stand_in(self)
 
     def meets(self, other: Cond, trues: int, falses: int, worlds: int) -> bool:
         """Whether both can hold in some worlds, with some atoms fixed. It makes no new node."""
@@ -228,6 +228,7 @@ class Logic:
         self.worlds = worlds
         self.steps = self.floor = 0
         self.conjunctions: dict[int, Cond] = {}
+        self._stand_ins: dict[Cond, Cond] = {}
         self._nodes: dict[tuple[int, int, int], Cond] = {}
         self._leaves: dict[int, Cond] = {}
         self._atoms = self._made = 0
@@ -261,6 +262,12 @@ class Logic:
         """Stands in for a condition that is too large to keep."""
         atom = self.atom(Chance.OPAQUE)
         return self.node(atom.order, Chance.OPAQUE, self.within(always), self.within(worlds))
+
+    def stand_in(self, cond: Cond) -> Cond:
+        """Always the same one for a condition, so that two reads of one value agree."""
+        if cond not in self._stand_ins:
+            self._stand_ins[cond] = self.unseen(cond.always, cond.worlds)
+        return self._stand_ins[cond]
 
     def option_family(self) -> int:
         """For the atoms of one option. What is learnt of it holds for the whole run."""

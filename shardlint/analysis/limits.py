@@ -15,6 +15,7 @@ ROOT_QUOTA = 200  # statements of all the callees of one root
 NEAR_RESERVE = 100  # more, for the callees that are near an event
 FAR_PRICE = 4  # for each statement of a callee that is near no event
 SMALL_FUNCTION = 3  # statements
+SMALL_QUESTION = 8  # the same, for one with no parameters
 DEEPEST = 40
 NESTED_CASES = 3  # choices of a callee, one inside the other, at one call
 RECURSIONS = 2

@@ -32,6 +32,7 @@ from shardlint.analysis.values import (
     Rank,
     Sampled,
     Seq,
+    Text,
     Trail,
     Unknown,
     Value,
@@ -224,7 +225,8 @@ class Run(State, ABC):
             if isinstance(value, Unknown):
                 is_alone = self.is_decided_alone and self.is_decided_alone(self, value, question)
                 chance = Chance.FREE if value.free else chance
-                chance = Chance.DIFFERS if value.differs or is_alone else chance
+                is_alone = is_alone or (value.differs and not _is_of_any(value, question))
+                chance = Chance.DIFFERS if is_alone else chance
                 family = value.family or value.cells.get(_FAMILY)
             found = value.cells[question] = self.logic.atom(chance, family)
             value.cells.setdefault(_FAMILY, found.family)
@@ -282,6 +284,14 @@ class Run(State, ABC):
         finally:
             self.spent += steps - self.logic.steps
             self.logic.steps, self.frame, self.stack, self.room, self.costs, self.quota = saved
+
+
+def _is_of_any(value: Unknown, question: object) -> bool:
+    """A name with the time in it differs by rank, and yet it is empty on all or on none."""
+    if question not in (("true",), ("is", None), ("is", "")):
+        return False
+    is_joined = isinstance(getattr(value.at and value.at.node, "op", None), (ast.Add, ast.Div))
+    return isinstance(value, Text) or (is_joined and type(value) is Unknown and not value.library)
 
 
 def _is_constant(key: object) -> bool:

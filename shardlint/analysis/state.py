@@ -249,7 +249,7 @@ class State:
         for cond, value in kept:  # the options stay, and what chooses between them is lost
             chosen = left & self.logic.within(cond.worlds)
             if value is not kept[-1][1]:
-                chosen &= self.logic.within(cond.always) | self.logic.atom(Chance.OPAQUE)
+                chosen &= self.logic.stand_in(cond)
             blurred += [(chosen, value)] if chosen else []
             left &= ~chosen
         return Either(tuple(blurred)) if len(blurred) > 1 else blurred[0][1]

@@ -53,11 +53,12 @@ class Cache:
 
 def dump_outline(outline: Outline) -> list[Any]:
     units = list(outline.units.values())
-    return [units, outline.imports, outline.inner_imports, outline.assigned, outline.problem]
+    imports = (outline.imports, outline.inner_imports)
+    return [units, *imports, outline.assigned, outline.problem, outline.searched]
 
 
 def load_outline(stored: list[Any]) -> Outline:
-    units, imports, inner_imports, assigned, problem = stored
+    units, imports, inner_imports, assigned, problem, searched = stored
     return Outline(
         [
             Unit(key, name, kind, parent, list(map(Part._make, parts)), *rest)
@@ -67,6 +68,7 @@ def load_outline(stored: list[Any]) -> Outline:
         list(map(Import._make, inner_imports)),
         assigned,
         Problem(*problem) if problem else None,
+        searched,
     )
 
 

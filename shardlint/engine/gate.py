@@ -56,7 +56,8 @@ def judge(rule: Rule, origin: Ref, report: Report) -> str | None:
             return ONE_PROCESS
     if rule.topologies == "all" or witness.worlds & run.usual or not witness.sampled:
         return ""
-    if witness.worlds & worlds.on_hosts and run.usual:
+    is_one_kernel = run.site.path.endswith(".ipynb") and not run.settings.hosts
+    if witness.worlds & worlds.on_hosts and run.usual and not is_one_kernel:
         is_wanted = rule.topologies == "hosts" and rule.code not in run.settings.unnamed
         return "" if is_wanted or run.spans_hosts else LIBRARY_ON_HOSTS
     return OTHER_TOPOLOGY

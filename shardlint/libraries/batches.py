@@ -46,6 +46,7 @@ class Leftover(Number):
 
     size: Value | None = None
     total: Value | None = None
+    data: Value | None = None  # that is sliced
     drop: Arg | None = None
     keyword: str = ""
 

@@ -32,7 +32,12 @@ table.aliases |= {
     _OCP + "MultiprocessingOptions": _SOME_HOSTS[0],
 }
 table.objects(*_SOME_HOSTS)
-table.function(*FUNCTIONS)(collectives.waits)
+
+
+@table.function(*FUNCTIONS)
+def _waits(run: Run, call: Call) -> None:
+    """The devices of one host are one process, which waits for nobody."""
+    collectives.record(run, collectives.made_by(call), run.where(lambda world: world.hosts > 1))
 
 
 def _is_for_all_hosts(made: Value) -> bool:
@@ -49,7 +54,7 @@ def _is_for_all_hosts(made: Value) -> bool:
 def _checkpointer(run: Run, call: Call) -> Value:
     made = Made(run.clock, call.name, call)
     if call.name == MANAGER and _is_for_all_hosts(made):
-        collectives.waits(run, call)
+        _waits(run, call)
     return made
 
 
@@ -61,7 +66,7 @@ def _any_checkpointer(run: Run, call: Call) -> Value:
 @table.function(*(f"{name}.{verb}" for name in CHECKPOINTERS for verb in ("save", "restore")))
 def _saved(run: Run, call: Call) -> None:
     if _is_for_all_hosts(call.receiver):
-        collectives.waits(run, call)
+        _waits(run, call)
 
 
 @table.observer("jax.distributed.initialize", "flax.config.update")
@@ -77,4 +82,4 @@ def _saved_by_flax(run: Run, call: Call) -> None:
     """Flax hands the work to Orbax. Code that joins no cluster may be for a Flax that did not."""
     joined, legacy = (run.load(run.libraries, key) for key in (_HAS_JOINED, _WITHOUT_ORBAX))
     if joined is not MISSING and legacy is MISSING and not call.arg(None, "orbax_checkpointer"):
-        collectives.record(run, collectives.made_by(call), run.where(lambda w: w.hosts > 1))
+        _waits(run, call)

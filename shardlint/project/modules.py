@@ -69,7 +69,7 @@ class Modules:
         else:
             outward = sorted(_ancestors(folder), key=self._is_package)
             roots = [*outward, *self._src, *(join(f, "src") for f in outward)]
-            roots += self._only_home.get(top, ())
+            roots += [*self._searched.get(folder, ()), *self._only_home.get(top, ())]
         stems = [stem for root in roots if self.exists(stem := join(root, tail))]
         # As in Python, a file or a regular package wins over a namespace package.
         return next(filter(self.file, stems), stems[0] if stems else None)
@@ -100,6 +100,16 @@ class Modules:
 
     def _is_package(self, folder: str) -> bool:
         return join(folder, "__init__.py") in self._outlines
+
+    @cached_property
+    def _searched(self) -> dict[str, list[str]]:
+        """By the folder of some scripts, those that they add to `sys.path`."""
+        found: dict[str, list[str]] = {}
+        for path, outline in sorted(self._outlines.items()):
+            for added in outline.searched:
+                places = (normpath(join(start, added)) for start in (dirname(path), ""))
+                found.setdefault(dirname(path), []).extend(p for p in places if p in self._folders)
+        return found
 
     @cached_property
     def _only_home(self) -> dict[str, list[str]]:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from shardlint.errors import OUT_OF_MEMORY
 from shardlint.project.flows import flows
 from shardlint.project.mentions import DEFINES, MEMBER, names_in
+from shardlint.project.search_path import added_folder
 from shardlint.project.uses import FEEDS, USES, uses
 
 MODULE = "<module>"
@@ -97,7 +98,9 @@ class Outline:
         inner_imports: Sequence[Import] = (),
         assigned: Sequence[str] = (),
         problem: Problem | None = None,
+        searched: Sequence[str] = (),
     ) -> None:
+        self.searched = searched  # the folders that it adds to `sys.path`
         self.units = {unit.key: unit for unit in units}
         self.imports = imports
         self.inner_imports = inner_imports
@@ -306,7 +309,8 @@ class _Outliner:
         self._add(MODULE, "", "module", "", (1, len(self.lines)), own, idle, tree)
         every = [*imports, *self.inner_imports]
         units = [_with_true_names(unit, every) for unit in self.units]
-        return Outline(units, imports, self.inner_imports, sorted(assigned))
+        searched = list(filter(None, map(added_folder, own)))
+        return Outline(units, imports, self.inner_imports, sorted(assigned), searched=searched)
 
     @staticmethod
     def _only_declares(node: ast.stmt, assigned: set[str]) -> bool:

@@ -206,7 +206,7 @@ def _is_afforded(run: Run, function: Function, size: int) -> bool:
     if run.quota == math.inf or (not run.stack and function.frame.path == run.site.path):
         return True
     is_near = run.index.is_near(function.frame.path, function.node.lineno)
-    is_cheap = is_near or size <= limits.SMALL_FUNCTION
+    is_cheap = is_near or size <= limits.SMALL_FUNCTION or _is_a_question(function, size)
     if run.is_program and (is_cheap or function.frame.path == run.site.path):
         return True
     price = size if is_cheap else size * limits.FAR_PRICE
@@ -214,6 +214,12 @@ def _is_afforded(run: Run, function: Function, size: int) -> bool:
         return False
     run.quota -= price
     return True
+
+
+def _is_a_question(function: Function, size: int) -> bool:
+    """A short function with no parameters asks about the process, and must answer alike twice."""
+    given = function.node.args
+    return size <= limits.SMALL_QUESTION and not (given.args or given.vararg or given.kwarg)
 
 
 def give(run: Run, value: Value, site: Site) -> None:

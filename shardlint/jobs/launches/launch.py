@@ -39,6 +39,7 @@ class Launch(NamedTuple):
     topologies: tuple[Topology, ...] = ()
     is_stated: bool = False
     spans_hosts: bool = False
+    is_always_alone: bool = False  # each of the program's commands states one device
     strategy: Strategy = Strategy()
 
     @property

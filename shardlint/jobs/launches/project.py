@@ -48,7 +48,12 @@ class Launches:
         if not self._has_settings and any(topology.devices > 1 for topology in stated):
             is_all = stated <= set(_USUAL) and all(launch.is_stated for launch in own)
             topologies = tuple(sorted(stated)) if is_all else _USUAL
-        return self._elsewhere._replace(topologies=topologies, strategy=_agreed(own))
+        is_alone = stated == {Topology(1, 1)} and all(launch.is_stated for launch in own)
+        return self._elsewhere._replace(
+            topologies=topologies,
+            is_always_alone=is_alone and not self._has_settings,
+            strategy=_agreed(own),
+        )
 
     def name_config(self, program: str, config: str) -> bool:
         launches = self.of_program.get(program, ()) if config else ()

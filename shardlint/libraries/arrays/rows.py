@@ -121,6 +121,7 @@ def _sliced(run: Run, call: Call, data: Value, bounds: Items) -> Value | None:
     rows = run.either((cond, size or Number(run.clock, call.site)) for cond, size in sizes)
     if is_short:
         last = batches.Leftover(run.clock, call.site, (rows,), True, size=rows, total=whole)
+        last.data = data
         batch = _with_rows(run, call, data, batches.rows(run, last, is_short))
         return noted(batch, call.site, "batches are made here")
     exact = whole and run.compute(_clipped, call.site, start, stop, whole)

@@ -11,11 +11,13 @@ from shardlint.analysis.values import (
     Either,
     Items,
     Number,
+    Truth,
     Unknown,
     Value,
     constant,
     is_none,
     is_number,
+    possible,
 )
 from shardlint.libraries.arrays import (
     REDUCED,
@@ -140,4 +142,5 @@ def _indexed(run: Run, call: Call) -> Value | None:
         return None
     if value.tree:
         return derived(run, value, call.site) if isinstance(constant(key), str) else None
-    return _row(run, value, call) if is_number(key) else None
+    is_mask = any(isinstance(option, Truth) for option in possible(key))  # as in `x[y == 1]`
+    return _row(run, value, call) if is_number(key) and not is_mask else None

@@ -204,7 +204,10 @@ def _is_of_type(run: Run, call: Call) -> Value | None:
 
 @table.function(*JOINS)
 def _joined(run: Run, call: Call) -> None:
+    is_sideways = constant(call.value(1, "axis", "dim")) not in (0, ...)
     for parts in possible(call.args[0].value) if call.args else ():
+        if is_sideways and isinstance(parts, Seq) and parts.items.rest is None:
+            continue  # these are features, which `squeeze()` leaves their axis
         for part in (
             filter(None, (*parts.items.placed, parts.items.rest)) if isinstance(parts, Seq) else ()
         ):

@@ -34,13 +34,15 @@ _SPARED_BY_EQUINOX = {"all": 0, "warn": 0, "all-except-first": 1, "warn-except-f
 class Donated(Event):
     """A call has used up `buffers`, each under its condition, and has only read those `kept`.
 
-    `seen` is the number of expressions that the run had evaluated by then.
+    `seen` is the number of expressions that the run had evaluated by then. `result` is what the
+    call gives.
     """
 
     made: Made
     buffers: tuple[tuple[Cond, Value, Arg], ...]
     kept: tuple[tuple[Cond, Value, Arg], ...]
     seen: int
+    result: Value
 
 
 def _chosen(run: Run, made: Made, call: Call) -> Iterator[tuple[Cond, set[object]]]:
@@ -56,7 +58,7 @@ def _chosen(run: Run, made: Made, call: Call) -> Iterator[tuple[Cond, set[object
             yield cond, listed.union(*pairs)
 
 
-def note(run: Run, made: Made, call: Call) -> None:
+def note(run: Run, made: Made, call: Call, result: Value) -> None:
     every: list[tuple[object, Arg]] = [*enumerate(call.args), *call.keywords.items()]
     static = arguments.static_positions(made) or set()
 
@@ -71,7 +73,7 @@ def note(run: Run, made: Made, call: Call) -> None:
     for cond, chosen in _chosen(run, made, call):
         if given := buffers(cond, [arg for where, arg in every if where in chosen]):
             kept = buffers(cond, [arg for where, arg in every if where not in chosen | static])
-            run.record(Donated(call.site, made, given, kept, len(run.seen)))
+            run.record(Donated(call.site, made, given, kept, len(run.seen), result))
             _ask_for_another_round(run, call)
 
 

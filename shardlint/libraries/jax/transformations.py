@@ -166,7 +166,7 @@ def _mesh(run: Run, made: Made) -> Value | None:
 def _launched(run: Run, event: Transformed, first: int, result: Value) -> Value:
     """A call that is part of no other: the devices run it, and it gives new arrays."""
     made, call = event.made, event.call
-    donation.note(run, made, call)
+    donation.note(run, made, call, event.result or result)
     if made.name == PMAP:
         is_exchanging = any(
             isinstance(e, collectives.AxisUsed) and e.waits for e in run.events[first:]

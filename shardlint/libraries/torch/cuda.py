@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from shardlint.analysis.run import Run
-from shardlint.analysis.values import TRUE, Arg, Call, Map, Seq, Value, constant, possible
+from shardlint.analysis.values import TRUE, Arg, Call, Map, Rank, Seq, Value, constant, possible
 from shardlint.libraries.registry import table
 from shardlint.libraries.torch.modules import DDP
 
@@ -21,6 +21,21 @@ table.function("torch.cuda.is_available")(lambda run, call: TRUE)
 @table.function("torch.cuda.device_count", "torch.accelerator.device_count")
 def _device_count(run: Run, call: Call) -> Value:
     return run.sampled(lambda world: world.per_host, "torch.cuda.device_count")
+
+
+@table.function(DEVICE)
+def _device(run: Run, call: Call) -> Value:
+    """`device.index == 0` is a test of the rank."""
+    device = run.unknown(call.site, *call.values, library="torch")
+    if given := call.value(1, "index") or call.value(0, "device"):
+        if any(isinstance(option, Rank) for option in possible(given)):
+            device.cells["index"] = run.compute(_index, call.site, given)
+    return device
+
+
+def _index(device: int | str) -> int | None:
+    number = str(device).rpartition(":")[2]
+    return int(number) if number.isdecimal() else None
 
 
 def devices_in(call: Call) -> Iterator[Arg]:

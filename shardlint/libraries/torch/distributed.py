@@ -25,6 +25,7 @@ from shardlint.analysis.values import (
 )
 from shardlint.libraries import collectives, conventions, topology
 from shardlint.libraries.python.functions import spread
+from shardlint.libraries.python.multiprocessing import PROCESS
 from shardlint.libraries.registry import table
 from shardlint.libraries.torch import groups
 
@@ -101,10 +102,20 @@ def start_job(run: Run, call: Call) -> None:
         topology.meets_at(run, address, call.site)
     if rank := call.arg(4, "rank"):
         topology.numbered_by(run, rank.value, call.site)
+        if _is_the_only_one(run, rank.value):
+            topology.only_where(run, run.where(lambda world: world.devices == 1), call.site)
         # Whatever it is called, what the job is told is the rank.
         if isinstance(rank.value, Unknown) and rank.site.path == run.frame.path:
             if isinstance(rank.site.node, (ast.Name, ast.Attribute)):
                 run.assign(rank.site.node, run.sampled(lambda w: w.rank, conventions.SOURCE))
+
+
+def _is_the_only_one(run: Run, rank: Value) -> bool:
+    """A program that calls itself rank 0 in its source, and starts no other, has no others."""
+    if not (isinstance(rank, Const) and rank.value == 0 and run.is_program):
+        return False
+    is_started = any(link.detail is run.lib(PROCESS) for link in run.context.links(Way.WITH))
+    return bool(rank.sites) and all(site.is_python for site in rank.sites) and not is_started
 
 
 @table.function(_DIST + "destroy_process_group")

@@ -1,0 +1,41 @@
+"""Whether the project shows several processes on one disk."""
+
+from __future__ import annotations
+
+from shardlint.analysis.refs import Session
+from shardlint.analysis.values import ancestry, constant
+from shardlint.libraries.joining import Joined
+from shardlint.libraries.python.files import FileUsed, Use
+
+from ..across_ranks import making
+
+ALONE = "every launch of this program has one device"
+OWN_DISK = "each host may have a disk of its own"
+_LOCAL_FOLDERS = ("~", "/tmp", "/dev/shm")
+_GIVE_A_LOCAL_FOLDER = ("pathlib.Path.home", "tempfile.gettempdir")
+
+
+def doubt(session: Session, event: FileUsed, is_a_setup: bool) -> str:
+    """JAX has one process on each host, and the hosts of a TPU pod share no disk.
+
+    There each has to make its own folders, fetch its own data, and clear them away.
+    """
+    launch = session.run.launch
+    if launch.is_always_alone:
+        return ALONE
+    joins = session.events(Joined)
+    if not joins or not all(joined.by_host for joined in joins):
+        return ""
+    is_upkeep = is_a_setup or event.use is not Use.WRITE
+    is_own = _is_local(session, event) or (is_upkeep and not launch.spans_hosts)
+    return OWN_DISK if is_own else ""
+
+
+def _is_local(session: Session, event: FileUsed) -> bool:
+    for part in ancestry(event.path):
+        if isinstance(text := constant(part), str):
+            if any(f"{text}/".startswith(f"{folder}/") for folder in _LOCAL_FOLDERS):
+                return True
+        elif (made := making.maker(session, part)) and made.call.name in _GIVE_A_LOCAL_FOLDER:
+            return True
+    return False

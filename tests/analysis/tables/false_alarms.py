@@ -1,0 +1,346 @@
+"""Correct code of a kind that was once reported in a public repository, each beside a bug."""
+
+from .twins import twins
+
+_JOB = """
+    dist.init_process_group()
+    rank = dist.get_rank()
+"""
+_HOSTS = """
+    jax.distributed.initialize()
+"""
+_COSTLY = "".join(f"    total = total + step({n}) * batch\n" for n in range(900))
+_FAR = "".join(f"def part{n}(x):\n" + "    x = x + 1\n" * 100 for n in range(21))
+_FAR += "def fill(x):\n" + "    x = x + 1\n" * 4
+_SPENDING = "".join(f"far.part{n}(0)\n" for n in range(21)) + "far.fill(0)\n" * 30
+
+_TABLES = [
+    twins(
+        "SHL201",
+        "",
+        {
+            "a mask is no index": (
+                """
+                ids = np.array([0, 1, 2])
+                for each in ids[0]:
+                    print(each)
+                """,
+                ("ids[0]", "ids[ids != 0]"),
+            ),
+            "features that are joined side by side": (
+                """
+                for rows, conditions in DataLoader(data, batch_size=8):
+                    features = torch.tanh(rows).squeeze()
+                    joined = torch.cat([features, conditions], dim=0)
+                """,
+                ("dim=0", "dim=-1"),
+            ),
+        },
+    ),
+    twins(
+        "SHL306",
+        "",
+        {
+            "a probe for the axis": (
+                """
+                def is_mapped(name):
+                    try:
+                        jax.core.axis_frame(name)
+                        return True
+                    except NameError:
+                        return False
+                loss = jnp.ones(3)
+                if True:
+                    loss = jax.lax.pmean(loss, "p")
+                """,
+                ("if True", 'if is_mapped("p")'),
+            ),
+        },
+    ),
+    twins(
+        "SHL307",
+        "",
+        {
+            "no result has the size of the buffer": (
+                """
+                def evaluate(weights):
+                    return jnp.square(weights)
+                weights = jnp.ones((4, 4))
+                jax.jit(evaluate, donate_argnums=0)(weights)
+                print(weights + 1)
+                """,
+                ("square(weights)", "square(weights).mean()"),
+            ),
+            "only another's gradient comes of it": (
+                """
+                def step(weights, rows):
+                    return weights - jax.grad(lambda w: jnp.sum(rows @ w))(weights)
+                weights, rows = jnp.ones(4), jnp.ones((8, 4))
+                jax.jit(step, donate_argnums=0)(weights, rows)
+                print(weights + 1, rows + 1)
+                """,
+                ("donate_argnums=0", "donate_argnums=1"),
+            ),
+        },
+    ),
+    twins(
+        "SHL401",
+        "",
+        {},
+        {
+            "a test's small size under a floor division": (
+                """
+                def load(size):
+                    return DataLoader(data, batch_size=size // jax.device_count())
+                # check_loading.py
+                import main
+                def test_loading():
+                    main.load(2)
+                """,
+                ("check_loading.py", "test_loading.py"),
+            ),
+        },
+    ),
+    twins(
+        "SHL402",
+        "",
+        {
+            "data that is checked to fill its batches": (
+                """
+                count = jax.local_device_count()
+                size, data = 4 * count, load()
+                pass
+                for i in range(0, len(data), size):
+                    data[i : i + size].reshape((count, -1))
+                """,
+                ("pass", "assert len(data) % size == 0"),
+            ),
+        },
+    ),
+    twins(
+        "SHL404",
+        "",
+        {},
+        {
+            "a module that a script finds through sys.path": (
+                """
+                import sys
+                sys.path.append("elsewhere")
+                import loading
+                if __name__ == "__main__":
+                    dist.init_process_group()
+                    loading.workers()
+                # core/__init__.py
+                # core/loading.py
+                def workers():
+                    return os.cpu_count() // dist.get_world_size()
+                """,
+                ('"elsewhere"', '"core"'),
+            ),
+        },
+    ),
+    twins(
+        "SHL601",
+        _JOB,
+        {
+            "the way out meets the others' barrier": (
+                """
+                if rank == 0:
+                    dist.barrier()
+                    exit(1)
+                dist.all_reduce(total)
+                """,
+                ("all_reduce(total)", "barrier()"),
+            ),
+            "a caught check on what one rank reads": (
+                """
+                try:
+                    if rank == 0:
+                        assert rank
+                    dist.barrier()
+                except Exception:
+                    log()
+                """,
+                ("assert rank", "assert header() == 3"),
+            ),
+            "a metric that only a handler makes": (
+                """
+                from torchmetrics import Accuracy
+                try:
+                    metric = Accuracy(sync_on_compute=True)
+                except TypeError:
+                    metric = Accuracy()
+                if rank == 0:
+                    metric.compute()
+                """,
+                ("=True", "=False"),
+            ),
+        },
+        {
+            "a function that is too costly to enter again": (
+                "def train(batch):\n    total = 0\n    dist.barrier()\n"
+                + _COSTLY
+                + "dist.init_process_group()\ntrain(load())\n"
+                + "if dist.get_rank() == 0:\n    train(load())\nelse:\n    pass\n",
+                ("    pass", "    train(load())"),
+            ),
+            "a folder with the time in its name is there on all ranks": (
+                """
+                import datetime, pathlib, time
+                dist.init_process_group()
+                folder = pathlib.Path("runs") / datetime.datetime.now().strftime("%H%M%S")
+                if time.time() > deadline:
+                    dist.barrier()
+                """,
+                ("time.time() > deadline", "folder"),
+            ),
+            "one host of JAX is one process": (
+                """
+                import time
+                import orbax.checkpoint as ocp
+                jax.distributed.initialize()
+                if time.time() > deadline:
+                    ocp.PyTreeCheckpointer().save("last", state)
+                """,
+                ("jax.distributed.initialize()", "jax.devices()"),
+            ),
+        },
+    ),
+    twins(
+        "SHL602",
+        _JOB,
+        {
+            "the index of the device": (
+                """
+                device = torch.device(f"cuda:{int(os.environ['LOCAL_RANK'])}")
+                logger = Logger() if rank == 0 else None
+                if device.index is not None:
+                    logger.record()
+                """,
+                ("index is not None", "index == 0"),
+            ),
+        },
+        {
+            "a helper's answer, once the callees have had their share": (
+                "import far\ndist.init_process_group()\n"
+                + _SPENDING
+                + "if far.get_rank() == 0:\n    writer = Writer()\n"
+                + "if far.get_rank() >= 0:\n    writer.close()\n"
+                + "# far.py\n"
+                + "def is_ready():\n    if not dist.is_available():\n        return False\n"
+                + "    if not dist.is_initialized():\n        return False\n    return True\n"
+                + "def get_rank():\n    return dist.get_rank() if is_ready() else 0\n"
+                + _FAR,
+                ("get_rank() >= 0", "get_rank() == 0"),
+            ),
+        },
+    ),
+    twins(
+        "SHL603",
+        "",
+        {
+            "the CPUs of hosts that have joined no cluster": (
+                """
+                jax.distributed.initialize()
+                print(jax.process_index())
+                jax.device_put(state, jax.devices("cpu")[0])
+                """,
+                ("jax.distributed.initialize()", "pass"),
+            ),
+        },
+    ),
+    twins(
+        "SHL605",
+        _HOSTS,
+        {
+            "a file on each host's own disk": (
+                """
+                np.save("results/latents.npy", latents)
+                """,
+                ("results/", "/tmp/"),
+            ),
+            "each host makes its own folder": (
+                """
+                dist.init_process_group()
+                if not os.path.exists("samples"):
+                    os.mkdir("samples")
+                """,
+                ("dist.init_process_group()", "pass"),
+            ),
+        },
+        {
+            "two options that are None by default": (
+                """
+                parser = argparse.ArgumentParser()
+                parser.add_argument("--cache")
+                parser.add_argument("--order")
+                args = parser.parse_args()
+                dist.init_process_group()
+                if dist.get_rank() == 0:
+                    torch.save(rows, args.cache)
+                torch.load(args.cache)
+                """,
+                ("load(args.cache)", "load(args.order)"),
+            ),
+            "rank 0 in a call for one device": (
+                """
+                def train(rank, size):
+                    dist.init_process_group(rank=rank, world_size=size)
+                    if rank == 0 or not size:
+                        torch.save(state, "last.pt")
+                train(int(os.environ["RANK"]), count())
+                torch.save(state, "final.pt")
+                """,
+                ('int(os.environ["RANK"])', "0"),
+            ),
+            "a program that is only launched on one device": (
+                """
+                dist.init_process_group()
+                torch.save(state, "last.pt")
+                # run.sh
+                torchrun --nproc-per-node 2 main.py
+                """,
+                ("node 2", "node 1"),
+            ),
+            "a text of what may have been gathered": (
+                """
+                dist.init_process_group()
+                for batch in DataLoader(data):
+                    total = batch.sum()
+                    if is_spread:
+                        total = torch.abs(total)
+                    with open("score.txt", "w") as out:
+                        out.write(str(total))
+                """,
+                ("torch.abs(total)", "dist.nn.all_reduce(total)"),
+            ),
+        },
+    ),
+    twins(
+        "SHL607",
+        "",
+        {
+            "a port that the parent draws, beside a way to run alone": (
+                """
+                import random
+                def choose():
+                    os.environ["MASTER_PORT"] = str(11000 + random.randint(0, 99))
+                def work(rank, is_spread):
+                    choose()  # again
+                    if is_spread:
+                        dist.init_process_group(rank=rank)
+                    DDP(model)
+                if __name__ == "__main__":
+                    choose()
+                    if torch.cuda.device_count() > 1:
+                        torch.multiprocessing.spawn(work, args=(True,))
+                    else:
+                        work(0, False)
+                """,
+                ("choose()  # again", "pass"),
+            ),
+        },
+    ),
+]
+BUGS = {name: text for bugs, _ in _TABLES for name, text in bugs.items()}
+NEAR_MISSES = {name: text for _, misses in _TABLES for name, text in misses.items()}
