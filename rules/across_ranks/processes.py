@@ -28,7 +28,7 @@ def several(session: Session, event: Event) -> Cond:
             found |= joined.when & _more_than_one(session, joined.by_host)
     is_called = not (run.is_program or is_test(event.context.start.site.path))
     if is_called and not joins and _is_meant_for_several(session, event):
-        return _more_than_one(session, session.once(_uses_jax))
+        return _more_than_one(session, session.once(uses_jax))
     return found.blurred()
 
 
@@ -36,7 +36,7 @@ def _more_than_one(session: Session, by_host: bool) -> Cond:
     return session.run.where(lambda world: (world.hosts if by_host else world.devices) > 1)
 
 
-def _uses_jax(session: Session) -> bool:
+def uses_jax(session: Session) -> bool:
     return session.index.imports_package(session.run.site.path, "jax")
 
 

@@ -7,7 +7,7 @@ from shardlint.analysis.values import ancestry, constant
 from shardlint.libraries.joining import Joined
 from shardlint.libraries.python.files import FileUsed, Use
 
-from ..across_ranks import making
+from ..across_ranks import making, processes
 
 ALONE = "every launch of this program has one device"
 OWN_DISK = "each host may have a disk of its own"
@@ -24,7 +24,7 @@ def doubt(session: Session, event: FileUsed, is_a_setup: bool) -> str:
     if launch.is_always_alone:
         return ALONE
     joins = session.events(Joined)
-    if not joins or not all(joined.by_host for joined in joins):
+    if not (all(each.by_host for each in joins) if joins else processes.uses_jax(session)):
         return ""
     is_upkeep = is_a_setup or event.use is not Use.WRITE
     is_own = _is_local(session, event) or (is_upkeep and not launch.spans_hosts)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from shardlint.analysis import surroundings
-from shardlint.analysis.conditions import Cond
+from shardlint.analysis.conditions import Chance, Cond
 from shardlint.analysis.contexts import Context, Site, Way
 from shardlint.analysis.events import Called, Event, Skipped
 from shardlint.analysis.refs import Session
@@ -30,6 +30,7 @@ from ..across_ranks import making, processes, training
 from ..across_ranks.training import Wrapping
 
 _SAME_MODULE = (".to", ".cuda", ".train", ".eval", ".half", ".float", ".bfloat16")
+_MAY_BE_THE_WRAPPER = "the run could not see whether the wrapper or its module is called"
 
 
 class Bypass(NamedTuple):
@@ -71,7 +72,8 @@ def before(session: Session, backward: Called) -> Iterator[Bypass]:
             when = wrapped & bare.needs & _relative(bare.context, backward)
             needs = ~_made_ready(session, wrapping, backward)
             if when & needs and not session.once(training.reduces_by_hand):
-                doubt = _doubt(session, wrapping, backward)
+                is_luck = not when & ~(wrapped & ~bare.needs).for_some(Chance.OPAQUE)
+                doubt = _MAY_BE_THE_WRAPPER if is_luck else _doubt(session, wrapping, backward)
                 yield Bypass(wrapping.event, bare.site, bare.context, when, needs, doubt)
                 break
 
@@ -163,7 +165,10 @@ def _passes(session: Session) -> dict[int, list[_Pass]]:
                 module, is_forward = wholes[module], False
             if module not in wrapped or not training.keeps_gradients(seen.context):
                 continue
-            if not _is_inside(session, seen.context, module):
+            # A layer of a wrapped model has its gradients averaged with that model's.
+            is_a_layer = isinstance(getattr(seen.node, "func", None), ast.Attribute)
+            owners = wrapped if is_a_layer else [module]
+            if not any(_is_inside(session, seen.context, each) for each in owners):
                 kind = is_forward, owner is not option, is_argument
                 site = surroundings.site_of(seen)
                 found[module].append(_Pass(site, seen.context, needs, seen.value, *kind))

@@ -125,9 +125,9 @@ def _traits(launch: Launch, stems: Collection[str]) -> _Traits:
         is_subcommand = name == "#0" and text.replace("-", "_").isidentifier()
         if word and _NUMBERS.fullmatch(text):
             numbers[name] = word
-        elif is_subcommand or (name[0] != "$" and _names_file(text.partition(":")[0], stems)):
+        elif is_subcommand or (name[:1] != "$" and _names_file(text.partition(":")[0], stems)):
             named.append((name, text))
-        elif name[0] != "$" and "/" not in text:
+        elif name[:1] != "$" and "/" not in text:
             choices.add((name, text))
     kind = (launch.topologies, launch.is_stated, launch.spans_hosts, launch.strategy, *named)
     return _Traits(kind, numbers, frozenset(choices))

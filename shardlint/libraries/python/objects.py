@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import builtins
 from dataclasses import replace
+from functools import partial
 
 from shardlint.analysis.conditions import Cond
-from shardlint.analysis.contexts import Site
+from shardlint.analysis.contexts import Site, Way
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
     FALSE,
@@ -223,7 +224,11 @@ def _getattr(run: Run, call: Call) -> Value | None:
             expose(run, owner)
             return None
         has = run.has_attribute(owner, name, call.site) if default else run.logic.true
-        found = run.attribute(owner, name, call.site) if has else NONE
+        read = partial(run.attribute, owner, name, call.site)
+        if has.splits:  # the ranks that lack it do not fail
+            found = run.under(Way.CASE, call.site, None, read, has) or NONE
+        else:
+            found = read() if has else NONE
         is_named = isinstance(found, Sampled)  # by convention
         return run.choice(has, found, default) if default and not is_named else found
 

@@ -210,6 +210,17 @@ _TABLES = [
         "SHL602",
         _JOB,
         {
+            "getattr with a default": (
+                """
+                class Trainer:
+                    def __init__(self):
+                        if rank == 0:
+                            self.tracker = Tracker()
+                if getattr(Trainer(), "tracker") is not None:
+                    log()
+                """,
+                ('"tracker")', '"tracker", None)'),
+            ),
             "the index of the device": (
                 """
                 device = torch.device(f"cuda:{int(os.environ['LOCAL_RANK'])}")
@@ -302,6 +313,17 @@ _TABLES = [
                 """,
                 ("node 2", "node 1"),
             ),
+            "launches with an argument that has no name": (
+                """
+                dist.init_process_group()
+                if True:
+                    torch.save(state, "last.pt")
+                # run.sh
+                torchrun --nproc-per-node 2 main.py =small
+                torchrun --nproc-per-node 2 main.py =large
+                """,
+                ("True", "dist.get_rank() == 0"),
+            ),
             "a text of what may have been gathered": (
                 """
                 dist.init_process_group()
@@ -313,6 +335,28 @@ _TABLES = [
                         out.write(str(total))
                 """,
                 ("torch.abs(total)", "dist.nn.all_reduce(total)"),
+            ),
+        },
+    ),
+    twins(
+        "SHL606",
+        _JOB,
+        {
+            "a wrapped layer that runs inside its wrapped model": (
+                """
+                class Model(torch.nn.Module):
+                    def __init__(self):
+                        self.audio = torch.nn.Linear(2, 2)
+                    def forward(self, x):
+                        return self.audio(x)
+                model = Model()
+                audio = DDP(model.audio)
+                optimiser = torch.optim.SGD(audio.parameters())
+                pass
+                for batch in load():
+                    model(batch).sum().backward()
+                """,
+                ("pass", "model = DDP(model)"),
             ),
         },
     ),
