@@ -28,11 +28,15 @@ _DIVISIBILITY = "chex.assert_is_divisible"
 
 
 class Test(NamedTuple):
-    """Code that works out a size's remainder. It notices one in the worlds `seen`."""
+    """Code that works out a size's remainder. It notices one in the worlds `seen`.
+
+    It may do so only where `needs` holds, as for one value of an option.
+    """
 
     site: Site
     context: Context
     seen: int
+    needs: Cond | None = None
 
 
 def _tests(session: Session) -> dict[Site, list[Test]]:
@@ -89,14 +93,20 @@ def _made_up_for(found: FixedSize) -> Iterator[Test]:
         sides = [
             v for v in (*possible(event.left), *possible(event.right)) if isinstance(v, Sampled)
         ]
-        is_product = any(side.samples == kept and literal in side.sites for side in sides)
+        products = [
+            cond
+            for cond, side in (*session.run.options(event.left), *session.run.options(event.right))
+            if isinstance(side, Sampled) and side.samples == kept and literal in side.sites
+        ]
         is_last = any(isinstance(side, Rank) for side in sides) and event.operator in (
             "==",
             "!=",
             "<",
         )
         is_last = is_last and any(side.samples == last for side in sides)
-        if is_product or (is_last and call is next(event.context.links(Way.CALL, Way.START))):
+        if products:
+            yield Test(event.site, event.context, found.uneven, products[0])
+        elif is_last and call is next(event.context.links(Way.CALL, Way.START)):
             yield Test(event.site, event.context, found.uneven)
     for site, context, value in session.once(_differences).get(literal, ()):
         if value.samples == rest:
@@ -141,6 +151,7 @@ def _next_raise(session: Session) -> dict[Context, list[Raised]]:
 def stops(found: FixedSize, test: Test) -> Cond | None:
     """When a test leads to a `raise`, if it does so just where there is a remainder."""
     session, needs = found.split.site.session, found.split.needs
+    needs &= test.needs or needs
     within, noticed = session.run.logic.within, test.seen & found.uneven
     call = next(test.context.links(Way.CALL, Way.START))
     for event in session.once(_next_raise).get(call, ()):

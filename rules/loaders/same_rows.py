@@ -8,6 +8,7 @@ from typing import NamedTuple
 from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Site
 from shardlint.analysis.events import Called
+from shardlint.analysis.interpreter.attributes import library_object
 from shardlint.analysis.refs import Session, Step
 from shardlint.analysis.values import (
     FALSE,
@@ -73,7 +74,7 @@ def _loaded(session: Session, step: feeding.Step, loader: Call) -> Same | None:
     dataset = loader.value(0, "dataset")
     if dataset is None or loader.is_open:
         return None
-    chosen = [sampler for sampler in samplers if not is_none(sampler)]
+    chosen = [library_object(session.run, each) or each for each in samplers if not is_none(each)]
     if chosen and all(map(_is_for_a_fixed_rank, chosen)):
         assert isinstance(chosen[0], Made)
         return _fixed_share(session, chosen[0], made)

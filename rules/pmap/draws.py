@@ -24,6 +24,7 @@ from shardlint.analysis.values import (
     Value,
     constant,
     is_none,
+    possible,
 )
 from shardlint.libraries.jax import arguments, collectives, random, replicas, trees
 from shardlint.libraries.jax.transformations import (
@@ -150,7 +151,7 @@ class Shards:
 
     def _is_for_data(self, event: Called, key: Value) -> Cond:
         call = event.call
-        given = [value for value in (call.receiver, *call.values) if value is not key]
+        given = [v for v in (call.receiver, *call.values, *call.unplaced) if v is not key]
         if call.name in random.BOUNDED:  # rows of the data are picked, which differ anyway
             given = list(filter(None, [call.value(1, "shape")]))
         return self._differs(given) or self._differs(self._met_by(event)) or self._is_a_part(event)
@@ -202,11 +203,14 @@ def _is_mapped(value: Value) -> bool:
 
 
 def _by_result(session: Session) -> dict[int, Called]:
-    return {identity(event.result): event for event in session.events(Called)}
+    events = session.events(Called)
+    return {identity(result): event for event in events for result in possible(event.result)}
 
 
 def _is_repeated(session: Session, value: Value) -> bool:
     """Whether an array has one row over and over."""
+    if isinstance(value, Either):
+        return all(_is_repeated(session, option) for option in possible(value))
     if isinstance(value, Array) and value.kind == replicas.REPLICATED:
         return not _was_changed(value)
     if isinstance(value, Seq):

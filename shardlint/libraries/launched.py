@@ -41,13 +41,22 @@ def value_of(run: Run, word: Word) -> Value:
     return Const(word.text, (site,), trail)
 
 
+def _as_it_stands(words: tuple[Word, ...]) -> tuple[Word, ...]:
+    """A `"$@"` after a whole command is for overrides, and by default there are none."""
+    match words:
+        case (*_, last, more) if more.spreads and not last.spreads:
+            is_waiting = last.head.startswith("-") and "=" not in last.head
+            return words if is_waiting else words[:-1]
+    return words
+
+
 @table.attribute("sys.argv")
 def _arguments(run: Run, call: Call) -> Value:
     launch = run.launch
     if not (launch.at or launch.arguments):
         return run.unknown(call.site, run.outside)
     if "argv" not in run.libraries.cells:
-        words = launch.arguments
+        words = _as_it_stands(launch.arguments)
         placed = next((place for place, word in enumerate(words) if word.spreads), len(words))
         values = (Text(0, call.site, free=True), *(value_of(run, word) for word in words[:placed]))
         rest = Text(0, call.site, free=True) if placed < len(words) else None

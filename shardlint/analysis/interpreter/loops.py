@@ -113,7 +113,7 @@ def while_(run: Run, node: ast.While) -> None:
         run.under(Way.TEST, run.here(node.test), None, lambda: run.block(node.body), cond)
 
     with run.branch(run.logic.true, site, Way.LOOP) as is_taken:
-        if is_taken:
+        if is_taken and not _walked(run, node):
             _repeat(run, node, once)
     is_endless = isinstance(node.test, ast.Constant) and bool(node.test.value)
     has_break = any(leave.kind is Leaving.BREAK for leave in run.exits[mark:])
@@ -122,6 +122,22 @@ def while_(run: Run, node: ast.While) -> None:
         if run.frame.function:
             run.frame.results.append((run.context.since(run.frame.born), run.unknown(site)))
         run.leave(Leaving.RETURN, site)
+
+
+def _walked(run: Run, node: ast.While) -> bool:
+    """Follows `while i < len(words)` item by item, and says whether that came to the end."""
+    match node.test:
+        case ast.Compare(comparators=[ast.Call(func=ast.Name(id="len"), args=[ast.Name(id=name)])]):
+            walked = run.load(run.frame, name)
+        case _:
+            return False
+    start = run.logic.steps
+    while isinstance(walked, Seq) and walked.items.rest is None and run.alive:
+        cond = run.test(node.test)
+        if cond is not run.logic.true or start - run.logic.steps > limits.UNROLLED_STEPS:
+            return not cond
+        _pass(run, partial(run.block, node.body))
+    return not run.alive
 
 
 def repeat(run: Run, site: Site, work: Callable[[], None]) -> None:
@@ -167,17 +183,24 @@ def _repeat(run: Run, node: ast.AST, work: Callable[[], None], site: Site | None
 
 def _open_counter(run: Run, counter: ast.expr, site: Site) -> None:
     """What the body adds to is unknown from the start, which mostly saves a pass."""
-    if isinstance(counter, ast.Name):
-        holder, key = (run.frame.shared or {}).get(counter.id, run.frame), counter.id
-    elif isinstance(counter, ast.Attribute) and isinstance(counter.value, ast.Name):
-        owner, key = run.load(run.frame, counter.value.id), counter.attr
-        if not isinstance(owner, (Instance, Made)):
-            return
-        holder = owner  # type: ignore[assignment]
-    else:
-        return
-    if all(isinstance(v, Const) and is_number(v) for v in possible(run.load(holder, key))):
-        run.store(holder, key, Number(run.clock, site, free=True))
+    if place := _place_of(run, counter):
+        if all(isinstance(v, Const) and is_number(v) for v in possible(run.load(*place))):
+            run.store(*place, Number(run.clock, site, free=True))
+
+
+def _place_of(run: Run, target: ast.expr) -> tuple[Holder, object] | None:
+    """The cell of `step`, `self.state.step` or `state["step"]`, found with no code being run."""
+    match target:
+        case ast.Name(id=name):
+            return (run.frame.shared or {}).get(name, run.frame), name
+        case (
+            ast.Attribute(value=outer, attr=key)
+            | ast.Subscript(value=outer, slice=ast.Constant(value=str(key)))
+        ):
+            place = _place_of(run, outer)
+            owner = run.load(*place) if place else None
+            return (owner, key) if isinstance(owner, (Instance, Made, Map)) else None
+    return None
 
 
 def _shape(value: Value) -> object:

@@ -266,7 +266,8 @@ def _arithmetic(run: Run, symbol: str, left: Value, right: Value, site: Site) ->
 def formatted(run: Run, function: Callable[..., Any], site: Site, *parts: Value) -> Value:
     """A string made of some parts. Most are log lines, so options are not multiplied out."""
     is_simple = sum(type(part) in (Either, Truth) for part in parts) < 2
-    found = compute(run, function, site, *parts) if is_simple else None
+    is_name = len(parts) <= 3 and _is_sampled(parts[-1]) if parts else False  # as "cuda:3"
+    found = compute(run, function, site, *parts) if is_simple or is_name else None
     if found is None:
         return Text(run.clock, site, parts, run.unknown(site, *parts).free)
     return noted(found, site, "", Move.FORMATTED) if _is_sampled(found) else found

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from shardlint.analysis.conditions import Chance, Cond
-from shardlint.analysis.contexts import Way
+from shardlint.analysis.contexts import Site, Way
 from shardlint.analysis.interpreter import (
     calls,
     containers,
@@ -71,20 +71,22 @@ def _unpack(run: Run, target: ast.Tuple | ast.List, value: Value, source: ast.ex
     elif star is None:
         parts = list(containers.unpacked(run, value, site, len(names)))
     else:
-        held, after = run.items(value, site), len(names) - star - 1
-        if held.rest is None and len(held.placed) >= len(names) - 1:
-            end = len(held.placed) - after
-            parts = [
-                *held.placed[:star],
-                run.seq("list", held.placed[star:end]),
-                *held.placed[end:],
-            ]
-        else:
-            each = run.element(held)
-            first = (*held.placed, *[held.rest or each] * star)[:star]
-            parts = [*first, run.seq("list", Items((), each), site), *[each] * after]
+        options = run.options(value)
+        found = [(cond, _around_star(run, each, site, star, len(names))) for cond, each in options]
+        parts = [run.either((cond, one[i]) for cond, one in found) for i in range(len(names))]
     for name, part in zip(names, parts, strict=True):
         assign(run, name.value if isinstance(name, ast.Starred) else name, run.narrow(part))
+
+
+def _around_star(run: Run, value: Value, site: Site, star: int, names: int) -> list[Value]:
+    held, after = run.items(value, site), names - star - 1
+    if held.rest is None and len(held.placed) >= names - 1:
+        end = len(held.placed) - after
+        return [*held.placed[:star], run.seq("list", held.placed[star:end]), *held.placed[end:]]
+    each = run.element(held)
+    first = (*held.placed, *[held.rest or each] * star)[:star]
+    length = held.length and run.operate("-", held.length, Const(names - 1), site)
+    return [*first, run.seq("list", Items((), each, length), site), *[each] * after]
 
 
 def _assignment(run: Run, node: ast.Assign) -> None:

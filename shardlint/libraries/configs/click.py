@@ -76,7 +76,7 @@ def _invoked(run: Run, command: Made, call: Call, words: deque[Argument]) -> Val
     keywords = {}
     for each in declared:
         name = _name(each)
-        default = each.value(None, "default") or (Const(False) if _is_switch(each) else None)
+        default = each.value(None, "default") or _implied(each)
         if name in given:
             value = options.given(run, name, given[name], each.site)
         else:
@@ -101,6 +101,14 @@ def _name(declared: Call) -> str:
 def _is_switch(declared: Call) -> bool:
     is_pair = any("/" in flag for flag in _flags(declared))
     return is_pair or constant(declared.value(None, "is_flag")) is True
+
+
+def _implied(declared: Call) -> Value | None:
+    """The value of an option that declares no default; None if the user has to give one."""
+    if _is_switch(declared):
+        return Const(False)
+    is_asked = declared.arg(None, "required", "prompt", "multiple", "count", "envvar")
+    return None if is_asked or declared.name == "click.argument" else Const(None, (declared.site,))
 
 
 def _type(run: Run, declared: Call) -> Value | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from shardlint.analysis.run import Run
-from shardlint.analysis.values import Array, Call, Const, Seq, Value, is_none, noted
+from shardlint.analysis.values import Array, Call, Const, Map, Seq, Unknown, Value, is_none, noted
 from shardlint.libraries import arrays
 from shardlint.libraries.registry import table
 
@@ -35,6 +35,8 @@ def key_of(call: Call) -> Value | None:
     if call.name == SEED_HANDLER:
         return call.value(1, "rng_seed")
     key = call.value(None, "rngs", "dropout_rng", "key") if is_of_a_model(call) else None
+    if isinstance(key, Map) and isinstance(key.cells.get("dropout"), Unknown):
+        key = key.cells["dropout"]  # whatever the other streams are
     return None if is_none(key) else key
 
 

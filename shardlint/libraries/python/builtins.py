@@ -163,8 +163,9 @@ def _string_method(run: Run, call: Call) -> Value | None:
 
 @table.function("str.split", "str.rsplit", "str.partition", "str.rpartition")
 def _split(run: Run, call: Call) -> Value:
-    text, args = constant(call.receiver), [constant(value) for value in call.values]
-    if isinstance(text, str) and not call.keywords and args[:1] != [""]:
+    given = (call.value(0, "sep"), call.value(1, "maxsplit"))
+    text, args = constant(call.receiver), [constant(value) for value in given if value]
+    if isinstance(text, str) and len(args) == len(call.values) and args[:1] != [""]:
         if all(isinstance(a, kind) for a, kind in zip(args, (str, int), strict=False)):
             if len(args) == 1 or (len(args) < 3 and "split" in call.name):
                 parts = getattr(text, call.name.removeprefix("str."))(*args)

@@ -22,6 +22,7 @@ from shardlint.analysis.values import (
     Trail,
     Unknown,
     Value,
+    constant,
     is_none,
     noted,
     possible,
@@ -64,6 +65,12 @@ def _argument(run: Run, call: Call) -> Value | None:
     return run.either(
         (cond, own if is_none(value) else value) for cond, value in run.options(given)
     )
+
+
+@table.attribute(f"{SAMPLER}.rank")
+def _fixed_rank(run: Run, call: Call) -> Value | None:
+    given = call.receiver.call.value(2, "rank") if isinstance(call.receiver, Made) else None
+    return given if type(constant(given)) is int else None
 
 
 @table.function(f"{DATA_LOADER}.__iter__")

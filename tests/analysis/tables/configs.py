@@ -50,6 +50,48 @@ _ENGINE = """
 """
 
 BUGS = {
+    "SHL603 the kind of device is an option": """
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--device", default="cuda")
+        kind, *index = parser.parse_args().device.split(":", maxsplit=1)
+        dist.init_process_group()
+        rank = int(os.environ["RANK"]) if input() else dist.get_rank()
+        torch.cuda.set_device(f"{kind}:{rank}")
+    """,
+    "SHL401 the shares are multiplied back in a check": """
+        import click
+        @click.command()
+        @click.option("--size", default=32)
+        @click.option("--micro", type=int)
+        def main(size, micro):
+            share = size // dist.get_world_size()
+            if micro is None or micro > share:
+                micro = share
+            assert size == micro * (share // micro) * dist.get_world_size()
+            DataLoader(rows, batch_size=share)
+        main()
+        # run.sh
+        torchrun --nproc-per-node 8 main.py --size 30
+    """,
+    "SHL308 one stream of a model's keys is the same everywhere": """
+        @jax.pmap
+        def step(params, keys, batch):
+            return jax.grad(lambda p: model.apply(p, *batch, rngs=keys).sum())(params)
+        key = jax.random.key(0)
+        own = jax.random.split(key, jax.local_device_count())
+        step(jax_utils.replicate(params), {"mixup": own, "dropout": jax_utils.replicate(key)}, rows)
+    """,
+    "SHL704 an heir of the sampler is made for one rank": """
+        class Buckets(torch.utils.data.DistributedSampler):
+            def __init__(self, rows, rank):
+                super().__init__(rows, num_replicas=4, rank=rank, shuffle=False)
+            def __iter__(self):
+                return iter(order[self.rank :: 4])
+        dist.init_process_group()
+        model = DDP(torch.nn.Linear(1, 1))
+        for batch in DataLoader(rows, sampler=Buckets(rows, 0)):
+            model(batch).mean().backward()
+    """,
     "SHL401 two scripts share the configs of ml_collections": """
         from absl import flags
         from ml_collections import config_flags

@@ -758,6 +758,7 @@ NEAR_MISSES = {
         def get_config():
             config = ml_collections.ConfigDict()
             config.batch_size = 6
+            config.update(opset=1, target=2, quantise=3)
             return config
         # export.py
         from ml_collections import config_flags
