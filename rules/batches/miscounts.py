@@ -29,6 +29,7 @@ from shardlint.analysis.values import (
 from shardlint.jobs.topologies import World
 from shardlint.libraries import conventions
 from shardlint.libraries.collectives import SHARED
+from shardlint.libraries.grids import DEVICES
 from shardlint.libraries.jax.transformations import PMAP, Transformed
 from shardlint.libraries.joining import Joined
 from shardlint.libraries.splits import Placed
@@ -50,6 +51,12 @@ _DIVIDERS = {
     ".shard": ((0, "num_shards"), (1, "index")),
     "datasets.distributed.split_dataset_by_node": ((2, "world_size"), (1, "rank")),
     "grain.python.ShardOptions": ((1, "shard_count"), (0, "shard_index")),
+}
+# The calls that put a value on each of some devices, with the position of those.
+_ON_EACH_DEVICE = {
+    **dict.fromkeys(("jax.device_put_replicated", "jax.device_put_sharded"), 1),
+    "flax.jax_utils.replicate": 1,
+    "flax.jax_utils.prefetch_to_device": 2,
 }
 _GATHERS = ("torch.distributed.all_gather", "torch.distributed.all_gather_object")
 _BY_HOST = "this host's GPUs, which on several hosts is too few; use the world size"
@@ -82,6 +89,8 @@ def at(session: Session, event: Event) -> Iterator[Miscount]:
                 if any(topology.hosts > 1 for topology in session.run.launch.topologies):
                     message = f"the world size is the number of {_BY_HOST} that the launcher sets"
                     yield Miscount(size.site, count, needs, message, "the hosts do not meet")
+        case Called(call=call) if call.name in _ON_EACH_DEVICE:
+            yield from _foreign_devices(session, call)
         case Called(call=call) if call.name == meshes.INIT:
             yield from _mesh_of_a_host(session, call)
         case Called(call=call) if call.name in _DIVIDERS:
@@ -283,6 +292,17 @@ def _data_parts(session: Session, call: Call) -> Iterator[Miscount]:
                 " jax.process_count()"
             )
             yield Miscount(total.site, count, needs & by_host, message, _GAPS, "", _has_several)
+
+
+def _foreign_devices(session: Session, call: Call) -> Iterator[Miscount]:
+    given = call.arg(_ON_EACH_DEVICE[call.name], "devices")
+    for cond, listed in session.run.options(given.value) if given else ():
+        if given and isinstance(listed, Array) and listed.kind == DEVICES and listed.dims:
+            for needs, count in _being(session, listed.dims[0], "devices"):
+                message = "a host can put arrays only on its own devices; use jax.local_devices()"
+                doubt = "" if _is_for_hosts(session) else "nothing here is written for hosts"
+                harm = "on several hosts the call fails"
+                yield Miscount(given.site, count, cond & needs, message, harm, doubt)
 
 
 def _mesh_of_a_host(session: Session, call: Call) -> Iterator[Miscount]:

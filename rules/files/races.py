@@ -92,7 +92,7 @@ def _doubt_of_the_path(session: Session, event: FileUsed, when: Cond) -> str | N
 
 def _is_an_open_file(session: Session, target: Value) -> bool:
     makers = filter(None, (making.maker(session, option) for option in possible(target)))
-    return any(made.call.name.endswith(("open", "BytesIO", "StringIO")) for made in makers)
+    return any(made.call.name.endswith(("open", "GFile", "BytesIO", "StringIO")) for made in makers)
 
 
 def _earlier(session: Session, event: FileUsed) -> list[FileUsed]:

@@ -27,6 +27,8 @@ def verdict(origin: Ref, layout: Layout, *, is_check: bool) -> tuple[int, str]:
     is_fixed = not layout.needs.depth and not _is_configured(session, layout)
     if run.launch.is_stated:
         return fails, ""
+    if is_fixed and not fits and _starts_its_own_ranks(session):
+        return fails, ""
     if run.settings.device_counts and is_fixed:
         return fails | layout.idle & wanted * (layout.least > 1), ""
     if layout.least == 1 and any(isinstance(size, Count) for size in layout.sizes):
@@ -38,6 +40,13 @@ def verdict(origin: Ref, layout: Layout, *, is_check: bool) -> tuple[int, str]:
     is_odd = not fits and 1 < layout.least < max(run.worlds.counts(wanted), default=0)
     is_held_to_it = run.settings.device_counts or not _is_configured(session, layout)
     return fails, "" if is_odd and is_held_to_it and _fits_no_part(layout) else _FOR_ANOTHER_SIZE
+
+
+def _starts_its_own_ranks(session: Session) -> bool:
+    """Whether a program fixes the size of its job, as `mp.spawn(nprocs=2)` does."""
+    run = session.run
+    counts = {*run.worlds.counts(run.allowed.worlds)}
+    return run.is_program and len(counts) == 1 and counts != {1}
 
 
 def _is_literal(layout: Layout) -> bool:

@@ -22,10 +22,11 @@ class MeshDoesNotFit(Rule):
     the devices whose sizes do not multiply to their number, or that has more or fewer sizes than
     axis names. Degrees that trip the project's own check against the world size count too.
 
-    It is an error on a topology that a launch or `device-counts` states. With none stated, it is
-    one if the shape is fixed to a single device, if it fits none of 1, 2, 4 and 8, or if it is
-    fixed in a program that otherwise adapts to the device count. It is silent on `-1`, on a chosen
-    subset of the devices, and on a config that is made for a size which no launch contradicts.
+    It is an error on a topology that a launch, `device-counts` or the program itself states. With
+    none stated, it is one if the shape is fixed to a single device, if it fits none of 1, 2, 4 and
+    8, or if it is fixed in a program that otherwise adapts to the device count. It is silent on
+    `-1`, on a chosen subset of the devices, and on a config that is made for a size which no launch
+    contradicts.
 
     ## Why it matters
     The job stops as it starts, after its wait in the queue, with "Number of devices 8 must equal

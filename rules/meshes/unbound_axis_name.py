@@ -11,6 +11,7 @@ from shardlint.libraries.jax.collectives import AXIS_INDEX, AxisUsed
 from shardlint.libraries.jax.shardings import Applied
 from shardlint.libraries.jax.transformations import PMAP, SHARD_MAP, Transformed, Wrapped
 from shardlint.libraries.splits import CONSTRAINT
+from shardlint.libraries.torch.meshes import Unnamed
 from shardlint.rule import Report, Rule
 
 from ..pmap import uses
@@ -27,7 +28,8 @@ class UnboundAxisName(Rule):
     ## What it finds
     A name in a `PartitionSpec` that its mesh lacks, in a `NamedSharding`, a `shard_map`, a `jit` or
     under the current mesh; a spec that uses one axis for two dimensions; and an axis of `psum`,
-    `axis_index` and their kin that no `pmap`, `vmap` or `shard_map` around the call binds.
+    `axis_index`, Flax's `BatchNorm` and their kin that no `pmap`, `vmap` or `shard_map` around the
+    call binds. Also a name that a PyTorch `DeviceMesh` is asked for and lacks.
 
     It is silent on a library's function whose callers may bind the name, on code that catches the
     error, and on logical names, which Flax's rules turn into those of the mesh.
@@ -49,17 +51,32 @@ class UnboundAxisName(Rule):
 
     code = "SHL306"
     name = "unbound-axis-name"
-    origins = (Applied, AxisUsed, Wrapped)
-    near = (PMAP, SHARD_MAP, CONSTRAINT, AXIS_INDEX, "jax.lax.pmean", "jax.lax.psum")
+    origins = (Applied, AxisUsed, Unnamed, Wrapped)
+    near = (PMAP, SHARD_MAP, CONSTRAINT, AXIS_INDEX, "jax.lax.pmean", "jax.lax.psum", "axis_name")
     hops = 0
 
     def check(self, origin: Ref) -> Iterator[Report]:
         session, event = origin.session, origin.event
-        if not isinstance(event, Wrapped):
+        if isinstance(event, Unnamed):
+            yield from _of_a_device_mesh(origin, event)
+        elif not isinstance(event, Wrapped):
             yield from _judged(session, [event], session.once(_meshes))
         elif not uses.of(session, event.made):
             for use in session.once(uses.by_anyone, event):
                 yield from _judged(session, use.events, _by_function([use.call, *use.events]))
+
+
+def _of_a_device_mesh(origin: Ref, event: Unnamed) -> Iterator[Report]:
+    """To flatten some dimensions gives the mesh a new name."""
+    session = origin.session
+    if event.context.handles("KeyError", "RuntimeError", "Exception"):
+        return
+    if session.index.mentions_near(origin.path, "_flatten"):
+        return
+    message = f"the mesh has no axis `{event.name}`; its axes are {_listed(event.names)}"
+    trail = [Step(session.at(event.mesh), "the mesh"), Step(origin, "raises a KeyError")]
+    is_guarded = any(link.cond.depth for link in event.context.links(Way.TEST, Way.CASE))
+    yield Report(origin, message, trail, doubt=_GUARDED * is_guarded)
 
 
 def _by_function(events: Iterable[Event]) -> dict[Made, Value | None]:

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from shardlint.analysis.refs import Ref, Session, Step
 from shardlint.analysis.values import Arg, Call, Seq, Unknown
@@ -8,7 +9,7 @@ from shardlint.libraries.jax import arguments
 from shardlint.libraries.jax.transformations import FILTER_PMAP, PMAP, SHARD_MAP, Wrapped
 from shardlint.rule import Report, Rule
 
-from . import draws, uses
+from . import draws, folding, uses
 
 
 class SameKeyOnEveryShard(Rule):
@@ -38,12 +39,17 @@ class SameKeyOnEveryShard(Rule):
     ## Remedy
     Start with `key = jax.random.fold_in(key, jax.lax.axis_index("data"))`, or pass a key for each
     device.
+
+    ## Fix safety
+    Unsafe, since the draws change on one device too. It is offered for a draw of `jax.random` in
+    the mapped function itself, where the data is divided along one named axis.
     """
 
     code = "SHL308"
     name = "same-key-on-every-shard"
     origins = (Wrapped,)
     near = (PMAP, FILTER_PMAP, SHARD_MAP)
+    fixable = True
 
     def check(self, origin: Ref) -> Iterator[Report]:
         session, event = origin.session, origin.event
@@ -60,7 +66,8 @@ class SameKeyOnEveryShard(Rule):
                 message = (
                     "every shard draws from the same key here; fold jax.lax.axis_index into the key"
                 )
-                yield Report(at, message, trail, when=draw.event.when, needs=draw.when)
+                fix = partial(folding.fix, at, use.call)
+                yield Report(at, message, trail, fix, when=draw.event.when, needs=draw.when)
                 break  # one `fold_in` mends the later draws too
 
 

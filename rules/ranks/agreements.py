@@ -12,6 +12,7 @@ from shardlint.analysis.refs import Session
 from shardlint.analysis.values import NONE, TRUE, Arg, Made, Value, ancestry, constant, possible
 from shardlint.libraries import randomness
 from shardlint.libraries.collectives import Collective
+from shardlint.libraries.jax import shardings
 from shardlint.libraries.python.system import VariableSet
 from shardlint.libraries.torch.data import SAMPLER
 from shardlint.libraries.torch.groups import is_whole_world
@@ -134,7 +135,7 @@ def _save(session: Session, event: Called) -> Iterator[Agreement]:
     if call.name.startswith(("orbax.", "flax.")):
         if not (run.spans_hosts and _waits(session, event)):
             return
-        places, when = places or ((0, "directory"),), run.where(lambda world: world.hosts > 1)
+        places, when = places or ((0, "directory"),), _on_hosts(session)
     elif call.name.startswith(_DCP) and not _waits(session, event):
         return
     for given in filter(None, (call.arg(*place) for place in places or ())):
@@ -182,8 +183,28 @@ def _initial_key(session: Session, event: Called) -> Iterator[Agreement]:
     if any(event.result in ancestry(value) for each in copies for value in each.call.values[:1]):
         what, harm = "the key for the parameters", "the hosts train different models"
         remedy = "fold the host's index in after this"
-        when = session.run.where(lambda world: world.hosts > 1)
+        when = _on_hosts(session)
         yield Agreement(key.site, _causes(session, key), when, what, harm, remedy)
+
+
+def _on_hosts(session: Session) -> Cond:
+    return session.run.where(lambda world: world.hosts > 1)
+
+
+def _barrier_name(session: Session, event: Called) -> Iterator[Agreement]:
+    if name := event.call.arg(0, "name"):
+        what, harm, remedy = "this name", "the call raises", "use one name on all hosts"
+        yield Agreement(name.site, _causes(session, name), _on_hosts(session), what, harm, remedy)
+
+
+def _put_on_all_hosts(session: Session, event: Called) -> Iterator[Agreement]:
+    """JAX compares a host's value with those of the others."""
+    data, sharding = event.call.arg(0, "x"), event.call.value(1, "device")
+    if data and isinstance(sharding, Made) and sharding.name == shardings.SHARDING:
+        if shardings.spans_hosts(session.run, sharding.call.value(0, "mesh")):
+            what, harm = "what is put on the mesh", "the call raises"
+            causes = _causes(session, data)
+            yield Agreement(data.site, causes, _on_hosts(session), what, harm, ONE_CHOICE)
 
 
 _FINDERS: dict[str, Callable[[Session, Called], Iterator[Agreement]]] = {
@@ -194,4 +215,6 @@ _FINDERS: dict[str, Callable[[Session, Called], Iterator[Agreement]]] = {
     **dict.fromkeys((f"torch.distributed.{name}" for name in _ROOT_AT), _root_rank),
     "torch.distributed.init_process_group": _meeting_place,
     ".init": _initial_key,
+    "jax.device_put": _put_on_all_hosts,
+    "jax.experimental.multihost_utils.sync_global_devices": _barrier_name,
 }

@@ -1,9 +1,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
+
+import libcst as cst
 
 from shardlint.analysis.events import Called
 from shardlint.analysis.refs import Ref, Step
+from shardlint.analysis.values import Made
+from shardlint.findings import Fix
+from shardlint.fixes import edits
 from shardlint.libraries.torch.modules import DDP
 from shardlint.rule import Report, Rule
 
@@ -34,12 +40,17 @@ class BypassedWrapper(Rule):
 
     ## Remedy
     Call the wrapper. To train through another method, have `forward` call that method.
+
+    ## Fix safety
+    `model.module(x)` becomes `model(x)`, where `model` is always the wrapper. That is unsafe, since
+    the gradients of runs that finished change, and each rank must now make the call.
     """
 
     code = "SHL606"
     name = "bypassed-wrapper"
     origins = (Called,)
     near = (DDP,)
+    fixable = True
 
     def check(self, origin: Ref) -> Iterator[Report]:
         session, backward = origin.session, origin.event
@@ -58,5 +69,24 @@ class BypassedWrapper(Rule):
                 " call the wrapper"
             )
             yield Report(
-                call, message, trail, when=bypass.when, needs=bypass.needs, doubt=bypass.doubt
+                call,
+                message,
+                trail,
+                partial(_call_the_wrapper, call),
+                when=bypass.when,
+                needs=bypass.needs,
+                doubt=bypass.doubt,
             )
+
+
+def _call_the_wrapper(call: Ref) -> Fix | None:
+    callee = inner = getattr(call.node, "func", None)
+    if isinstance(callee, cst.Attribute) and callee.attr.value == "forward":
+        inner = callee.value
+    if callee is None or not isinstance(inner, cst.Attribute) or inner.attr.value != "module":
+        return None
+    wrapper = call.at(inner.value)
+    if not all(isinstance(value, Made) and value.name == DDP for value in wrapper.values):
+        return None
+    change = edits.replace(call.at(callee), edits.expression(wrapper))
+    return edits.fix("Call the wrapper", change, safe=False)

@@ -25,6 +25,7 @@ class ValueDiffersByRank(Rule):
     - the path of a collective save by Orbax, PyTorch, Accelerate or DeepSpeed;
     - a path that one rank makes, and that the others then read or write into;
     - the source rank of a broadcast, or the port on which spawned ranks meet;
+    - the name for `sync_global_devices`, or what `device_put` places on a mesh of several hosts;
     - the key from which each host of a JAX job initialises the parameters that it replicates.
 
     It is silent on a value that was broadcast or that the parent process chose, on a draw after one

@@ -8,11 +8,13 @@ from typing import TypeGuard
 from shardlint.analysis import surroundings
 from shardlint.analysis.contexts import Way
 from shardlint.analysis.refs import Ref, Session, Step
-from shardlint.analysis.values import Frame, Made, Seq, Value, ancestry, constant
-from shardlint.libraries.python.shared_memory import SEGMENT, Viewed, measured, segment_of
+from shardlint.analysis.values import Frame, Made, Seq, Unknown, Value, ancestry, constant
+from shardlint.libraries.python.shared_memory import SEGMENT, Opened, Viewed, measured, segment_of
 from shardlint.rule import Report, Rule
 
 from . import leftovers, size_check, views
+
+_TOLD = "the sizes may come from the process that made the segment"
 
 
 class StaleSharedMemory(Rule):
@@ -22,6 +24,7 @@ class StaleSharedMemory(Rule):
     An attach that is the fallback of a failed create, that follows a look for the segment, or that
     tolerates a missing one, whose buffer is viewed at a fixed shape. It is silent where the size is
     compared or gives the shape, and on a worker that attaches to what its parent has just made.
+    It is latent in a mere reader whose sizes come from a record that the run did not see made.
 
     ## Why it matters
     An attach ignores `size`. If a crashed run with fewer ranks or less data left the segment
@@ -74,7 +77,16 @@ class StaleSharedMemory(Rule):
                     Step(origin, "viewed here"),
                 ]
                 fix = partial(size_check.fix, origin, view, shape, buffer)
-                yield Report(origin, message, trail, fix, when=view.when & needs & opened.attaches)
+                when = view.when & needs & opened.attaches
+                doubt = _TOLD * _may_be_told(session, opened, shape.values)
+                yield Report(origin, message, trail, fix, when=when, doubt=doubt)
+
+
+def _may_be_told(session: Session, attach: Opened, shape: tuple[Value, ...]) -> bool:
+    """Whether a reader that makes no segment has its sizes from a record of unseen origin."""
+    if any(e.creates for e in session.events(Opened) if e.context.start is attach.context.start):
+        return False
+    return all(isinstance(size, Unknown) and size.name and not size.free for size in shape)
 
 
 def _is_handled(view: Viewed) -> bool:

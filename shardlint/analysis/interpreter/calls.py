@@ -101,7 +101,7 @@ def _library(run: Run, callee: Lib, call: Call) -> Value:
 def _method(run: Run, owner: Value, name: str, call: Call, callee: Value) -> Value:
     result = run.ask(owner, name, call)
     if result is None and name == "__init__" and isinstance(owner, Instance):
-        result = _construct_base(run, owner, call)
+        result = construct_base(run, owner, call)
     if result is None:
         library = getattr(owner, "library", "")
         result = run.unknown(call.site, owner, *call.values, *call.unplaced, library=library)
@@ -123,7 +123,7 @@ def _may_fill(run: Run, call: Call) -> None:
             run.overwrite(value, REST, Items((), run.unknown(call.site)))
 
 
-def _construct_base(run: Run, instance: Instance, call: Call) -> Value:
+def construct_base(run: Run, instance: Instance, call: Call) -> Value:
     for base in instance.cls.library_bases:
         if base in run.table.functions:
             made = _library(run, run.lib(base), call.of(base))
@@ -164,7 +164,7 @@ def _function(run: Run, function: Function, call: Call) -> Value:
         return _skip(run, function, call, Limit.RECURSION)
     if calls > 1 and steps > limits.REPEAT_STEPS and steps > calls * limits.COSTLY_CALL:
         return _skip(run, function, call, Limit.REPEATS)
-    if not _is_afforded(run, function, body.size):
+    if not _is_afforded(run, function, body.size, call):
         return _skip(run, function, call, Limit.QUOTA)
     caller, base, before, skips = run.frame, run.context, run.logic.steps, run.skips
     exits, atoms = len(run.exits), run.logic.mark()
@@ -197,7 +197,7 @@ def _function(run: Run, function: Function, call: Call) -> Value:
     return result
 
 
-def _is_afforded(run: Run, function: Function, size: int) -> bool:
+def _is_afforded(run: Run, function: Function, size: int, call: Call) -> bool:
     """A root pays for its callees by their statements, and more for those far from any event.
 
     A program pays only for the far ones in other files, which is where a large library would
@@ -206,6 +206,7 @@ def _is_afforded(run: Run, function: Function, size: int) -> bool:
     if run.quota == math.inf or (not run.stack and function.frame.path == run.site.path):
         return True
     is_near = run.index.is_near(function.frame.path, function.node.lineno)
+    is_near = is_near or _hands_on_something_notable(run, call)
     is_cheap = is_near or size <= limits.SMALL_FUNCTION or _is_a_question(function, size)
     if run.is_program and (is_cheap or function.frame.path == run.site.path):
         return True
@@ -220,6 +221,11 @@ def _is_a_question(function: Function, size: int) -> bool:
     """A short function with no parameters asks about the process, and must answer alike twice."""
     given = function.node.args
     return size <= limits.SMALL_QUESTION and not (given.args or given.vararg or given.kwarg)
+
+
+def _hands_on_something_notable(run: Run, call: Call) -> bool:
+    given = (option for value in call.values for option in possible(value))
+    return any(type(value) is Made and value.name in run.table.notable for value in given)
 
 
 def give(run: Run, value: Value, site: Site) -> None:

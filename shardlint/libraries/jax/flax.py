@@ -20,10 +20,12 @@ from shardlint.analysis.values import (
     Native,
     Unknown,
     Value,
+    constant,
     is_none,
 )
 from shardlint.libraries import arrays
 from shardlint.libraries.jax import optax, trees
+from shardlint.libraries.jax.collectives import AxisUsed
 from shardlint.libraries.python import records
 from shardlint.libraries.registry import table
 
@@ -48,6 +50,14 @@ def _applied(run: Run, call: Call) -> None:
     if isinstance(forward, Function) and run.index.is_near(forward.frame.path, forward.node.lineno):
         keywords = {name: arg for name, arg in call.keywords.items() if name not in _OF_APPLY}
         run.call(model, replace(call, args=call.args[1:], keywords=keywords))
+
+
+@table.observer("flax.linen.BatchNorm")
+def _batch_norm(run: Run, call: Call) -> None:
+    """In training it averages its statistics along the axis that it is given."""
+    axis, is_frozen = call.arg(None, "axis_name"), call.value(0, "use_running_average")
+    if axis and constant(is_frozen) is False:
+        run.record(AxisUsed(call.site, call.name, axis, waits=False))
 
 
 def _train_state(run: Run, call: Call) -> Class:

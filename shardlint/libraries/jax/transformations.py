@@ -50,6 +50,7 @@ COMPILERS = (JIT, "jax.checkpoint", "jax.remat", "jax.named_call")
 MAPPERS = (PMAP, SHARD_MAP, VMAP)
 DIFFERENTIATORS = ("jax.grad", "jax.value_and_grad")
 ALL = (*COMPILERS, *MAPPERS, *DIFFERENTIATORS)
+_LOWERED = "jax.stages.Lowered"
 PART = ("part",)  # the cell of what a mapped function is given of a leaf
 LEGACY = ("legacy",)  # the cell of a `shard_map` that may be of a version which sums no gradients
 _LEGACY_SHARD_MAP = "jax.experimental.shard_map.shard_map"
@@ -127,6 +128,22 @@ def _jit_in_place(run: Run, call: Call) -> Value:
 @table.function(*(f"{name}.__get__" for name in ALL))
 def _as_method(run: Run, call: Call) -> Value:
     return Bound(call.receiver, call.args[0].value)
+
+
+@table.function(f"{JIT}.lower")
+def _lowered(run: Run, call: Call) -> Value | None:
+    """With static arguments, what is compiled ahead of time takes the others in new places."""
+    made = call.receiver
+    assert isinstance(made, Made)
+    if made.call.is_open or made.call.arg(None, "static_argnums", "static_argnames"):
+        return None
+    return Made(run.clock, _LOWERED, call)
+
+
+@table.function(f"{_LOWERED}.compile")
+def _compiled(run: Run, call: Call) -> Value:
+    assert isinstance(call.receiver, Made)
+    return call.receiver.call.receiver
 
 
 @table.function(*(f"{name}.__call__" for name in ALL))

@@ -21,8 +21,10 @@ LOCKS = ("fcntl.flock", "fcntl.lockf", "portalocker.lock", ".acquire")
 MAKE_FOLDERS = ("os.makedirs", ".mkdir")  # which take `exist_ok`
 # The models of transformers write on rank 0 alone since its version 5. Those of these do not.
 SAVE_PRETRAINED, SAVE_ON_ANY_RANK = ".save_pretrained", ("diffusers.",)
+_GFILE = "tensorflow.io.gfile."
+_OPENERS = ("open", ".open", "gzip.open", f"{_GFILE}GFile")
 TO_CSV = ".to_csv"
-_CHECKS = ("os.path.exists", "os.path.isdir", "os.path.isfile")
+_CHECKS = (f"{_GFILE}exists", "os.path.exists", "os.path.isdir", "os.path.isfile")
 _OWN_CHECKS = (".is_dir", ".is_file", ".exists")
 _LISTINGS = ("os.listdir", "os.scandir", "glob.glob", "glob.iglob")
 _OWN_LISTINGS = (".glob", ".iterdir")
@@ -70,6 +72,7 @@ _ROWS: dict[str, tuple[Use, int | None, str]] = {
         "os.makedirs os.mkdir": (Use.CREATE, 0, "name path"),
         "os.symlink shutil.copytree": (Use.CREATE, 1, "dst"),
         ".mkdir .symlink_to": (Use.CREATE, None, ""),
+        f"{_GFILE}remove {_GFILE}rmtree": (Use.REMOVE, 0, "path"),
         "os.remove os.unlink os.rmdir shutil.rmtree": (Use.REMOVE, 0, "path"),
         ".unlink .rmdir": (Use.REMOVE, None, ""),
     }.items()
@@ -135,7 +138,7 @@ def made(call: Call) -> Value | None:
 
 
 def _use(call: Call) -> FileUsed | None:
-    if call.name in ("open", ".open"):
+    if call.name in _OPENERS:
         return _opened(call)
     if call.name not in _ROWS or call.arg(None, "is_main_process"):
         return None
@@ -151,8 +154,8 @@ def _use(call: Call) -> FileUsed | None:
 
 
 def _opened(call: Call) -> FileUsed | None:
-    is_method = call.name != "open"
-    path = call.receiver if is_method else call.value(0, "file")
+    is_method = call.name == ".open"
+    path = call.receiver if is_method else call.value(0, "file", "filename", "name")
     mode = constant(call.value(int(not is_method), "mode") or Const("r"))
     if path is None or not isinstance(mode, str) or not set(mode) <= {*_MODES, *"bt+"}:
         return None
@@ -160,7 +163,7 @@ def _opened(call: Call) -> FileUsed | None:
     return use and FileUsed(call.site, use, path, call, is_text="b" not in mode)
 
 
-@table.observer(*_ROWS, "open", ".open")
+@table.observer(*_ROWS, *_OPENERS)
 def _used(run: Run, call: Call) -> None:
     if event := _use(call):
         run.record(event)

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from shardlint.analysis.conditions import Cond
 from shardlint.analysis.events import Event
+from shardlint.analysis.interpreter import calls
 from shardlint.analysis.interpreter.attributes import library_object
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import (
     NONE,
     Array,
     Call,
+    Class,
+    Function,
+    Instance,
     Made,
+    Native,
     Number,
     Text,
     Value,
@@ -25,6 +31,8 @@ BUFFER = f"{SEGMENT}.buf"
 NDARRAY, FROM_BUFFER = "numpy.ndarray", "numpy.frombuffer"
 _BUFFER_AT = {NDARRAY: 2, FROM_BUFFER: 0, "torch.frombuffer": 0}
 _SIZE = "the size of a segment"
+
+table.notable |= {BUFFER}
 
 
 @dataclass(slots=True, eq=False)
@@ -80,6 +88,24 @@ def _open(run: Run, call: Call) -> Value:
     attaches = run.logic.false if flag is None and call.is_open else ~creates
     run.record(Opened(call.site, segment, creates, attaches))
     return segment
+
+
+@table.function(f"{SEGMENT}.__init_subclass__")
+def _heir(run: Run, call: Call) -> None:
+    """One with the same parameters opens a segment, also if it does so by hand."""
+    cls = call.receiver
+    assert isinstance(cls, Class)
+    if isinstance(own := run.load(cls, "__init__"), Function):
+        if [each.arg for each in own.node.args.args[1:3]] == ["name", "create"]:
+            run.store(cls, "__init__", Native(partial(_start, own)))
+
+
+def _start(own: Function, run: Run, call: Call) -> Value:
+    run.call(own, call)
+    heir = call.value(0)
+    if isinstance(heir, Instance) and library_object(run, heir) is None:
+        calls.construct_base(run, heir, call.with_args(*call.args[1:]))
+    return NONE
 
 
 @table.attribute(BUFFER)

@@ -7,11 +7,14 @@ gets two devices while there are enough, and the first gets the rest.
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 from operator import and_
 from typing import NamedTuple
 
+from shardlint.analysis.contexts import Site
+from shardlint.analysis.events import Event
 from shardlint.analysis.run import Run
 from shardlint.analysis.values import Call, Made, Native, Number, Seq, Value, constant, is_none
 from shardlint.jobs.topologies import World
@@ -39,6 +42,16 @@ class _Layout(NamedTuple):
     names: tuple[object, ...]
     dims: tuple[int, ...]
     is_exact: bool
+    site: Site
+
+
+@dataclass(slots=True, eq=False)
+class Unnamed(Event):
+    """The mesh that was made at `mesh` is asked for a dimension that is none of its `names`."""
+
+    name: str
+    names: tuple[str, ...]
+    mesh: Site
 
 
 def has_subgroups(run: Run) -> bool:
@@ -56,14 +69,14 @@ def _stand_in(sizes: list[int | None], devices: int) -> tuple[int, ...]:
     return tuple(size or 0 for size in sizes)
 
 
-def _layout(run: Run, sizes: list[Value], names: tuple[object, ...]) -> _Layout:
+def _layout(run: Run, sizes: list[Value], names: tuple[object, ...], site: Site) -> _Layout:
     columns = [groups.integers(run, [size]) for size in sizes]
     shapes = []
     for index, world in enumerate(run.worlds.each):
         known = [column[index][0] if column else None for column in columns]
         is_open = None in known
         shapes.append(_stand_in(known, world.devices) if is_open else tuple(filter(None, known)))
-    return _Layout(tuple(shapes), names, tuple(range(len(sizes))), all(columns))
+    return _Layout(tuple(shapes), names, tuple(range(len(sizes))), all(columns), site)
 
 
 def _fellows(world: World, shape: tuple[int, ...], layout: _Layout) -> tuple[int, ...]:
@@ -106,7 +119,7 @@ def _init(run: Run, call: Call) -> Value:
         return _mesh(run, call, None)
     choices = ((reduce(and_, (c for c, _ in each)), each) for each in product(*options))
     return run.either(
-        (cond, _mesh(run, call, _layout(run, [size for _, size in each], names)))
+        (cond, _mesh(run, call, _layout(run, [size for _, size in each], names, call.site)))
         for cond, each in choices
         if cond
     )
@@ -131,6 +144,8 @@ def _along(run: Run, call: Call, chosen: Value | None) -> Made:
         elif isinstance(key, str) and key in layout.names:
             dims.append(layout.names.index(key))
         else:
+            if isinstance(key, str) and all(isinstance(name, str) for name in layout.names):
+                run.record(Unnamed(call.site, key, tuple(map(str, layout.names)), layout.site))
             return _mesh(run, call, None)
     return _mesh(run, call, layout._replace(dims=tuple(dims)))
 
