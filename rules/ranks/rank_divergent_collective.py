@@ -8,7 +8,15 @@ from shardlint.analysis.contexts import Context, Way
 from shardlint.analysis.events import Called
 from shardlint.analysis.refs import Ref, Session, Step
 from shardlint.jobs.liveness import is_test
-from shardlint.libraries import accelerate, deepspeed, lightning, orbax, torchmetrics, transformers
+from shardlint.libraries import (
+    accelerate,
+    deepspeed,
+    lightning,
+    orbax,
+    toolkits,
+    torchmetrics,
+    transformers,
+)
 from shardlint.libraries.collectives import Collective
 from shardlint.libraries.jax.devices import MULTI_HOST, SPREADING
 from shardlint.libraries.jax.transformations import DIFFERENTIATORS, JIT
@@ -48,8 +56,9 @@ class RankDivergentCollective(Rule):
 
     Such calls are the collectives of torch.distributed and JAX, backward passes, forward passes of
     a sharded model or of DDP with buffers, distributed checkpoints, and those of Accelerate,
-    Lightning, torchmetrics, transformers and DeepSpeed. Some wait only under FSDP or ZeRO-3, and
-    count where the code or a launch shows that strategy. The `collectives` setting names more.
+    Lightning, torchmetrics, transformers, DeepSpeed, detectron2, MMEngine, Ray Train and XLA. Some
+    wait only under FSDP or ZeRO-3, and count where the code or a launch shows that strategy. The
+    `collectives` setting names more.
 
     Ranks are compared within each group. It is silent where the others make the same collective,
     on values that were reduced or broadcast, inside `Join`, and after `destroy_process_group`. A
@@ -77,13 +86,13 @@ class RankDivergentCollective(Rule):
         *(*distributed.COLLECTIVES, *accelerate.DISTINCTIVE, *MULTI_HOST, DDP, FSDP),
         *(*orbax.CHECKPOINTERS, *orbax.FUNCTIONS, *checkpoints.DISTINCTIVE),
         *(*sharding.DISTINCTIVE, *deepspeed.DISTINCTIVE, *lightning.DISTINCTIVE),
-        *(*transformers.DISTINCTIVE, torchmetrics.COMPUTE),
+        *(*transformers.DISTINCTIVE, torchmetrics.COMPUTE, *toolkits.DISTINCTIVE),
     )
     hops = 2
     beside = (
         *(*rank_tests.WORDS, *file_checks.WORDS, "?isnan", "?isfinite", "?isinf"),
         *(f"?{clock.rpartition('.')[2]}" for clock in CLOCKS),
-        *(lightning.RANK_ZERO_ONLY, f"torch.{handlers.OUT_OF_MEMORY}"),
+        *(lightning.RANK_ZERO_ONLY, *toolkits.TESTS, f"torch.{handlers.OUT_OF_MEMORY}"),
     )
     subject = "collective"
 

@@ -20,9 +20,9 @@ class RankOnlyName(Rule):
 
     ## What it finds
     A variable or an attribute that is bound, or is not None, only behind a test of the rank, and
-    is read where other ranks run too. The same for a key of a dictionary, and for `wandb.log` on
-    ranks that have not called `wandb.init`. It is silent behind an equivalent test, and behind
-    `is not None`.
+    is read where other ranks run too. The same for a key of a dictionary, for a progress bar's
+    methods, and for `wandb.log` on ranks that have not called `wandb.init`. It is silent behind an
+    equivalent test, and behind `is not None`.
 
     ## Why it matters
     A single process is rank 0 and has the name. Every other rank stops with "UnboundLocalError" or

@@ -19,7 +19,11 @@ from shardlint.libraries import registry
 SHARED = ("shared",)  # the cell of a value that a collective has made the same on all ranks
 MAIN_FIRST = "main first"  # a context manager whose block the other ranks enter after rank 0
 FRAMEWORK = "framework"  # the detail of the link around the hooks that a library's call runs
-_SAME_OPERATION = {"wait_for_everyone": "barrier", "log_dict": "log", "manual_backward": "backward"}
+_SAME_OPERATION = {
+    **dict.fromkeys(("rendezvous", "synchronize", "wait_for_everyone"), "barrier"),
+    "log_dict": "log",
+    "manual_backward": "backward",
+}
 _VIEWS = ("data", "detach", "view")
 
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from shardlint.analysis.conditions import Cond
 from shardlint.analysis.contexts import Site
+from shardlint.analysis.events import Called
 from shardlint.analysis.interpreter import loops
 from shardlint.analysis.interpreter.attributes import library_object
 from shardlint.analysis.run import Run
@@ -206,7 +207,9 @@ class _Training:
             return model
         wrapping = Call(site, (Arg(model, site),), name=self.call.name)
         is_ddp = ~strategies.current(run).is_not_ddp & run.where(lambda world: world.devices > 1)
-        return run.choice(is_ddp, modules.wrapper(run, modules.DDP, wrapping), model)
+        result = run.choice(is_ddp, modules.wrapper(run, modules.DDP, wrapping), model)
+        run.record(Called(site, wrapping.of(modules.DDP), result))
+        return result
 
     def _tell(self, name: str, **named: Value) -> None:
         run = self.run
@@ -221,7 +224,7 @@ class _Training:
         batch = own_data.batch(run, site)
         if hooks.call(run, trainer, "training_step", model, batch) is None:
             loss = hooks.call(run, trainer, "compute_loss", model, batch)
-            modules.backward(run, self.call, loss)
+            _backward(run, self.call, loss)
         self._tell("on_step_end")
         for flag, name in _ORDERS.items():
             hooks.obey(run, self.control, flag, partial(self._wait_in, name))
@@ -241,4 +244,12 @@ class _Training:
 def _training_step(run: Run, call: Call) -> None:
     """As an heir's own reaches it through `super`."""
     loss = hooks.call(run, call.receiver, "compute_loss", *call.values[:2])
+    _backward(run, call, loss)
+
+
+def _backward(run: Run, call: Call, loss: Value | None) -> None:
+    """The Trainer has its Accelerator make the pass."""
     modules.backward(run, call, loss)
+    if loss:
+        inner = Call(call.site, (Arg(loss, call.site),), name=f"{accelerate.ACCELERATOR}.backward")
+        run.record(Called(call.site, inner, NONE))

@@ -25,12 +25,10 @@ from shardlint.libraries.registry import table
 
 PARTIAL = "functools.partial"
 
-table.packages |= {"tqdm"}
-table.aliases |= {f"tqdm.{name}": "tqdm" for name in ("auto", "autonotebook", "notebook")}
 table.objects(PARTIAL, "contextlib.suppress", "contextlib.nullcontext", "logging.getLogger")
 table.objects("pytest.raises", ".assertRaises", ".assertRaisesRegex")
 table.passing("contextlib.contextmanager", "contextlib.closing", "types.MappingProxyType")
-table.passing("tqdm.tqdm", "rich.progress.track", keyword="iterable")
+table.passing("rich.progress.track", keyword="iterable")
 
 
 def unchanged(run: Run, call: Call) -> Value | None:

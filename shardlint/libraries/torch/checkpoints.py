@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from shardlint.analysis.contexts import Way
 from shardlint.analysis.run import Run
-from shardlint.analysis.values import FALSE, Call, Made, constant, possible
+from shardlint.analysis.values import FALSE, Call, Made, Unknown, constant, possible
 from shardlint.libraries import collectives
 from shardlint.libraries.registry import table
 from shardlint.libraries.torch import groups, sharding
@@ -25,16 +26,32 @@ _OF_FSDP = """
     sharded_optim_state_dict state_dict
 """
 _CONSOLIDATE, _SUMMON = ".consolidate_state_dict", f"{FSDP}.summon_full_params"
+_STATE_KIND = f"{FSDP}.state_dict_type"
 DISTINCTIVE = (_OPTIONS, _CONSOLIDATE, _DCP + "FileSystemWriter", _DCP + "FileSystemReader")
 
 table.aliases |= {
     _DCP + "state_dict_loader": _DCP[:-1],
     _DCP + "state_dict_saver": _DCP[:-1],
 }
-table.objects(_OPTIONS)
+table.objects(_OPTIONS, _STATE_KIND)
 table.function(_CONSOLIDATE)(collectives.waits)
 table.function(*(f"{FSDP}.{name}" for name in _OF_FSDP.split()))(collectives.shares)
 table.function(_SUMMON)(lambda run, call: sharding.gathered(run, call, run.logic.true))
+
+
+@table.observer(".state_dict")
+def _of_an_unseen_wrapper(run: Run, call: Call) -> None:
+    """To choose the kind of FSDP's state for a model shows that the model is in FSDP."""
+    model = call.receiver
+    if isinstance(model, Unknown):
+        for manager in (
+            each for link in run.context.links(Way.WITH) for each in possible(link.detail)
+        ):
+            if isinstance(manager, Made) and manager.name == _STATE_KIND:
+                chosen = possible(manager.call.value(0, "module") or FALSE)
+                if any(isinstance(each, Unknown) and each.cells is model.cells for each in chosen):
+                    collectives.waits(run, call)
+                    return
 
 
 @table.function(*_FILES)

@@ -105,6 +105,96 @@ _CASES = {
         ),
     },
 }
-_TWINS = [twins(code, _JOB, cases) for code, cases in _CASES.items()]
+_ON_THEIR_OWN = {
+    "SHL601": {
+        "detectron2's barrier on all ranks": (
+            """
+            from detectron2.utils import comm
+            if comm.is_main_process():
+                comm.synchronize()
+            """,
+            ("comm.is_main_process()", "comm.get_world_size() > 1"),
+        ),
+        "MMEngine's results, collected by all": (
+            """
+            from mmengine.dist import collect_results, master_only
+            @master_only
+            def report(results):
+                print(collect_results(results, 100))
+            report([])
+            """,
+            ("@master_only\n", ""),
+        ),
+        "Ray's report from each worker": (
+            """
+            from ray import train
+            if train.get_context().get_world_rank() == 0:
+                train.report({"loss": 0})
+            """,
+            ("== 0", ">= 0"),
+        ),
+        "XLA's rendezvous in both arms": (
+            """
+            import torch_xla.core.xla_model as xm
+            if xm.is_master_ordinal():
+                xm.rendezvous("saved")
+            else:
+                print("waiting")
+            """,
+            ('print("waiting")', 'xm.rendezvous("saved")'),
+        ),
+        "the state of a model that FSDP is not asked about": (
+            """
+            from torch.distributed.fsdp import FullyShardedDataParallel as FSDP
+            def save(model, teacher, kind):
+                with FSDP.state_dict_type(model, kind):
+                    if dist.get_rank() == 0:
+                        torch.save(model.state_dict(), "last.pt")
+            """,
+            ("model.state_dict()", "teacher.state_dict()"),
+        ),
+    },
+    "SHL602": {
+        "a bar that is tested for": (
+            """
+            from tqdm import tqdm
+            loader = DataLoader(rows)
+            batches = tqdm(loader) if dist.get_rank() == 0 else loader
+            if len(loader) > 1:
+                batches.set_postfix(loss=0)
+            """,
+            ("len(loader) > 1", "isinstance(batches, tqdm)"),
+        ),
+        "a bar on each rank": (
+            """
+            from tqdm import tqdm
+            batches = enumerate(load())
+            if dist.get_rank() == 0:
+                batches = tqdm(batches)
+            for batch in batches:
+                batches.set_description("training")
+            """,
+            ("== 0", ">= 0"),
+        ),
+    },
+    "SHL606": {
+        "the model that the Trainer passes": (
+            """
+            from transformers import Trainer, TrainingArguments
+            class Own(Trainer):
+                def compute_loss(self, model, inputs):
+                    return self.model(inputs).loss
+            Own(model=load(), args=TrainingArguments("out")).train()
+            # run.sh
+            torchrun --nproc-per-node 8 main.py
+            """,
+            ("self.model(", "model("),
+        ),
+    },
+}
+_TWINS = [
+    *(twins(code, _JOB, cases) for code, cases in _CASES.items()),
+    *(twins(code, "", {}, cases) for code, cases in _ON_THEIR_OWN.items()),
+]
 BUGS = {name: text for bugs, _ in _TWINS for name, text in bugs.items()}
 NEAR_MISSES = {name: text for _, near_misses in _TWINS for name, text in near_misses.items()}
