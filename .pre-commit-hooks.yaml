@@ -6,7 +6,7 @@
   description: Find the bugs that hide on one device and appear on many.
   entry: shardlint --force-exclude --skip-other-files
   language: python
-  files: &files '(?i)(\.(py|ipynb|ya?ml|json|toml|gin|sh|bash|slurm|sbatch|slrm|mk|md|markdown)|(^|/)[^./]+)$'
+  files: &files '(?i)(\.(py|ipynb|ya?ml|json|toml|gin|sh|bash|zsh|slurm|sbatch|slrm|job|pbs|lsf|mk|md|markdown)|(^|/)[^./]+)$'
   require_serial: true
   minimum_pre_commit_version: "2.9.2"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import re
+import shlex
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -135,6 +136,14 @@ def _counts(text: str) -> list[int]:
     return [_count(word) for word in _words(text) or [text]]
 
 
+def _command(text: str) -> str:
+    try:
+        shlex.split(text, comments=True)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"a shell would refuse it: {str(error).lower()}") from None
+    return text
+
+
 def _output(path: str) -> str:
     # With its value forgotten, such an option takes the first path instead.
     if path.endswith(_INPUT_SUFFIXES):
@@ -167,7 +176,14 @@ def _parser() -> _Parser:
         ("--hosts", _counts, "COUNTS", "the numbers of hosts that those devices are spread over"),
     ):
         add(option, action="extend", type=convert, metavar=metavar, help=text)
-    add("--launch", action="append", default=[], metavar="COMMAND", help="check only this job")
+    add(
+        "--launch",
+        action="append",
+        type=_command,
+        default=[],
+        metavar="COMMAND",
+        help="check only this job",
+    )
     add("--skip-other-files", action="store_true", help="skip named files of no known kind")
     add("--force-exclude", action="store_true", help="skip excluded files even if they are named")
 

@@ -97,6 +97,10 @@ class Coverage:
     def touching(self, paths: Collection[str]) -> Coverage:
         """The part that is about some files."""
 
+        def is_given(job: JobCoverage) -> bool:
+            launch = [job.launch.path] if job.launch else []
+            return any(path in paths for path in (*launch, *job.covered.documents))
+
         def is_wanted(job: JobCoverage) -> bool:
             seen = job.covered
             spots = filter(None, (job.launch, seen.step, *(each.at for each in seen.subjects)))
@@ -104,11 +108,15 @@ class Coverage:
                 path in paths for path in (job.program, *seen.documents, *(s.path for s in spots))
             )
 
+        jobs = list(filter(is_wanted, self.jobs))
+        # A config or a script has no split of its own, and is checked by those of its jobs.
+        others = (job for job in jobs if is_given(job))
+        met = {each.at for job in others for each in job.covered.subjects}
         return Coverage(
-            list(filter(is_wanted, self.jobs)),
+            jobs,
             {path: count for path, count in self.roots.items() if path in paths},
             {path: count for path, count in self.alike.items() if path in paths},
-            [each for each in self.subjects if each.at.path in paths],
+            [each for each in self.subjects if each.at.path in paths or each.at in met],
             [each for each in self.gaps if each.at.path in paths],
         )
 

@@ -96,6 +96,8 @@ class Linter:
         if not (fix := finding.fix) or not fix.edits:
             return Fixable.NO
         edited = {edit.filename for edit in fix.edits}
+        if COMMAND_LINE in edited:
+            return Fixable.NO
         if not edited <= self._project.editable:
             return Fixable.OUTSIDE_PATHS
         if fix.applicability == "safe" or all(self._settings(n).unsafe_fixes for n in edited):
@@ -219,7 +221,8 @@ def _within(command: GivenCommand, root: str) -> GivenCommand:
     is_in_file = command.path and is_within(command.path, root)
     folder = relative(command.folder, root) if is_within(command.folder, root) else "."
     path = relative(command.path, root) if is_in_file else COMMAND_LINE
-    return GivenCommand(command.text, path, "" if folder == "." else folder)
+    spelled = root if root in command.text else ""
+    return GivenCommand(command.text, path, "" if folder == "." else folder, spelled)
 
 
 def _is_shown(finding: Finding) -> bool:

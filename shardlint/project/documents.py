@@ -22,9 +22,10 @@ MAX_DOCUMENTS_IN_FOLDER = 2_000  # and so is a folder with more
 
 ABSENT, OUTSIDE = "there is no such file", "it is outside the project"
 
+SCRIPTS = (".sh", ".bash", ".zsh", ".slurm", ".sbatch", ".slrm", ".job", ".pbs", ".lsf")
 _ENDINGS = (
     *(".yaml", ".yml", ".json", ".toml", ".gin"),
-    *(".sh", ".bash", ".slurm", ".sbatch", ".slrm", ".mk", "makefile", ".md", ".markdown"),
+    *(*SCRIPTS, ".mk", "makefile", ".md", ".markdown"),
     "requirements.txt",
 )
 

@@ -9,11 +9,15 @@ COMMAND_LINE = "<launch>"  # stands for a file, where a launch is written in non
 
 
 class GivenCommand(NamedTuple):
-    """A launch from the settings or from `--launch`, which is typed in a `folder`."""
+    """A launch from the settings or from `--launch`, which is typed in a `folder`.
+
+    `root` is the project's absolute path, if the command spells that out.
+    """
 
     text: str
     path: str
     folder: str
+    root: str = ""
 
 
 @dataclass(frozen=True)

@@ -128,9 +128,23 @@ def test_launch_option_checks_only_its_job(job, monkeypatch):
     assert places(job, "--launch", BAD.replace("fit", "../fit")) == ["<launch>:1:39"]
 
 
-@pytest.mark.parametrize("command", ["python absent.py", "ls", "", "python 'fit.py"])
+@pytest.mark.parametrize("command", ["python absent.py", "ls", ""])
 def test_launch_option_that_starts_nothing_is_refused(job, command):
     assert job.run("--launch", command).refused("starts no Python program")
+
+
+def test_launch_option_with_an_open_quote_is_refused(job):
+    assert job.run("--launch", "python fit.py '30").refused("no closing quotation")
+
+
+def test_launch_option_may_have_absolute_paths_and_has_no_fix(job):
+    done = job.run("--launch", BAD.replace("fit.py", os.path.abspath("fit.py")))
+    assert "batch size 30" in done.out and "outside these paths" not in done.out
+
+
+def test_a_named_script_counts_the_splits_of_its_job(job):
+    job.write({"run.pbs": GOOD})
+    assert "Checked 1 job, 1 split" in job.run("run.pbs").out
 
 
 def test_launches_setting(job):

@@ -34,6 +34,7 @@ def launch(script, program="", options=None):
         ("export CUDA_VISIBLE_DEVICES=0,1,2\npython train.py", (1, 3)),
         ("XLA_FLAGS=--xla_force_host_platform_device_count=6 python train.py", (1, 6)),
         ("accelerate launch --num_processes 6 train.py", (1, 6)),
+        ("CUDA_VISIBLE_DEVICES=0,1,2 accelerate launch train.py", (1, 3)),
         ("accelerate launch --config_file zero.yaml train.py", (2, 4)),
         ("accelerate launch --config-file=zero.yaml --num_processes=16 train.py", (2, 8)),
         ("deepspeed --num_gpus=4 --num_nodes 3 train.py", (3, 4)),

@@ -16,9 +16,8 @@ from typing import NamedTuple
 from shardlint.jobs.launches.passages import Passage
 from shardlint.jobs.launches.scope import ROOT, Scope
 from shardlint.jobs.launches.words import Word
+from shardlint.project.documents import SCRIPTS
 from shardlint.project.index import Index
-
-SCRIPTS = (".sh", ".bash", ".slurm", ".sbatch", ".slrm")
 
 
 class Found(NamedTuple):

@@ -59,6 +59,8 @@ def start_of(command: Command, files: Files) -> Start | None:
     strategy = Strategy("deepspeed" if launcher == "deepspeed" else "")
     if launcher == "accelerate":
         machines, strategy = accelerate.settings(flags, scope, files)
+        if machines == Machines(1) and not {"config_file", "num_processes"} & flags.keys():
+            machines = Machines(1, _visible(scope))  # it takes them all
     else:
         machines = _MACHINES[launcher](flags, scope)
     if any(word.spreads for word in _arguments(words[1:position], "")) and launcher != "python":

@@ -8,18 +8,19 @@ from posixpath import basename, dirname
 from typing import NamedTuple
 
 from shardlint.jobs.launches import launchers, limits
-from shardlint.jobs.launches.files import SCRIPTS, Files
+from shardlint.jobs.launches.files import Files
 from shardlint.jobs.launches.launch import Start
 from shardlint.jobs.launches.passages import Passage
-from shardlint.jobs.launches.scope import Scope
+from shardlint.jobs.launches.scope import ROOT, Scope
 from shardlint.jobs.launches.slurm import Allocation
 from shardlint.jobs.launches.words import Piece
+from shardlint.project.documents import SCRIPTS
 from shardlint.project.index import Index
 from shardlint.settings.options import GivenCommand
 
 MARKDOWN = (".md", ".markdown")
 _MAKEFILES = ("makefile", ".mk")
-_NAME = re.compile(r"(?<![\w-])[\w-]+\.(?:py|sh|bash|slurm|sbatch|slrm)\b")
+_NAME = re.compile(rf"(?<![\w-])[\w-]+(?:{'|'.join(map(re.escape, ('.py', *SCRIPTS)))})\b")
 _MODULE = re.compile(r"\s(?:-u?m|--module)\s[^\n]*")
 _SETS = re.compile(r"^[ \t$]*(?:export |cd |git clone |[A-Z_0-9]+=)", re.MULTILINE)
 
@@ -56,7 +57,10 @@ def in_files(index: Index) -> Reading:
 def in_command(index: Index, command: GivenCommand) -> Reading:
     found = Reading([], [])
     scope = Scope(command.path, folder=command.folder)
-    _read(command.path, iter([(_written(index, command), scope)]), Files(index), found)
+    passage = _written(index, command)
+    if command.root:
+        passage = passage.replaced(re.compile(rf"(?<![\w./-]){re.escape(command.root)}(?=/)"), ROOT)
+    _read(command.path, iter([(passage, scope)]), Files(index), found)
     return found
 
 
