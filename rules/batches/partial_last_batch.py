@@ -10,7 +10,16 @@ from shardlint.analysis import calls
 from shardlint.analysis.contexts import Way
 from shardlint.analysis.events import Called
 from shardlint.analysis.refs import Ref, Session, Step
-from shardlint.analysis.values import Const, Either, Number, Sampled, Value, ancestry
+from shardlint.analysis.values import (
+    Const,
+    Either,
+    Number,
+    Sampled,
+    Unknown,
+    Value,
+    ancestry,
+    possible,
+)
 from shardlint.findings import Fix
 from shardlint.fixes import edits
 from shardlint.libraries import batches
@@ -99,10 +108,17 @@ def _is_padded(session: Session, last: Leftover) -> bool:
     """Whether the data that is sliced has had its length checked for a remainder."""
     remainders = (n for n in session.seen if isinstance(getattr(n, "op", None), ast.Mod))
     lengths = (s.value for n in remainders for s in session.seen.get(getattr(n, "left", n), ()))
-    return last.data is not None and any(
-        isinstance(length, Number) and length.cause == "a length" and last.data in length.sources
-        for length in lengths
-    )
+    measured = (_measured(option) for length in lengths for option in possible(length))
+    made_at = getattr(last.data, "at", None)  # one call may give several options
+    return made_at is not None and any(getattr(each, "at", None) == made_at for each in measured)
+
+
+def _measured(length: Value) -> Value:
+    """The `data` of `len(data)` and of `data.shape[0]`."""
+    match length:
+        case Unknown(sources=(Unknown(name="shape", sources=(data,)), _)) | Number(sources=(data,)):
+            return data
+    return length
 
 
 def _is_no_length(value: Value) -> bool:

@@ -10,6 +10,7 @@ from shardlint.analysis.contexts import Site, Way
 from shardlint.analysis.events import Called, Divided
 from shardlint.analysis.refs import Ref, Session, Step
 from shardlint.analysis.values import Const, Count, Value, possible
+from shardlint.jobs.launches.launch import ALWAYS_ALONE
 from shardlint.jobs.liveness import is_test
 from shardlint.jobs.topologies import USUAL_COUNTS
 from shardlint.libraries.jax import shardings, transformations
@@ -165,6 +166,8 @@ def for_fewer_devices(found: FixedSize) -> str:
     run = session.run
     if is_test(found.literals[0].path) and not (found.split.strict or is_stated(session)):
         return _TESTED_ON_ONE
+    if run.launch.is_always_alone:
+        return ALWAYS_ALONE
     is_unnamed = run.config_file and run.config_file not in run.index.config_files(run.site.path)
     is_small = found.size in USUAL_COUNTS and not is_stated(session)
     return _FEWER_DEVICES if is_unnamed and is_small else ""

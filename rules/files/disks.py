@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from shardlint.analysis.refs import Session
 from shardlint.analysis.values import ancestry, constant
+from shardlint.jobs.launches.launch import ALWAYS_ALONE
+from shardlint.jobs.requirements import is_for_tpus_only
 from shardlint.libraries.joining import Joined
 from shardlint.libraries.python.files import FileUsed, Use
 
 from ..across_ranks import making, processes
 
-ALONE = "every launch of this program has one device"
 OWN_DISK = "each host may have a disk of its own"
 _LOCAL_FOLDERS = ("~", "/tmp", "/dev/shm")
 _GIVE_A_LOCAL_FOLDER = ("pathlib.Path.home", "tempfile.gettempdir")
@@ -22,12 +23,13 @@ def doubt(session: Session, event: FileUsed, is_a_setup: bool) -> str:
     """
     launch = session.run.launch
     if launch.is_always_alone:
-        return ALONE
+        return ALWAYS_ALONE
     joins = session.events(Joined)
     if not (all(each.by_host for each in joins) if joins else processes.uses_jax(session)):
         return ""
     is_upkeep = is_a_setup or event.use is not Use.WRITE
     is_own = _is_local(session, event) or (is_upkeep and not launch.spans_hosts)
+    is_own = is_own or is_for_tpus_only(session.index, session.run.site.path)
     return OWN_DISK if is_own else ""
 
 

@@ -15,6 +15,7 @@ from shardlint.analysis.refs import Session
 from shardlint.analysis.run import Seen
 from shardlint.analysis.values import (
     Bound,
+    Class,
     Instance,
     Made,
     Map,
@@ -65,11 +66,10 @@ def before(session: Session, backward: Called) -> Iterator[Bypass]:
         ):
             continue
         several = session.run.where(lambda world: world.devices > 1)
-        wrapped = (
-            backward.when & several & wrapping.where & _relative(wrapping.event.context, backward)
-        )
+        wrapped = several & wrapping.where & _relative(wrapping.event.context, backward)
         for bare in _feeding(session, wrapping, backward):
-            when = wrapped & bare.needs & _relative(bare.context, backward)
+            # The long path comes last, since a condition that grows too large is forgotten.
+            when = wrapped & bare.needs & _relative(bare.context, backward) & backward.when
             needs = ~_made_ready(session, wrapping, backward)
             if when & needs and not session.once(training.reduces_by_hand):
                 is_luck = not when & ~(wrapped & ~bare.needs).for_some(Chance.OPAQUE)
@@ -191,7 +191,7 @@ def _wholes(session: Session) -> dict[int, int]:
 
 def _operands(session: Session) -> Iterator[tuple[Seen, Value, bool]]:
     """Each call with its callee and, if the run did not enter that, with each argument."""
-    skipped = {event.site.node: event.call.values for event in session.events(Skipped)}
+    skipped = {event.site.node: _handed_over(event) for event in session.events(Skipped)}
     for node, evaluations in session.seen.items():
         if isinstance(node, ast.Call) and (node.args or node.keywords):
             callees = {seen.context: seen.value for seen in session.seen.get(node.func, ())}
@@ -199,6 +199,13 @@ def _operands(session: Session) -> Iterator[tuple[Seen, Value, bool]]:
                 if callee := next((callees[c] for c in seen.context.links() if c in callees), None):
                     yield seen, callee, False
                 yield from ((seen, value, True) for value in skipped.get(node, ()))
+
+
+def _handed_over(skipped: Skipped) -> list[Value]:
+    """Without a method's `self`, which is the module also where its wrapper was called."""
+    given = (*skipped.call.args, *skipped.call.keywords.values())
+    is_a_method = isinstance(getattr(skipped.function, "frame", None), Class)
+    return [arg.value for arg in given[is_a_method:]]
 
 
 def _owner(callee: Value) -> tuple[Value, bool]:

@@ -12,6 +12,7 @@ from shardlint.analysis.values import MISSING, Const, Value, is_none, possible
 from shardlint.libraries.collectives import Collective
 from shardlint.rule import Report, Rule
 
+from ..across_ranks import company
 from . import divergence, rank_tests
 
 
@@ -60,6 +61,8 @@ class RankOnlyName(Rule):
         places = [*getattr(value, "sites", ()), *(s.site for s in (trail.steps() if trail else ()))]
         test = rank_tests.behind(session, [*places, use])
         doubt = "its callers may be on one rank" if _is_for_some_callers(session, event) else ""
+        if rank_tests.may_be_guarded(session, event.context):
+            doubt = company.UNSEEN_GUARD
         if _may_be_set_unseen(session, event):
             doubt = "a constructor that the run did not enter may set it"
         if not doubt and event.when & needs & ~(event.when & ~needs).for_some(

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import ast
+import sys
 
-from shardlint.analysis.contexts import Site
+from shardlint.analysis.contexts import Context, Site, Way
 from shardlint.analysis.refs import Session
-from shardlint.analysis.values import Rank, Truth, possible
+from shardlint.analysis.values import Const, Rank, Truth, Unknown, Value, possible
 from shardlint.libraries import conventions, names
+from shardlint.libraries.registry import table
 
+from ..across_ranks import making
 from .divergence import is_by_rank
 
 WORDS = tuple(
@@ -25,6 +28,24 @@ def tells_ranks_apart(session: Session, test: ast.expr) -> bool:
         for seen in evaluations
         for value in possible(seen.value)
     )
+
+
+def may_be_guarded(session: Session, context: Context) -> bool:
+    """Whether a test on the way asks an unknown library about nothing but the process itself."""
+    for link in context.links(Way.TEST, Way.LEFT):
+        for subject in making.tested(session, link.cond):
+            asked = making.maker(session, _compared(subject))
+            if asked and all(isinstance(value, Const) for value in asked.call.values):
+                package = asked.call.name.partition(".")[0]
+                is_known = package in table.packages or package in sys.stdlib_module_names
+                if package and "." in asked.call.name and not is_known:
+                    return True
+    return False
+
+
+def _compared(subject: Unknown) -> Value:
+    is_a_comparison = subject.at and isinstance(subject.at.node, ast.Compare)
+    return subject.sources[0] if is_a_comparison and subject.sources else subject
 
 
 def _choices(session: Session, path: str) -> list[_Choice]:

@@ -15,7 +15,10 @@ else:
 
 
 def is_for_tpus_only(index: Index, path: str) -> bool:
-    """Whether the nearest list that installs JAX for an accelerator names TPUs and no other."""
+    """Whether the nearest list that installs JAX for an accelerator names TPUs and no other.
+
+    Without such a list, the project's scripts and READMEs may install it.
+    """
     folder = path
     while folder:
         folder = dirname(folder)
@@ -23,7 +26,14 @@ def is_for_tpus_only(index: Index, path: str) -> bool:
         required += (index.document(join(folder, "requirements.txt")) or "").splitlines()
         if wanted := set(_extras_of_jax(required)):
             return wanted.union(_extras_of_jax(optional)) == {"tpu"}
-    return False
+    scripts = map(index.document, index.documents("", ".sh", "readme.md"))
+    return {extra for text in scripts for extra in _extras_of_jax(_installed(text))} == {"tpu"}
+
+
+def _installed(script: str | None) -> list[object]:
+    """The words of the commands that install packages."""
+    commands = (line.split() for line in (script or "").splitlines())
+    return [word.strip("\"'") for words in commands if "install" in words for word in words]
 
 
 def _of_pyproject(text: str | None) -> tuple[list[object], list[object]]:

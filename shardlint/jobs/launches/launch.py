@@ -11,6 +11,7 @@ from shardlint.project.documents import Span
 from shardlint.settings.options import Options
 
 Launcher = Literal["", "python", "torchrun", "accelerate", "deepspeed", "srun", "mpirun"]
+ALWAYS_ALONE = "every launch of this program has one device"
 
 
 class Strategy(NamedTuple):

@@ -20,6 +20,7 @@ from shardlint.analysis.values import (
     Items,
     Lib,
     Made,
+    Number,
     Unknown,
     Value,
     constant,
@@ -263,7 +264,8 @@ def _left_out(run: Run, declared: Declared, default: Value | None, is_overridden
         default = Const(None, (call.site,))
     if not declared.is_list:
         return options.setting(run, name, default, call.site, call.value(None, "type"))
-    several = run.seq("list", Items((), Unknown(0, call.site, free=True)), call.site)
+    count = Number(0, call.site, free=True, cause="a length")  # so that two tests of it agree
+    several = run.seq("list", Items((), Unknown(0, call.site, free=True), count), call.site)
     return several if default is None else run.option(default, call.site, several)
 
 

@@ -88,6 +88,15 @@ _TABLES = [
         "",
         {},
         {
+            "a program that is only launched on one device": (
+                """
+                dist.init_process_group()
+                DataLoader(data, batch_size=2 // dist.get_world_size())
+                # run.sh
+                torchrun --nproc-per-node 4 main.py
+                """,
+                ("node 4", "node 1"),
+            ),
             "a test's small size under a floor division": (
                 """
                 def load(size):
@@ -114,6 +123,30 @@ _TABLES = [
                     data[i : i + size].reshape((count, -1))
                 """,
                 ("pass", "assert len(data) % size == 0"),
+            ),
+            "the same check on its shape": (
+                """
+                count = jax.local_device_count()
+                size, data = 4 * count, np.squeeze(load())
+                pass
+                for i in range(0, len(data), size):
+                    data[i : i + size].reshape((count, -1))
+                """,
+                ("pass", "assert data.shape[0] % size == 0"),
+            ),
+        },
+    ),
+    twins(
+        "SHL403",
+        "",
+        {
+            "a script installs JAX for TPUs alone": (
+                """
+                np.zeros((64, 3)).reshape((jax.local_device_count(), -1, 3))
+                # scripts/install.sh
+                pip install "jax[cuda12]==0.4.34"
+                """,
+                ("cuda12", "tpu"),
             ),
         },
     ),
@@ -210,6 +243,15 @@ _TABLES = [
         "SHL602",
         _JOB,
         {
+            "an unknown library's test of the rank": (
+                """
+                import vendor
+                writer = Writer() if rank == 0 else None
+                if vendor.is_due(step):
+                    writer.log()
+                """,
+                ("is_due(step)", "is_master_ordinal(local=False)"),
+            ),
             "getattr with a default": (
                 """
                 class Trainer:
@@ -357,6 +399,19 @@ _TABLES = [
                     model(batch).sum().backward()
                 """,
                 ("pass", "model = DDP(model)"),
+            ),
+        },
+        {
+            "the wrapper's own forward pass is not entered": (
+                "import far\ndist.init_process_group()\nmodel = far.Model()\nwrapped = DDP(model)\n"
+                + _SPENDING
+                + "for batch in load():\n    out = model(batch)\n"
+                + "    out.sum().backward()\n    out.mean().backward()\n"
+                + "# far.py\nclass Model(torch.nn.Module):\n    def forward(self, x):\n"
+                + "        x = x + 1\n" * 9
+                + "        return x\n"
+                + _FAR,
+                ("out = model(", "out = wrapped("),
             ),
         },
     ),
