@@ -7,7 +7,7 @@ from shardlint.libraries import randomness
 from shardlint.libraries.python.checkpoints import Saved
 from shardlint.rule import Report, Rule
 
-from . import restoring
+from . import restoring, resumed_options
 
 
 class OneRanksStateRestored(Rule):
@@ -17,7 +17,8 @@ class OneRanksStateRestored(Rule):
     The rank, a number that is worked out from it, or the state of a random generator that is seeded
     by rank, in a checkpoint that only one rank writes, where every rank loads that entry and puts
     it back: into the generator, or into a variable that held the rank's own value. Also a
-    dataset that holds such a number, is saved whole, and is then gone through by all ranks.
+    dataset that holds such a number, is saved whole, and is then gone through by all ranks, and
+    options that hold the rank and replace each rank's own on a resume.
 
     It is silent on a file for each rank, on states that were gathered from all ranks, on a
     generator that has one seed on all ranks, and where the value is worked out or seeded again
@@ -51,7 +52,7 @@ class OneRanksStateRestored(Rule):
     def check(self, origin: Ref) -> Iterator[Report]:
         session, saved = origin.session, origin.event
         assert isinstance(saved, Saved)
-        for found in restoring.of(session, saved):
+        for found in (*restoring.of(session, saved), *resumed_options.of(session, saved)):
             at = session.at(found.site, found.context)
             trail = [
                 *found.cause.steps(session),

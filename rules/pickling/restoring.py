@@ -76,14 +76,14 @@ def _generator(session: Session, keys: Keys, kind: str, getter: Called) -> Itera
         seeders = (e for e in calls[index:] if kind in randomness.SEEDERS.get(e.call.name, ()))
         if any(variation.of_seeding(session, seeding) for seeding in seeders):
             continue
-        for load in _loads(session, setter.call.values[0], keys):
+        for load in loads(session, setter.call.values[0], keys):
             if ranks := company.everyone(session, setter):
                 when = ranks.when & cause.needs
                 yield Restored(setter.site, setter.context, "random state", cause, load, when)
 
 
 def _number(session: Session, keys: Keys, value: Rank | Number) -> Iterator[Restored]:
-    if not (cause := _own_number(session, value)):
+    if not (cause := own_number(session, value)):
         return
     homes = {_name(step.site.node) for step in (value.trail.steps() if value.trail else ())}
     for seen, load in session.once(_entries_read).get(keys, ()):
@@ -94,7 +94,7 @@ def _number(session: Session, keys: Keys, value: Rank | Number) -> Iterator[Rest
             yield Restored(site, seen.context, f"`{keys[-1]}`", cause, load, when)
 
 
-def _own_number(session: Session, value: Value) -> variation.Cause | None:
+def own_number(session: Session, value: Value) -> variation.Cause | None:
     causes = variation.causes(session, value) if isinstance(value, (Rank, Number)) else []
     return _by_rank([cause for cause in causes if isinstance(cause.value, Rank)])
 
@@ -104,13 +104,13 @@ def _whole(session: Session, saved: Saved, keys: Keys, instance: Instance) -> It
     run = session.run
     if any(run.member(instance.cls, hook) is not MISSING for hook in (*HOOKS, "__setstate__")):
         return
-    owned = {name: _own_number(session, value) for name, value in run.entries(instance).items()}
+    owned = {name: own_number(session, value) for name, value in run.entries(instance).items()}
     for name, cause in ((name, cause) for name, cause in owned.items() if cause):
         for use in session.events(Iterated):
             copy = use.value
             if not isinstance(copy, Unknown) or name in copy.cells:
                 continue
-            for load in _loads(session, copy, keys):
+            for load in loads(session, copy, keys):
                 is_this = bool(keys) or _is_one_file(session, saved.target, load.call.values[0])
                 if is_this and (ranks := company.everyone(session, use)):
                     when = ranks.when & cause.needs
@@ -118,11 +118,13 @@ def _whole(session: Session, saved: Saved, keys: Keys, instance: Instance) -> It
 
 
 def _is_one_file(session: Session, *targets: Value) -> bool:
-    """Each is a path or an open file."""
-    makers = [making.maker(session, target) for target in targets]
-    pairs = zip(targets, makers, strict=True)
-    named = [made.call.values[0] if made and made.call.name == "open" else t for t, made in pairs]
-    return bool(paths.same(session, *named))
+    return bool(paths.same(session, *(path_of(session, target) for target in targets)))
+
+
+def path_of(session: Session, file: Value) -> Value:
+    """Of a path or an open file."""
+    made = making.maker(session, file)
+    return made.call.values[0] if made and made.call.name == "open" else file
 
 
 def _name(target: ast.AST) -> str | None:
@@ -180,14 +182,14 @@ def _was_set_at(value: Value, target: ast.expr) -> bool:
     return isinstance(value, Rank) and value.trail is not None and value.trail.site.node is target
 
 
-def _loads(session: Session, value: Value, keys: Keys) -> Iterator[Called]:
+def loads(session: Session, value: Value, keys: Keys) -> Iterator[Called]:
     """The calls that load, from one path on all ranks, a checkpoint of which this is an entry."""
     reads = filter(None, (_read(session, option) for option in possible(value)))
     return (load for load, way in reads if way == keys and _is_one_for_all(session, load))
 
 
 def _is_one_for_all(session: Session, load: Called) -> bool:
-    source = load.call.value(0, "f", "file", "fp", "filename")
+    source = load.call.value(0, "f", "file", "fp", "filename", "stream")
     return source is not None and all(c.is_unseen for c in variation.causes(session, source))
 
 

@@ -4,15 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from shardlint.analysis import limits
 from shardlint.analysis.events import Event
 from shardlint.analysis.run import Run
-from shardlint.analysis.values import Call, Map, Value, possible
+from shardlint.analysis.values import Call, Made, Map, Value, possible
+from shardlint.libraries.python.records import NAMESPACES
 from shardlint.libraries.registry import table
 
-LOADERS = ("torch.load", "pickle.load", "json.load", "joblib.load")
-_SAVERS = ("torch.save", "pickle.dump", "json.dump", "joblib.dump", "accelerate.Accelerator.save")
+LOADERS = ("torch.load", "pickle.load", "json.load", "joblib.load", "yaml.load", "yaml.safe_load")
+_SAVERS = (
+    "torch.save",
+    "pickle.dump",
+    "json.dump",
+    "joblib.dump",
+    "yaml.dump",
+    "yaml.safe_dump",
+    "accelerate.Accelerator.save",
+)
 _DEEPEST = 3
 
 Keys = tuple[str, ...]
@@ -32,17 +42,24 @@ class Saved(Event):
 
 @table.observer(*_SAVERS)
 def _saved(run: Run, call: Call) -> None:
-    whole, target = call.value(0, "obj", "value"), call.value(1, "f", "file", "fp", "filename")
+    whole, target = (
+        call.value(0, "obj", "value", "data"),
+        call.value(1, "f", "file", "fp", "filename", "stream"),
+    )
     if whole and target:
         entries = list(_entries(run, whole, ()))[: limits.ITEMS]
         run.record(Saved(call.site, target, entries, call.name.startswith("accelerate.")))
 
 
 def _entries(run: Run, value: Value, keys: Keys) -> Iterator[tuple[Keys, Value]]:
-    maps = [each for each in possible(value) if isinstance(each, Map) and len(keys) < _DEEPEST]
+    maps = list(filter(_has_entries, possible(value))) if len(keys) < _DEEPEST else []
     if not maps:
         yield keys, value
     for held in maps:
         for key, entry in run.entries(held).items():
             if isinstance(key, str):
                 yield from _entries(run, entry, (*keys, key))
+
+
+def _has_entries(value: Value) -> TypeGuard[Map | Made]:
+    return isinstance(value, Map) or (isinstance(value, Made) and value.name in NAMESPACES)

@@ -137,6 +137,32 @@ _STATES = twins(
             + _SAVED_BY_ONE,
             ("pass", "random.seed(random.random() + rank)"),
         ),
+        "options whose rank is set again": (
+            """
+            args.rank = rank
+            if args.resume:
+                args = torch.load(args.resume)["args"]
+                args.resume = None
+            rows = data[args.rank :: 8]
+            if rank == 0:
+                torch.save({"args": args}, "last.pt")
+            """,
+            ("args.resume = None", "args.rank = rank"),
+        ),
+        "options from another file than the saved one": (
+            """
+            import yaml
+            args.rank = rank
+            if args.resume:
+                with open(os.path.join(args.resume, "options.yaml")) as file:
+                    args = argparse.Namespace(**yaml.safe_load(file))
+            rows = data[args.rank :: 8]
+            if rank == 0:
+                with open("out/options.yaml", "w") as file:
+                    yaml.safe_dump(vars(args), file)
+            """,
+            ("out/options", "out/record"),
+        ),
         "states that are gathered": (
             """
             torch.manual_seed(rank)
