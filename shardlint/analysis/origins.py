@@ -10,7 +10,7 @@ from shardlint.analysis.contexts import Site
 from shardlint.analysis.events import Called, Event
 from shardlint.analysis.refs import Ref, Session
 from shardlint.analysis.table import Table
-from shardlint.project.mentions import DEFINES, MEMBER, OPENS
+from shardlint.project.mentions import DEFINES, MEMBER, OF, OPENS
 from shardlint.project.uses import USES
 
 Origin = str | type[Event]
@@ -24,8 +24,17 @@ def words_of(origin: str, table: Table) -> set[str]:
         return {DEFINES + origin.removeprefix("def ")}
     if origin.startswith("'"):
         return {origin.strip("'"), OPENS + origin.strip("'")}
-    spellings = (name.rpartition(".") for name in table.spellings(origin))
-    return {MEMBER * bool(dot) + word for _, dot, word in spellings}
+    return set(map(_word, table.spellings(origin)))
+
+
+def _word(name: str) -> str:
+    """With what a file would name if it meant this one, since many things have a `gather`."""
+    *owners, word = name.split(".")
+    if len(owners) < 2 or not word.islower():
+        return MEMBER * bool(owners) + word
+    last = owners[-1]
+    signs = [last] if last.islower() else [owners[0], last, last.lower()]
+    return ",".join(signs) + OF + MEMBER + word
 
 
 def found(session: Session, origins: Sequence[Origin]) -> Iterator[Ref]:

@@ -20,7 +20,7 @@ _Result = TypeVar("_Result")
 _STACK_BYTES = 256 << 20
 _FRAME_WORDS = 1 << 17
 _RECURSION_LIMIT = 30_000
-_YOUNG_OBJECTS = 4_000_000  # which take about 500 MB
+_YOUNG_OBJECTS = 3_000_000  # which take about 400 MB
 _task: list[Callable[[Any], Any]] = []
 
 

@@ -10,9 +10,8 @@ from collections.abc import Collection
 from functools import cached_property
 from posixpath import basename, dirname
 
-from shardlint.jobs.programs import has_main_block
 from shardlint.project.index import Index, UnitId
-from shardlint.project.outline import DECORATED, Unit
+from shardlint.project.outline import DECORATED, MODULE, Unit
 
 _SHOWS_A_LIBRARY = frozenset(
     name + plural
@@ -26,6 +25,11 @@ _PLAIN_BASES = frozenset({"ABC", "Generic", "object"})
 def is_test(path: str) -> bool:
     name = basename(path)
     return name.startswith("test_") or name.endswith("_test.py") or "tests" in path.split("/")
+
+
+def has_main_block(index: Index, path: str) -> bool:
+    unit = index.outlines[path].units.get(MODULE)
+    return unit is not None and " __main__ " in unit.names
 
 
 class Liveness:

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from shardlint.jobs.launches.launch import Launch
+from shardlint.jobs.liveness import has_main_block, is_test
 from shardlint.project.index import Index
-from shardlint.project.outline import MODULE
 
 
 class Job(NamedTuple):
@@ -29,9 +29,10 @@ class Job(NamedTuple):
         return repr(tuple(self))
 
 
-def has_main_block(index: Index, path: str) -> bool:
-    unit = index.outlines[path].units.get(MODULE)
-    return unit is not None and " __main__ " in unit.names
+def _holds_tests(index: Index, path: str) -> bool:
+    """A test runner only imports such a file. A `test_model.py` with no test in it is a script."""
+    units = index.outlines[path].units.values()
+    return is_test(path) and any(unit.name.startswith("test_") for unit in units)
 
 
 def with_configs(index: Index, path: str, roots: tuple[int, ...] | None = None) -> list[Job]:
@@ -44,7 +45,8 @@ def programs(index: Index, of_interest: Collection[str]) -> list[Job]:
     return [
         job
         for path in sorted(loaders)
-        if has_main_block(index, path) or not index.modules.importers[path]
+        if has_main_block(index, path)
+        or not (index.modules.importers[path] or _holds_tests(index, path))
         if index.outlines[path].units
         for job in with_configs(index, path)
     ]

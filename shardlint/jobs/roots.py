@@ -14,8 +14,8 @@ from shardlint.jobs.liveness import is_test
 from shardlint.jobs.programs import Job, with_configs
 from shardlint.project.flows import ITERATED, PASSED, TO
 from shardlint.project.index import Index, UnitId
-from shardlint.project.mentions import DEFINES, MEMBER
-from shardlint.project.outline import MODULE, Unit
+from shardlint.project.mentions import DEFINES, MEMBER, OF
+from shardlint.project.outline import MODULE, Outline, Unit
 from shardlint.project.uses import DIVIDES, FEEDS, PARAMETER, PLACES, RESULT, TESTED, UNSETS, USES
 
 MOST_USERS = 24  # of one definition, in other files, that become roots for its sake
@@ -43,7 +43,7 @@ def near(index: Index, words: Iterable[str], hops: int, by_result: bool = False)
             latest |= _using(index, word[0], word[1:], ways)
             continue
         names = filter(re.compile(word[1:]).fullmatch, index.namers) if word[0] == "~" else [word]
-        latest |= {(u, name.lstrip(MEMBER)) for name in names for u in index.namers.get(name, ())}
+        latest |= {pair for name in names for pair in _mentions(index, name)}
     found = set(latest)
     for _ in range(hops):
         latest = {
@@ -54,6 +54,23 @@ def near(index: Index, words: Iterable[str], hops: int, by_result: bool = False)
         found |= latest
     starts = {unit for unit, _ in found}
     return Near(starts, ways | starts)
+
+
+def _mentions(index: Index, word: str) -> list[tuple[UnitId, str]]:
+    owners, _, mention = word.rpartition(OF)
+    units, name = index.namers.get(mention, ()), mention.lstrip(MEMBER)
+    paths = {unit.path for unit in units}
+    if owners:
+        paths = {p for p in paths if _may_mean(index.outlines[p], {*owners.split(",")}, name)}
+    return [(unit, name) for unit in units if unit.path in paths]
+
+
+def _may_mean(outline: Outline, owners: set[str], name: str) -> bool:
+    """Whether a name in a file may be an owner's: it names that owner, or imports the name."""
+    return not owners.isdisjoint(outline.words) or any(
+        entry.member in (name, "*") or owners & {entry.member, *entry.module.split(".")}
+        for entry in (*outline.imports, *outline.inner_imports)
+    )
 
 
 def _closest(used: UnitId, users: Iterable[tuple[UnitId, str]]) -> list[tuple[UnitId, str]]:
@@ -127,7 +144,7 @@ def _naming(index: Index, path: str, name: str) -> list[UnitId]:
 def iterating(index: Index, words: Iterable[str]) -> Near:
     """The units that may iterate what some calls give, and all those that it comes through."""
     ways: list[tuple[str, tuple[UnitId, ...]]] = [
-        (word.lstrip(MEMBER), (unit,)) for word in words for unit in index.namers.get(word, ())
+        (name, (unit,)) for word in words for unit, name in _mentions(index, word)
     ]
     ends: list[tuple[UnitId, ...]] = []
     seen = {(name, way[-1]) for name, way in ways}

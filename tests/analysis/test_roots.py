@@ -2,7 +2,7 @@
 
 import pytest
 
-from shardlint.jobs import roots
+from shardlint.jobs import programs, roots
 from shardlint.project.index import Index
 from shardlint.project.outline import outline
 
@@ -95,6 +95,17 @@ CASES = {
         """,
         {"A.start", "A.log"},
     ),
+    "a module's function": (
+        "comm::.gather",
+        "import vendor.comm as c\ndef f(x):\n    c.gather(x)",
+        {"f"},
+    ),
+    "its namesake": ("comm::.gather", "import vendor\ndef f(x):\n    vendor.gather(x)", set()),
+    "a function that another file hands on": (
+        "comm::.gather",
+        "from helpers import gather\ndef f(x):\n    gather(x)",
+        {"f"},
+    ),
     "a divisor": ("/count", "def f(b):\n    n = count()\n    print(b // n)", {"f"}),
     "a dividend": ("/count", "def f(b):\n    print(count() // b)", set()),
     "a callee's divisor": (
@@ -130,3 +141,20 @@ def test_tests_are_the_first_users_to_be_left_out():
     paths = ["tests/a.py", *(f"user{number}.py" for number in range(roots.MOST_USERS))]
     text = "def f():\n    return pick()\n" + "".join(f"# {path}\n{user}" for path in paths)
     assert {unit.path for unit in starts(text, "pick")} == {"main.py", *paths[1:]}
+
+
+@pytest.mark.parametrize(
+    ("text", "is_program"),
+    [
+        ("import main\nmain.f()", True),
+        ("import main\ndef test_f():\n    main.f()", False),
+        (
+            "import main\ndef test_f():\n    main.f()\nif __name__ == '__main__':\n    test_f()",
+            True,
+        ),
+    ],
+)
+def test_a_file_of_tests_is_no_program_without_a_main_block(text, is_program):
+    sources = {"main.py": "def f():\n    pick()", "test_model.py": text}
+    index = Index(sources, {path: outline(code) for path, code in sources.items()})
+    assert programs.programs(index, ["main.py"]) == [programs.Job("test_model.py")] * is_program
