@@ -74,13 +74,11 @@ def download(pin: str, folder: Path) -> None:
 
 
 @contextmanager
-def private_copy(folder: Path, rules: Sequence[str]) -> Iterator[Path]:
+def private_copy(folder: Path) -> Iterator[Path]:
     """Takes the edits and the cache, away from any git checkout that would be the project."""
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch, folder.name)
         shutil.copytree(folder, tree, ignore=shutil.ignore_patterns(CACHE_FOLDER))
-        settings = f"[tool.shardlint]\nextend-select = {json.dumps(rules)}\n"
-        (tree / "pyproject.toml").write_text(settings)
         yield tree
 
 
@@ -161,10 +159,10 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         print(f"| {' | '.join(row)} |", flush=True)
 
 
-def print_speed(folders: Sequence[Path], rules: Sequence[str], runs: int, seed: int) -> None:
+def print_speed(folders: Sequence[Path], runs: int, seed: int) -> None:
     columns = {}
     for folder in folders:
-        with private_copy(folder, rules) as tree:
+        with private_copy(folder) as tree:
             columns[folder.name] = speed(tree, runs, seed)
     names = columns[folders[0].name]
     rows = [[name, *(column[name] for column in columns.values())] for name in names]
@@ -190,11 +188,11 @@ def print_scaling(folder: Path, runs: int) -> None:
     print_table([f"copies of {folder.name}", f"time, median of {runs}", "peak memory"], rows)
 
 
-def print_counts(folders: Sequence[Path], rules: Sequence[str]) -> None:
+def print_counts(folders: Sequence[Path]) -> None:
     found: dict[str, Counter[tuple[str, str]]] = {}
     lines = {}
     for folder in folders:
-        with private_copy(folder, rules) as tree:
+        with private_copy(folder) as tree:
             findings = json.loads(run(tree, *SHARDLINT, "--no-cache", ".").output)
             found[folder.name] = Counter((each["severity"], each["code"]) for each in findings)
             lines[folder.name] = count_lines(tree)
@@ -223,7 +221,7 @@ def main() -> None:
         metavar="NAME",
         help=f"default: {' and '.join(TIMED)} for speed, all for counts",
     )
-    add("--rules", nargs="+", default=[], metavar="CODE", help="to run beside the default ones")
+    add("--scaling", action="store_true", help="also time ten copies of the first package")
     add("--runs", type=int, default=3)
     add("--seed", type=int, default=0, help="chooses the edits")
     only = parser.add_mutually_exclusive_group()
@@ -240,11 +238,11 @@ def main() -> None:
             download(pinned[name], args.work / name)
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
     if timed:
-        print_speed([args.work / name for name in timed], args.rules, args.runs, args.seed)
-    if timed and not args.rules:
+        print_speed([args.work / name for name in timed], args.runs, args.seed)
+    if timed and args.scaling:
         print_scaling(args.work / timed[0], args.runs)
     if counted:
-        print_counts([args.work / name for name in counted], args.rules)
+        print_counts([args.work / name for name in counted])
 
 
 if __name__ == "__main__":

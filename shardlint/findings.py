@@ -60,6 +60,8 @@ class Payload:
     """The attribute of an object that the finding is about."""
     is_launched: bool = False
     """Whether its job is that of a launch command."""
+    size: int | None = None
+    """The size that is split, if it is written outside Python, where no probe can see it read."""
 
 
 @dataclass(frozen=True)

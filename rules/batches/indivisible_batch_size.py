@@ -102,7 +102,11 @@ def _uneven(found: FixedSize, wanted: int) -> Iterator[Report]:
         message = _message(found, when, "fails" if split.strict else "leaves a remainder")
         fix, doubt = partial(_fix, found), sizes.doubt(split) or sizes.for_fewer_devices(found)
         yield Report(
-            found.literal, message, found.trail, fix, when=when, needs=split.needs, doubt=doubt
+            *(found.literal, message, found.trail, fix),
+            when=when,
+            needs=split.needs,
+            doubt=doubt,
+            payload=found.payload,
         )
 
 

@@ -10,6 +10,7 @@ from shardlint.analysis.contexts import Site, Way
 from shardlint.analysis.events import Called, Divided
 from shardlint.analysis.refs import Ref, Session, Step
 from shardlint.analysis.values import Const, Count, Value, possible
+from shardlint.findings import Payload
 from shardlint.jobs.launches.launch import ALWAYS_ALONE
 from shardlint.jobs.liveness import is_test
 from shardlint.jobs.topologies import USUAL_COUNTS
@@ -54,6 +55,10 @@ class FixedSize(NamedTuple):
     def literals(self) -> list[Site]:
         """Those in a config or a command come first, since that is where a user edits."""
         return sorted(self.total.sites, key=lambda site: site.is_python)
+
+    @property
+    def payload(self) -> Payload:
+        return Payload(size=None if self.literals[0].is_python else self.size)
 
     @property
     def steps(self) -> tuple[Step, ...]:

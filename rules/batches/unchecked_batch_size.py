@@ -64,6 +64,7 @@ class UncheckedBatchSize(Rule):
                         when=when,
                         needs=split.needs,
                         doubt=sizes.doubt(split),
+                        payload=found.payload,
                     )
 
 

@@ -165,6 +165,10 @@ class Splits(Watcher):
         """Several sizes may share a split, so each keeps only what its own size can explain."""
         sizes = {r.data["target"]: r.data["size"] for r in records if r.kind == _CAUSE}
         sizes |= {t.key: None for t in plan.targets if t.primary == t.last}
+        # A size in a config or a command shows only by its arrival at the split.
+        met = {(one.target, one.details.get("size")) for one in seen}
+        written = ((t.key, t.payload.size) for t in plan.targets if t.payload.size)
+        sizes |= dict(pair for pair in written if pair in met)
         kept = []
         for one in seen:
             size = one.details.get("size")
