@@ -11,6 +11,7 @@ from shardlint.analysis.events import Event
 from shardlint.analysis.interpreter.calls import WRAPPED
 from shardlint.analysis.refs import Session
 from shardlint.analysis.values import Rank, Unknown, possible
+from shardlint.libraries import conventions
 
 from . import making, processes, variation
 
@@ -67,8 +68,17 @@ def without(session: Session, maker: Event, user: Event) -> Cond:
 
 
 def may_be_for_some(session: Session, event: Event) -> bool:
+    if any(_is_written_for_one(link.site.node) for link in event.context.links(Way.TEST)):
+        return True
     conds = (link.cond for link in event.context.links(*_PARTINGS))
     return any(_keeps_some_away(cond) or session.once(_may_part, cond) for cond in conds)
+
+
+def _is_written_for_one(test: ast.AST) -> bool:
+    """A framework's own `is_main_process` is true for all in the modes that have one process."""
+    if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
+        return any(map(_is_written_for_one, test.values))
+    return isinstance(test, ast.Attribute) and test.attr in conventions.LEADER_NAMES
 
 
 def _may_part(session: Session, cond: Cond) -> bool:

@@ -20,7 +20,8 @@ _Result = TypeVar("_Result")
 _STACK_BYTES = 256 << 20
 _FRAME_WORDS = 1 << 17
 _RECURSION_LIMIT = 30_000
-_YOUNG_OBJECTS = 3_000_000  # which take about 400 MB
+_MOST_BLOCKS = 6_000_000  # of Python's allocator, which take about 500 MB
+_FEWEST_YOUNG = 500_000  # objects that are worth a collection
 _task: list[Callable[[Any], Any]] = []
 
 
@@ -86,7 +87,7 @@ def collector_paused() -> Iterator[None]:
 
 def collect_if_due() -> None:
     """A run's heap is full of cycles. A short-lived process need never pay for finding them."""
-    if gc.get_count()[0] > _YOUNG_OBJECTS:
+    if gc.get_count()[0] > _FEWEST_YOUNG and sys.getallocatedblocks() > _MOST_BLOCKS:
         gc.collect(0)
 
 

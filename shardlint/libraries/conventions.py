@@ -30,6 +30,8 @@ _OF_THE_RANK: dict[str, Callable[[World], object]] = {
     is_local_process_zero""": lambda world: world.local_rank == 0,
 }
 RANK_NAMES = tuple(name for names in _OF_THE_RANK for name in names.split())
+# Those that are true on one rank, and no number.
+LEADER_NAMES = frozenset(n for names in _OF_THE_RANK if names[:3] == "is_" for n in names.split())
 _MEANINGS: dict[str, Callable[[World], object]] = {
     **_OF_THE_RANK,
     "world_size get_world_size num_processes": lambda world: world.devices,

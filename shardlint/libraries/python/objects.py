@@ -37,6 +37,7 @@ from shardlint.analysis.values import (
     Text,
     Unknown,
     Value,
+    changed,
     constant,
     possible,
 )
@@ -302,6 +303,10 @@ def _import_module(run: Run, call: Call) -> Value | None:
 @table.function("copy.copy", "copy.deepcopy")
 def _copy(run: Run, call: Call) -> Value | None:
     given = call.value(0, "x")
+    if type(given) is Unknown and isinstance(given, Unknown) and call.name == "copy.deepcopy":
+        # What is then done to the copy, such as wrapping it, is not done to the original.
+        own = {key: cell for key, cell in given.cells.items() if not isinstance(key, tuple)}
+        return changed(given, cells=own)
     return given and copied(run, given, 3 if call.name == "copy.deepcopy" else 1)
 
 

@@ -23,6 +23,17 @@ BUGS, NEAR_MISSES = twins(
             """,
             ("== 0:", "== 0 and rank == 0:"),
         ),
+        "a framework's own word for the first rank": (
+            """
+            import shutil
+            class State:
+                def __init__(self):
+                    self.is_main_process = self.cleans = args.out == "runs"
+            if State().cleans:
+                shutil.rmtree(args.out)
+            """,
+            ("State().cleans", "State().is_main_process"),
+        ),
         "a barrier before the parts are merged": (
             """
             np.save(f"{args.out}/part{rank}.npy", scores)

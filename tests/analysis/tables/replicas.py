@@ -28,6 +28,16 @@ _BYPASSES = twins(
             """,
             ("loss.backward()", "print(loss)"),
         ),
+        "a model whose copy is wrapped": (
+            """
+            import copy, vendor
+            reference = vendor.Model()
+            spread = DDP(reference)
+            for x in batches:
+                reference(x).mean().backward()
+            """,
+            ("DDP(reference)", "DDP(copy.deepcopy(reference))"),
+        ),
         "a target under no_grad": (
             """
             student = torch.nn.Linear(2, 1)
