@@ -65,6 +65,8 @@ def attribute(run: Run, owner: Value, name: str, site: Site) -> Value:
                 return _bound(run, found, owner, owner, site)
             if name in ("__name__", "__qualname__"):
                 return Const(owner.node.name)
+            if name == "__dict__":  # to which Python and decorators add more
+                return run.map({**run.entries(owner), REST: run.unknown(site)}, site)
         case Super(receiver=receiver):
             cls = receiver.cls if isinstance(receiver, Instance) else receiver
             if (
