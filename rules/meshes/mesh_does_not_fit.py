@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from shardlint.analysis.contexts import Way
+from shardlint.analysis.contexts import Site, Way
 from shardlint.analysis.events import Raised
 from shardlint.analysis.refs import Ref, Step
 from shardlint.libraries.grids import INIT_DEVICE_MESH, Arranged, Named
@@ -92,6 +92,11 @@ def _unfit(origin: Ref, layout: Layout, written: Ref, *, is_check: bool) -> Iter
         Step(written, "held against the devices" if is_check else "the shape"),
         Step(origin, "this check stops the job" if is_check else "the mesh is made"),
     ]
-    at = session.at(chosen[0].sites[0], origin.context) if chosen else written
+    at = session.at(max(chosen[0].sites, key=_blame), origin.context) if chosen else written
     message += "; work out one size from the device count"
     yield Report(at, message, trail, when=when, needs=layout.needs, doubt=doubt)
+
+
+def _blame(literal: Site) -> tuple[bool, bool]:
+    """Of the factors of a size, one that a config or a command sets, and else one that is not 1."""
+    return not literal.is_python, getattr(literal.node, "value", None) != 1

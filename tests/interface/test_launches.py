@@ -55,6 +55,21 @@ def test_finding_is_where_the_value_is_written(job):
     assert trail == [("run.sh", 3), ("run.sh", 4), ("fit.py", 7), ("fit.py", 8)]
 
 
+def test_degree_that_a_launch_sets_is_the_one_to_edit(work):
+    program = (
+        "import dataclasses, torch, tyro\n"
+        "@dataclasses.dataclass\n"
+        "class Job:\n"
+        "    replicas: int = 1\n"
+        "    tensor: int = 1\n"
+        "job = tyro.cli(Job if input() else unseen)\n"
+        "assert torch.distributed.get_world_size() % (job.replicas * job.tensor) == 0\n"
+    )
+    work.write({"fit.py": program, "run.sh": "torchrun --nproc-per-node 8 fit.py --tensor 3"})
+    (found,) = work.findings("--select", "SHL405")
+    assert (found["filename"], found["location"]["column"]) == ("run.sh", 45)
+
+
 def test_every_format_shows_it(job):
     job.write({"run.sh": "\ufeff" + SCRIPT.replace("\n", "\r\n")})
     assert "  2 | SIZE=${SIZE:-30}\n    |              ^^\n" in job.run().out

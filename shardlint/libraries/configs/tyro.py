@@ -17,11 +17,15 @@ table.packages |= {"tyro"}
 @table.function("tyro.cli")
 def _cli(run: Run, call: Call) -> Value | None:
     target = call.value(0, "f")
+    return target and run.each(target, call.site, partial(_of_target, run, call))
+
+
+def _of_target(run: Run, call: Call, target: Value) -> Value:
     if not isinstance(target, (Class, Function)):
-        return target and run.call(target, Call(call.site, outside=True))
+        return run.call(target, Call(call.site, outside=True))
     given = arguments.flags(arguments.of(run, call.value(None, "args")))
     tree, default = signatures.flagged(given.named, {}), call.value(None, "default")
-    return signatures.called(run, target, tree, call, default=default)
+    return signatures.called(run, target, tree, call, default=default and run.narrow(default))
 
 
 @table.function("tyro.extras.subcommand_cli_from_dict")

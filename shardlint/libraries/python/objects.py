@@ -260,6 +260,13 @@ def _setattr(run: Run, call: Call) -> Value | None:
     return NONE
 
 
+@table.function("object.__getattribute__")
+def _own_attribute(run: Run, call: Call) -> Value | None:
+    owner, name = call.value(0), constant(call.value(1))
+    found = run.load(owner, name) if isinstance(owner, Instance) else MISSING
+    return None if found is MISSING else run.present(found)
+
+
 @table.function(".__setattr__")
 def _own_setattr(run: Run, call: Call) -> Value | None:
     if not isinstance(call.receiver, Instance):
