@@ -9,7 +9,7 @@ from posixpath import isabs, join, normpath
 from shardlint.analysis.contexts import Site
 from shardlint.analysis.events import Unread
 from shardlint.analysis.run import Run
-from shardlint.analysis.values import Call, Const, Either, Made, Unknown, Value, possible
+from shardlint.analysis.values import Call, Const, Made, Unknown, Value
 from shardlint.jobs.configs import files
 from shardlint.jobs.configs.files import Format
 from shardlint.jobs.configs.trees import ConfigError, Tree
@@ -48,19 +48,9 @@ def file(run: Run, value: Value, form: Format, site: Site, *also: str) -> str | 
         if not found and not path.pattern and run.launch.at and _is_launched(run, name):
             whole = name if isabs(name) else normpath(join(folders[0], name))
             run.record(Unread(site, whole, run.index.document_problem(whole)))
-    elif isinstance(value, Either):
-        found = _only_one_there(run, value, also)
     if path.pattern and run.is_program and not run.launch.at:
         choices.want(run, partial(choices.fitting, run, path, found, form), found is None)
     return (path.pattern and choices.own(run, path, form)) or found
-
-
-def _only_one_there(run: Run, value: Either, also: tuple[str, ...]) -> str | None:
-    """Code that tries several places for a file ends up with the one that has it."""
-    written = (paths.spelling(run, option).default for option in possible(run.narrow(value)))
-    places = (paths.folders(run, each) for each in written if each)
-    found = {files.find(run.index, name, [*folders, *also]) for name, folders in places} - {None}
-    return found.pop() if len(found) == 1 else None
 
 
 def _is_launched(run: Run, name: str) -> bool:

@@ -20,6 +20,7 @@ from shardlint.analysis.values import (
     is_none,
     possible,
 )
+from shardlint.jobs.configs import files
 from shardlint.libraries.registry import table
 
 ANY = "\0"  # stands for what the user chooses
@@ -53,7 +54,9 @@ def spelling(run: Run, value: Value, depth: int = _DEEPEST) -> Spelling:
         return Spelling(str(value.value) if isinstance(value.value, (str, int)) else None)
     if isinstance(value, Either):
         found = [spelling(run, v, depth) for v in possible(run.narrow(value)) if not is_none(v)]
-        defaults = {each.default for each in found} - {None, ""}
+        defaults = {each.default for each in found if each.default}
+        if len(defaults) > 1:  # code that tries several places ends up with the one that is there
+            defaults = {each for each in defaults if files.find(run.index, *folders(run, each))}
         pattern = next((each.pattern for each in found if each.pattern), None)
         return Spelling(defaults.pop() if len(defaults) == 1 else None, pattern)
     if not isinstance(value, Unknown) or not depth:
