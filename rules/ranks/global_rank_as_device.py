@@ -167,7 +167,8 @@ def _has_only_its_own(session: Session, listed: Array, path: str) -> bool:
         return False
     if session.run.is_program:
         return not any(event.by_host for event in session.events(Joined))
-    return not session.index.mentions_above(path, "initialize")
+    # A library's user may make the call.
+    return not (session.index.is_offered(path) or session.index.mentions_above(path, "initialize"))
 
 
 def _spans_hosts(session: Session, path: str) -> bool:

@@ -77,6 +77,25 @@ _CASES = {
         ),
     },
 }
-_TWINS = [twins(code, _JOB, cases) for code, cases in _CASES.items()]
+_IN_A_LIBRARY = {
+    "a library that asks for this host's own CPU": (
+        """
+        # weights/__init__.py
+        from .loading import load
+        # weights/loading.py
+        def load(state):
+            print(jax.process_index())
+            return jax.device_put(state, jax.devices("cpu")[0])
+        # setup.py
+        from setuptools import setup
+        setup(name="weights", packages=["weights"])
+        """,
+        ("jax.devices(", "jax.local_devices(backend="),
+    ),
+}
+_TWINS = [
+    *(twins(code, _JOB, cases) for code, cases in _CASES.items()),
+    twins("SHL603", "", {}, _IN_A_LIBRARY),
+]
 BUGS = {name: text for bugs, _ in _TWINS for name, text in bugs.items()}
 NEAR_MISSES = {name: text for _, near_misses in _TWINS for name, text in near_misses.items()}
