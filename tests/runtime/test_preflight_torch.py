@@ -191,8 +191,10 @@ def test_program_that_spawns_its_ranks_is_started_once(tmp_path):
             model = torch.nn.Linear(4, 1).to(rank)
             optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
             print("rank", rank, "of", size)
-            while True:
-                model(torch.full((2, 4), float(rank))).sum().backward()
+            for step in range(100):
+                if (rank, step) == (0, 1):
+                    torch.rand(2, 4)  # as an evaluation would, it draws from the common stream
+                model(2 * torch.rand(2, 4)).sum().backward()  # one seed
                 optimizer.step()  # never averaged
 
         if __name__ == "__main__":
@@ -201,7 +203,8 @@ def test_program_that_spawns_its_ranks_is_started_once(tmp_path):
     """
     run = preflight(write(tmp_path, source), "main.py")
     assert [run.stdout.count(f"rank {rank} of 2") for rank in range(2)] == [1, 1], run.stdout
-    assert [*run.violations()] == [("SHL305", row_of(tmp_path, "never averaged"))]
+    marks = {"SHL305": "never averaged", "SHL704": "one seed"}
+    assert {*run.violations()} == {(code, row_of(tmp_path, mark)) for code, mark in marks.items()}
     assert run.report["preflight"]["started"] == "once"
 
 

@@ -199,8 +199,10 @@ def _same_batches(one: list[Record], other: list[Record]) -> Observation | None:
         uncut = any(tuple(shape[:2]) in shapes for feed in given[0] for shape in feed["shapes"])
         count = count if same_inputs or uncut else 0
         trail = [*_loader_trail(loaded[0][0]), *trail]
+    elif all(feed["drawn"] for feed in given[0]):
+        count = 0
     else:
-        count = 0 if all(feed["drawn"] for feed in given[0]) else same_inputs
+        count = same_inputs or _one_stream(*([feed["digest"] for feed in side] for side in given))
     return _same(one[0], other[0], count, "rank", trail) if count else None
 
 
@@ -228,13 +230,18 @@ def _repeated(one: list[str], other: list[str]) -> int:
     return count if one[:count] == other[:count] and len(set(one[:count])) > 1 else 0
 
 
+def _one_stream(one: list[str], other: list[str]) -> int:
+    """How many batches two ranks share that began alike, though one has drawn more, to evaluate."""
+    unique = all(len(set(side)) == len(side) for side in (one, other))
+    shared = len(set(one) & set(other))
+    return shared if unique and one[:1] == other[:1] and shared >= _FEWEST_SHARED else 0
+
+
 def _same(
     one: Record, other: Record, count: int, noun: str, trail: list[tuple[Place, str]]
 ) -> Observation:
     pair = [one.stamp.rank, other.stamp.rank]
-    message = (
-        f"{noun} {pair[0]} and {noun} {pair[1]} trained on the same rows in all {count} batches"
-    )
+    message = f"{noun} {pair[0]} and {noun} {pair[1]} trained on the same rows in {count} batches"
     place, details = trail[0][0] if trail else None, {"ranks": pair, "batches": count}
     return Observation("SHL704", "violated", message, None, place, details, one.stamp, trail)
 
