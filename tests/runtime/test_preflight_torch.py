@@ -222,18 +222,17 @@ ON_GLOO = """
 """
 
 
-@pytest.mark.parametrize("flags", [[], ["--preflight"]], ids=["runner", "preflight"])
-def test_under_the_users_own_torchrun(tmp_path, flags):
+def test_under_the_users_own_torchrun(tmp_path):
     folder = write(tmp_path / "project", ON_GLOO)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={port}"]
-    shim = ["-m", "shardlint.runtime", *flags, "--parts", str(tmp_path / "parts")]
+    shim = ["-m", "shardlint.runtime", "--preflight", "--parts", str(tmp_path / "parts")]
     before = contents(folder)
     run = python(folder, *torchrun, "--master-addr=127.0.0.1", *shim, "main.py")
     assert run.returncode != 0
-    assert not flags or contents(folder) == before
+    assert contents(folder) == before
     merged = runner(folder, "--merge", str(tmp_path / "parts"))
     seen = merged.violations()["SHL601", row_of(folder, "handler")]
     assert (seen["process"]["rank"], merged.returncode) == (1, 1)

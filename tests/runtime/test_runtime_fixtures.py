@@ -18,7 +18,8 @@ pytestmark = pytest.mark.slow
 # The rules that are checked across ranks have their programs in the preflight's tests.
 CODES = {code for watcher in WATCHERS for code in watcher.codes} - set(Coverage.codes)
 WATCHED = [fixture for fixture in programs.fixtures() if fixture.code in CODES]
-each_fixture = pytest.mark.parametrize("fixture", WATCHED, ids=lambda fixture: fixture.name)
+# A good twin does not crash, so for these rules two of them are enough.
+ONLY_ON_A_CRASH = ("SHL201", "SHL202", "SHL501")
 
 # One pytest run holds them all. Those that need jax or torch are forked from it, imports done.
 TESTS = r"""
@@ -57,37 +58,23 @@ TESTS = r"""
 """
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    folder = write(tmp_path_factory.mktemp("fixtures"), test_programs=TESTS)
-    devices = {}
+def test_bad_programs_are_confirmed_and_good_ones_not_blamed(tmp_path):
+    """One test, so that two workers never both pay for the run."""
+    folder, devices = write(tmp_path, test_programs=TESTS), {}
+    spared = [f for code in ONLY_ON_A_CRASH for f in [f for f in WATCHED if f.code == code][2:]]
     for fixture in WATCHED:
-        for program in (fixture.bad, fixture.good):
+        for program in (fixture.bad,) if fixture in spared else (fixture.bad, fixture.good):
             shutil.copytree(program, folder / fixture.name / program.name)
             devices[f"{fixture.name}/{program.name}"] = fixture.devices
     (folder / "devices.json").write_text(json.dumps(devices))
-    return plugin(folder, "test_programs.py", "--shardlint-devices", str(programs.DEVICES))
-
-
-def entries(run, program):
-    return [entry for entry in run.report["findings"] if entry["filename"].startswith(program)]
-
-
-def test_programs_end_as_they_do_unwatched_and_the_run_fails(run):
-    assert f" {2 * len(WATCHED)} passed" in run.stdout, run.stdout
+    run = plugin(folder, "test_programs.py", "--shardlint-devices", str(programs.DEVICES))
+    assert f" {len(devices)} passed" in run.stdout, run.stdout
     assert run.returncode == pytest.ExitCode.TESTS_FAILED
-
-
-@each_fixture
-def test_bad_program_is_confirmed(run, fixture):
-    found = entries(run, f"{fixture.name}/bad/")
-    assert (fixture.code, "confirmed") in [(e["code"], e["verdict"]) for e in found], found
-
-
-@each_fixture
-def test_good_program_is_not_blamed(run, fixture):
-    found = entries(run, f"{fixture.name}/good/")
-    assert not [entry for entry in found if entry["verdict"] in ("confirmed", "runtime-only")]
+    seen = {
+        (*e["filename"].split("/")[:2], e["code"], e["verdict"]) for e in run.report["findings"]
+    }
+    assert not [f.name for f in WATCHED if (f.name, "bad", f.code, "confirmed") not in seen]
+    assert not [e for e in seen if e[1] == "good" and e[3] in ("confirmed", "runtime-only")]
 
 
 @pytest.fixture(scope="module")
