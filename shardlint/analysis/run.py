@@ -93,9 +93,9 @@ class Run(State, ABC):
         self.stack: list[ast.AST] = []
         self.quota: float = math.inf  # statements of callees that a root may still enter
         self.room = 0  # for deeper calls
-        self.costs: dict[
-            ast.AST, tuple[int, int]
-        ] = {}  # a function's calls so far, and their steps
+        self.costs: dict[ast.AST, tuple[int, int]] = {}  # a function's calls, and their steps
+        # Classes that are made late share theirs, or a base's hook would never count as costly.
+        self.class_costs: dict[ast.AST, tuple[int, int]] = {}
         self.instances: dict[Class, Instance] = {}
         self.subjects: dict[int, Holder] = {}  # what each atom asks about, by its `order`
         # A library sets this once ranks have data of their own, to say which questions are of it.

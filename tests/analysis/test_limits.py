@@ -1,16 +1,18 @@
 """Whatever the code, a run takes a bounded number of steps and bounded memory."""
 
+import textwrap
 import tracemalloc
 
 import pytest
 
 from shardlint.analysis import limits
+from shardlint.analysis.values import constant
 from shardlint.engine import scheduling
 from shardlint.rule import Report
 from shardlint.settings.options import Options
 
 from . import printing
-from .third_party import outcome
+from .third_party import answers, outcome
 
 FILLER = "vendor.log(1)\n" * 60
 BODY = "".join(f"    {line}\n" for line in FILLER.splitlines())
@@ -174,3 +176,22 @@ def test_a_container_that_holds_what_is_computed_from_it_ends_a_search():
     )
     found = scheduling.search({"main.py": text}, ["SHL607"], Options())
     assert (found.findings, found.exhausted) == ([], [])
+
+
+def test_a_costly_hook_of_a_base_is_not_run_for_every_heir(monkeypatch):
+    hook = f"def __init_subclass__(cls):\n{BODY}    vendor.use(cls.__name__)\n"
+    heirs = "".join(f"class {name}(Base):\n    pass\n" for name in "ABCD")
+    text = (
+        "import vendor, lib\ndef f():\n    vendor.use((lib.A, lib.B, lib.C, lib.D))\n"
+        f"if __name__ == '__main__':\n    f()\n# lib.py\nimport vendor\n"
+        f"class Base:\n{textwrap.indent(hook, '    ')}{heirs}"
+    )
+
+    def heirs_seen():
+        names = answers(text, lambda origin: constant(origin.event.call.value(0)))
+        return {name for name in names if name is not ...}
+
+    monkeypatch.setattr(limits, "EAGER_MODULES", 0)
+    assert heirs_seen() == set("ABCD")
+    monkeypatch.setattr(limits, "REPEAT_STEPS", 100)
+    assert heirs_seen() == set("AB")

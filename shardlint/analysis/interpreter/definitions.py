@@ -55,7 +55,7 @@ def defined(run: Run, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDe
 def _late(run: Run, node: ast.ClassDef, frame: Frame) -> Value:
     site = Site(frame.path, node)
     with run.allowance(run.import_steps, limits.ROOT_DEPTH, site), run.beforehand(site):
-        run.frame = frame
+        run.frame, run.costs = frame, run.class_costs
         return _decorated(run, node)
     return Unknown(0, site)
 
