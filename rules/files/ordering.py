@@ -5,13 +5,15 @@ from __future__ import annotations
 from shardlint.analysis.contexts import Way
 from shardlint.analysis.events import Called, Event, Skipped
 from shardlint.analysis.refs import Session
-from shardlint.analysis.values import Call, Instance, Unknown, Value, possible
+from shardlint.analysis.values import Call, Instance, Unknown, Value, ancestry, possible
 from shardlint.libraries.collectives import Collective
 from shardlint.libraries.jax.transformations import Transformed
 from shardlint.libraries.joining import Joined
 from shardlint.libraries.python import files
+from shardlint.libraries.torch.data import DATA_LOADER
 
 from ..across_ranks import company, making, processes
+from ..across_ranks.variation import is_a_ranks_data
 
 UNSEEN_WAIT = "a call that the run did not enter may make the ranks wait"
 # Calls that may wait for other ranks, though not for all of them or not in every job.
@@ -44,6 +46,14 @@ def meet_between(session: Session, first: Event, last: Event) -> bool:
 def doubt_between(session: Session, first: Event, last: Event) -> str:
     skipped = (e for e in making.between(session, first, last) if isinstance(e, Skipped))
     return UNSEEN_WAIT if any(not company.is_for_some(e.context) for e in skipped) else ""
+
+
+def loads_between(first: Event, last: Event) -> bool:
+    """Whether a loop over a `DataLoader` starts between two events, and holds the last."""
+    loops = (link for link in last.context.links(Way.LOOP) if link.time > first.context.time)
+    iterated = (link.detail for link in loops if isinstance(link.detail, Value))
+    found = (source for value in iterated for source in ancestry(value))
+    return any(getattr(each, "name", "") == DATA_LOADER or is_a_ranks_data(each) for each in found)
 
 
 def take_turns(session: Session, event: Event) -> bool:

@@ -23,6 +23,7 @@ _ERRORS = {Use.CREATE: "FileExistsError", Use.REMOVE: "FileNotFoundError"}
 _ANY_ERROR = ("OSError", "IOError", "Exception", "BaseException")
 _OWN_PATHS = "the run could not see whether each rank has a path of its own"
 _KEEPS_TO_ONE = "the library may write on one rank only"
+_LONG_AFTER = "the others load a batch first, which takes longer than making a folder"
 _SAME_TEXT = "the ranks may all write the same text, which nothing reads"
 
 
@@ -321,5 +322,6 @@ def _too_early(session: Session, event: FileUsed, in_job: Cond) -> Iterator[Race
                 Step(session.of(event), "the others may get here first"),
             ]
             message = f"a rank {what} that another may not have made yet; put a barrier between"
-            yield Race(message, trail, when, ordering.doubt_between(session, maker, event))
+            doubt = _LONG_AFTER * (not is_read and ordering.loads_between(maker, event))
+            yield Race(message, trail, when, doubt or ordering.doubt_between(session, maker, event))
             return

@@ -52,6 +52,8 @@ def doubt(session: Session, dataset: Value, loader: Called, is_indexed: bool) ->
     """None if it differs by rank. A dataset that `is_indexed` is no stream that splits itself."""
     instances = [value for value in upstream(dataset) if isinstance(value, Instance)]
     held = [value for each in instances for value in session.run.entries(each).values()]
+    records = (row for value in held for row in ancestry(value) if isinstance(row, Instance))
+    held += [value for row in list(records) for value in session.run.entries(row).values()]
     causes = [cause for value in (dataset, *held) for cause in variation.causes(session, value)]
     if not all(cause.is_unseen for cause in causes):
         return None

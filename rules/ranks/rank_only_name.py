@@ -8,7 +8,7 @@ from shardlint.analysis.conditions import Chance, Cond
 from shardlint.analysis.contexts import Context, Site, Way
 from shardlint.analysis.events import Absent, Event, Skipped
 from shardlint.analysis.refs import Ref, Session, Step
-from shardlint.analysis.values import MISSING, Const, Value, is_none, possible
+from shardlint.analysis.values import MISSING, Const, Module, Value, is_none, possible
 from shardlint.libraries.collectives import Collective
 from shardlint.rule import Report, Rule
 
@@ -139,6 +139,8 @@ def _is_for_some_callers(session: Session, event: Event) -> bool:
     root = start.site.node
     if session.run.is_program or not isinstance(root, (ast.FunctionDef, ast.AsyncFunctionDef)):
         return False
+    if _is_a_global(event):  # the script that sets it also decides who calls its functions
+        return True
     if any(e.context.start is start for e in session.events(Collective)):
         return False
     if any(
@@ -149,6 +151,15 @@ def _is_for_some_callers(session: Session, event: Event) -> bool:
     own = index.unit_at(start.site.path, root.lineno)
     users = (unit for unit in index.mentions_above(own.path, root.name) if unit != own)
     return any(f" {root.name} " in index.unit(unit).names for unit in users)
+
+
+def _is_a_global(event: Event) -> bool:
+    node, frame = event.site.node, surroundings.frame_of(event.context)
+    if not isinstance(node, ast.Name):
+        return False
+    while frame and node.id not in frame.cells:
+        frame = frame.parent
+    return isinstance(frame, Module)
 
 
 def _links(session: Session) -> dict[Context, list[Context]]:

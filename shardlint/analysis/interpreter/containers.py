@@ -31,6 +31,7 @@ from shardlint.analysis.values import (
     Value,
     changed,
     constant,
+    possible,
 )
 
 
@@ -163,7 +164,15 @@ def _entry(run: Run, owner: Map, key: Value, site: Site) -> Value:
         for cond, _ in options:
             other &= ~cond
         return run.either([*options, *([(other, rest)] if rest else [])])
-    return run.any_of([*map(run.present, entries.values()), *([rest] if rest else [])])
+    every = [*map(run.present, entries.values()), *([rest] if rest else [])]
+    return run.any_of(every, _chance_of(key))
+
+
+def _chance_of(key: Value) -> Chance:
+    """A name that is put together tells its entry from the others, though the run cannot."""
+    places = (each.at for each in possible(key) if isinstance(each, Unknown) and each.at)
+    is_spelt = any(isinstance(at.node, ast.JoinedStr) for at in places)
+    return Chance.OPAQUE if is_spelt else Chance.FREE
 
 
 def _is_written_out(site: Site) -> bool:
@@ -201,7 +210,7 @@ def set_item(run: Run, owner: Value, key: Value, value: Value, site: Site) -> No
             run.store(owner, key.value, value)
             owner.sites.pop(key.value, None)
         case Map():
-            _set_any_entry(run, owner, value, site)
+            _set_any_entry(run, owner, key, value, site)
         case Seq(items=held):
             index, placed = constant(key), list(held.placed)
             is_placed = type(index) is int and -len(placed) * (not held.rest) <= index < len(placed)
@@ -223,7 +232,7 @@ def set_item(run: Run, owner: Value, key: Value, value: Value, site: Site) -> No
                 run.store(owner, ("[]", key.value), value)
 
 
-def _set_any_entry(run: Run, owner: Map, value: Value, site: Site) -> None:
+def _set_any_entry(run: Run, owner: Map, name: Value, value: Value, site: Site) -> None:
     """The key is not known, so any entry may be the one."""
     entries = run.entries(owner)
     rest = entries.pop(REST, None)
@@ -234,4 +243,5 @@ def _set_any_entry(run: Run, owner: Map, value: Value, site: Site) -> None:
     is_mapped = any(link.detail is owner for link in run.context.links(Way.LOOP))
     if value is not MISSING:
         both = [value, *([rest] if rest else [])]
-        run.overwrite(owner, REST, run.any_of(both, Chance.OPAQUE if is_mapped else Chance.FREE))
+        chance = Chance.OPAQUE if is_mapped else _chance_of(name)
+        run.overwrite(owner, REST, run.any_of(both, chance))

@@ -27,6 +27,18 @@ _TABLES = [
                 """,
                 ("ids[0]", "ids[ids != 0]"),
             ),
+            "entries under computed names": (
+                """
+                def measure(prefix):
+                    found = {}
+                    found[f"{prefix}loss"] = torch.sum(errors)
+                    found["other"] = 1
+                    return found
+                if __name__ == "__main__":
+                    torch.cat([measure(name())["last_center"]])
+                """,
+                ('found["other"] = 1', 'found[f"{prefix}center"] = torch.zeros(4)'),
+            ),
             "features that are joined side by side": (
                 """
                 for rows, conditions in DataLoader(data, batch_size=8):
@@ -252,6 +264,19 @@ _TABLES = [
                 """,
                 ("is_due(step)", "is_master_ordinal(local=False)"),
             ),
+            "a script's global, in a thread that only its ranks start": (
+                """
+                import threading
+                if rank == 0:
+                    features = load()
+                class Loader(threading.Thread):
+                    def run(self):
+                        if dist.get_rank() >= 0:
+                            features.gather()
+                Loader().run()
+                """,
+                ("Loader().run()", "pass"),
+            ),
             "getattr with a default": (
                 """
                 class Trainer:
@@ -366,6 +391,16 @@ _TABLES = [
                 """,
                 ("True", "dist.get_rank() == 0"),
             ),
+            "a folder that is made long before the first batch": (
+                """
+                dist.init_process_group()
+                if dist.get_rank() == 0:
+                    os.makedirs("features", exist_ok=True)
+                for step, batch in enumerate(names):
+                    np.save(f"features/{dist.get_rank()}-{step}.npy", batch)
+                """,
+                ("names", "DataLoader(data)"),
+            ),
             "a text of what may have been gathered": (
                 """
                 dist.init_process_group()
@@ -437,6 +472,29 @@ _TABLES = [
                         work(0, False)
                 """,
                 ("choose()  # again", "pass"),
+            ),
+        },
+    ),
+    twins(
+        "SHL704",
+        _JOB,
+        {
+            "a buffer of records that each rank has made": (
+                """
+                @dataclass
+                class Experience:
+                    tokens: object
+                class Buffer:
+                    def __init__(self):
+                        self.items = []
+                    def __getitem__(self, index):
+                        return self.items[index]
+                model, buffer = DDP(Model()), Buffer()
+                buffer.items.append(Experience(torch.zeros(4) + 1))
+                for batch in DataLoader(buffer, shuffle=True):
+                    model(batch).sum().backward()
+                """,
+                ("+ 1", "+ rank"),
             ),
         },
     ),

@@ -1,0 +1,85 @@
+"""Lints a folder of clones with the default rules, and holds the findings against labels.tsv."""
+
+from __future__ import annotations
+
+import argparse
+import csv
+import json
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+HERE = Path(__file__).resolve().parent
+UNREADABLE_FILE = "SHL001"  # which says nothing of devices
+SHARDLINT = [sys.executable, "-m", "shardlint", "--no-cache", "--output-format", "json"]
+
+
+class Spot(NamedTuple):
+    repository: str
+    place: str
+    rule: str
+
+
+def repositories() -> list[str]:
+    lines = (HERE / "repositories.txt").read_text().splitlines()
+    return [line.split()[0] for line in lines if not line.startswith("#")]
+
+
+def labels() -> dict[Spot, str]:
+    with (HERE / "labels.tsv").open(newline="") as table:
+        rows = csv.DictReader((line for line in table if line[0] != "#"), delimiter="\t")
+        return {Spot(row["repository"], row["place"], row["rule"]): row["label"] for row in rows}
+
+
+def findings(repository: str, clones: Path, reports: Path) -> set[Spot] | None:
+    """None if there is no clone, or the run went wrong."""
+    name = repository.replace("/", "+")
+    report = reports.resolve() / f"{name}.json"
+    if not report.exists() and (clones / name).is_dir():
+        ended = subprocess.run([*SHARDLINT, "--output-file", report], cwd=clones / name)
+        if ended.returncode not in (0, 1):
+            report.unlink(missing_ok=True)
+    if not report.exists():
+        return None
+    found = set()
+    for entry in json.loads(report.read_text()):
+        if entry["code"] != UNREADABLE_FILE and not entry.get("latent"):
+            parts = (entry["filename"], entry.get("cell"), entry["location"]["row"])
+            found.add(Spot(repository, ":".join(map(str, filter(None, parts))), entry["code"]))
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("clones", type=Path, help="holds OWNER+NAME at each listed commit")
+    parser.add_argument("--reports", type=Path, help="keeps each JSON report, and reuses it")
+    args = parser.parse_args()
+    if not args.clones.is_dir():
+        parser.error(f"{args.clones} is not a folder")
+
+    with TemporaryDirectory() as scratch:
+        reports = args.reports or Path(scratch)
+        reports.mkdir(parents=True, exist_ok=True)
+        results = {name: findings(name, args.clones, reports) for name in repositories()}
+    linted = {name: found for name, found in results.items() if found is not None}
+    known, found = labels(), set().union(*linted.values())
+    for name in results.keys() - linted.keys():
+        print(f"not linted: {name}")
+    for spot in sorted(found):
+        if known.get(spot) != "true":
+            print(f"{known.get(spot, 'unlabelled')}:", *spot)
+    for spot, label in known.items():
+        if label == "true" and spot.repository in linted and spot not in found:
+            print("no longer found:", *spot)
+
+    counts = Counter(known.get(spot, "unlabelled") for spot in found)
+    alarmed = {spot.repository for spot in found if known.get(spot) == "false"}
+    print(f"{len(found)} findings:", ", ".join(f"{n} {label}" for label, n in counts.most_common()))
+    print(f"{len(alarmed)} of {len(linted)} repositories have a false alarm")
+
+
+if __name__ == "__main__":
+    main()
