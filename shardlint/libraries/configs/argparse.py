@@ -264,7 +264,7 @@ def _left_out(run: Run, declared: Declared, default: Value | None, is_overridden
         default = Const(None, (call.site,))
     if not declared.is_list:
         return options.setting(run, name, default, call.site, call.value(None, "type"))
-    count = Number(0, call.site, free=True, cause="a length")  # so that two tests of it agree
+    count = Number(0, call.site, free=True)  # so that two tests of the length agree
     several = run.seq("list", Items((), Unknown(0, call.site, free=True), count), call.site)
     return several if default is None else run.option(default, call.site, several)
 

@@ -208,6 +208,19 @@ _TABLES = [
                 """,
                 ("assert rank", "assert header() == 3"),
             ),
+            "two tests of the length of an option's list agree": (
+                """
+                parser = argparse.ArgumentParser()
+                parser.add_argument("--ids", nargs="+")
+                args = parser.parse_args()
+                for index in range(len(args.ids)):
+                    dist.barrier()
+                if len(args.ids) > 1:
+                    if rank == 0 and len(args.ids) > 2:
+                        dist.barrier()
+                """,
+                ("len(args.ids) > 2", "not len(args.ids) > 1"),
+            ),
             "a metric that only a handler makes": (
                 """
                 from torchmetrics import Accuracy
