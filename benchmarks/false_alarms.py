@@ -23,8 +23,8 @@ class Spot(NamedTuple):
     rule: str
 
 
-def repositories() -> list[str]:
-    lines = (HERE / "repositories.txt").read_text().splitlines()
+def repositories(listing: Path) -> list[str]:
+    lines = listing.read_text().splitlines()
     return [line.split()[0] for line in lines if not line.startswith("#")]
 
 
@@ -56,6 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clones", type=Path, help="holds OWNER+NAME at each listed commit")
     parser.add_argument("--reports", type=Path, help="keeps each JSON report, and reuses it")
+    parser.add_argument("--list", type=Path, default=HERE / "repositories.txt")
     args = parser.parse_args()
     if not args.clones.is_dir():
         parser.error(f"{args.clones} is not a folder")
@@ -63,10 +64,10 @@ def main() -> None:
     with TemporaryDirectory() as scratch:
         reports = args.reports or Path(scratch)
         reports.mkdir(parents=True, exist_ok=True)
-        results = {name: findings(name, args.clones, reports) for name in repositories()}
+        results = {name: findings(name, args.clones, reports) for name in repositories(args.list)}
     linted = {name: found for name, found in results.items() if found is not None}
     known, found = labels(), set().union(*linted.values())
-    for name in results.keys() - linted.keys():
+    for name in sorted(results.keys() - linted.keys()):
         print(f"not linted: {name}")
     for spot in sorted(found):
         if known.get(spot) != "true":

@@ -211,7 +211,7 @@ _TABLES = [
             "two tests of the length of an option's list agree": (
                 """
                 parser = argparse.ArgumentParser()
-                parser.add_argument("--ids", nargs="+")
+                parser.add_argument("--ids", nargs="+", default=["a"])
                 args = parser.parse_args()
                 for index in range(len(args.ids)):
                     dist.barrier()
