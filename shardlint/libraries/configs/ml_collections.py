@@ -46,7 +46,23 @@ def _file_flag(run: Run, call: Call) -> Value:
 @table.function(f"{_FLAGS}.DEFINE_config_dict", f"{_FLAGS}.DEFINE_config_dataclass")
 def _config_flag(run: Run, call: Call) -> Value:
     config = call.value(1, "config") or run.unknown(call.site)
-    return absl.define(run, call, partial(_overridden, run, call, config))
+    return absl.define(run, call, lambda: _overridden(run, call, _with_switches(run, call, config)))
+
+
+def _with_switches(run: Run, call: Call, config: Value) -> Value:
+    """Each field is a flag, so with no launch a test on a switch goes both ways."""
+    if isinstance(config, Made) and not contents.is_fixed(run):
+        with run.beforehand(call.site):
+            _open_switches(run, call, config, contents.DEEPEST)
+    return config
+
+
+def _open_switches(run: Run, call: Call, config: Made, depth: int) -> None:
+    for key, value in run.entries(config).items():
+        if isinstance(constant(value), bool):
+            run.store(config, key, run.option(value, call.site))
+        elif isinstance(value, Made) and value.name == CONFIG and depth:
+            _open_switches(run, call, value, depth - 1)
 
 
 def _from_file(run: Run, call: Call) -> Value:
