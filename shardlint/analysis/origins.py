@@ -33,7 +33,7 @@ def _word(name: str) -> str:
     if len(owners) < 2 or not word.islower():
         return MEMBER * bool(owners) + word
     last = owners[-1]
-    signs = [last] if last.islower() else [owners[0], last, last.lower()]
+    signs = [".".join(owners)] if last.islower() else [owners[0], last, last.lower()]
     return ",".join(signs) + OF + MEMBER + word
 
 

@@ -18,7 +18,7 @@ from shardlint.project.mentions import DEFINES, MEMBER, OF
 from shardlint.project.outline import MODULE, Outline, Unit
 from shardlint.project.uses import DIVIDES, FEEDS, PARAMETER, PLACES, RESULT, TESTED, UNSETS, USES
 
-MOST_USERS = 24  # of one definition, in other files, that become roots for its sake
+MOST_USERS = 24  # of one definition that become roots for its sake: in its file, and in all others
 _LONGEST_FLOW = 3  # returns and attributes, from a call to the loop over its result
 _LONGEST_CARRY = 2  # the same, from a word to its use
 
@@ -61,25 +61,30 @@ def _mentions(index: Index, word: str) -> list[tuple[UnitId, str]]:
     units, name = index.namers.get(mention, ()), mention.lstrip(MEMBER)
     paths = {unit.path for unit in units}
     if owners:
-        paths = {p for p in paths if _may_mean(index.outlines[p], {*owners.split(",")}, name)}
+        paths = {p for p in paths if _may_mean(index.outlines[p], owners.split(","), name)}
     return [(unit, name) for unit in units if unit.path in paths]
 
 
-def _may_mean(outline: Outline, owners: set[str], name: str) -> bool:
+def _may_mean(outline: Outline, owners: list[str], name: str) -> bool:
     """Whether a name in a file may be an owner's: it names that owner, or imports the name."""
-    return not owners.isdisjoint(outline.words) or any(
-        entry.member in (name, "*") or owners & {entry.member, *entry.module.split(".")}
-        for entry in (*outline.imports, *outline.inner_imports)
+    entries = (*outline.imports, *outline.inner_imports)
+    if any(entry.member in (name, "*") for entry in entries):
+        return True
+    imported = {part for entry in entries for part in (*entry.module.split("."), entry.member)}
+    return any(
+        all(part in imported or part in outline.words for part in owner.split("."))
+        for owner in owners
     )
 
 
 def _closest(used: UnitId, users: Iterable[tuple[UnitId, str]]) -> list[tuple[UnitId, str]]:
     """A base class or a helper that everything uses does not make everything a root."""
-    found = set(users)
-    others = sorted(
-        (is_test(user.path), user, name) for user, name in found if user.path != used.path
-    )
-    return [*found.difference((user, name) for _, user, name in others[MOST_USERS:])]
+    found, owner = sorted(set(users)), used.key.partition(".")[0]
+    own = [pair for pair in found if pair[0].path == used.path]
+    others = [pair for pair in found if pair[0].path != used.path]
+    own.sort(key=lambda pair: pair[0].key.partition(".")[0] != owner)
+    others.sort(key=lambda pair: is_test(pair[0].path))
+    return own[:MOST_USERS] + others[:MOST_USERS]
 
 
 def _using(index: Index, use: str, word: str, ways: set[UnitId]) -> set[tuple[UnitId, str]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 DEFINES = "def:"  # before the name of a function, where it is defined
 MEMBER = "."  # before an attribute, or a name that is imported from a module
-OF = "::"  # "dist,comm::.gather" asks for `.gather` in a file that names `dist` or `comm`
+OF = "::"  # "a.b,c::.gather" asks for `.gather` in a file that names both `a` and `b`, or `c`
 OPENS = "'"  # before the first word of a string that is more than a name
 
 _FIRST_WORD = re.compile(r"[^\W_]\w*")

@@ -100,6 +100,11 @@ CASES = {
         "import vendor.comm as c\ndef f(x):\n    c.gather(x)",
         {"f"},
     ),
+    "half of its module's name": (
+        "vendor.comm::.gather",
+        "import other.comm as c\ndef f(x):\n    c.gather(x)",
+        set(),
+    ),
     "its namesake": ("comm::.gather", "import vendor\ndef f(x):\n    vendor.gather(x)", set()),
     "a function that another file hands on": (
         "comm::.gather",
