@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from posixpath import dirname, join
 from typing import NamedTuple
 
 from shardlint.jobs.launches.launch import Launch
 from shardlint.jobs.liveness import has_main_block, is_test
 from shardlint.project.index import Index
+from shardlint.project.outline import ACTS, MODULE
 
 
 class Job(NamedTuple):
@@ -29,10 +31,13 @@ class Job(NamedTuple):
         return repr(tuple(self))
 
 
-def _holds_tests(index: Index, path: str) -> bool:
-    """A test runner only imports such a file. A `test_model.py` with no test in it is a script."""
-    units = index.outlines[path].units.values()
-    return is_test(path) and any(unit.name.startswith("test_") for unit in units)
+def _is_only_imported(index: Index, path: str) -> bool:
+    """As a file of tests is, or one in a package that only defines things."""
+    units = index.outlines[path].units
+    if is_test(path) and any(unit.name.startswith("test_") for unit in units.values()):
+        return True
+    is_in_a_package = join(dirname(path), "__init__.py") in index.outlines and "/" in path
+    return is_in_a_package and f" {ACTS} " not in units[MODULE].names
 
 
 def with_configs(index: Index, path: str, roots: tuple[int, ...] | None = None) -> list[Job]:
@@ -45,8 +50,8 @@ def programs(index: Index, of_interest: Collection[str]) -> list[Job]:
     return [
         job
         for path in sorted(loaders)
-        if has_main_block(index, path)
-        or not (index.modules.importers[path] or _holds_tests(index, path))
         if index.outlines[path].units
+        if has_main_block(index, path)
+        or not (index.modules.importers[path] or _is_only_imported(index, path))
         for job in with_configs(index, path)
     ]

@@ -20,6 +20,7 @@ from shardlint.project.uses import FEEDS, USES, uses
 MODULE = "<module>"
 OWN = "="  # the name "=size" says that a method assigns `self.size`, or a class body `size`
 DECORATED = "@"  # among the names of a function whose decorator may register it
+ACTS = "()"  # among the names of a module that does more than define and assign things
 FOREIGN = ":"  # and ":size", that code assigns another object's `.size`
 
 _PARSER_BYTES_PER_CHARACTER = 1000
@@ -279,6 +280,18 @@ def _with_true_names(unit: Unit, imports: Sequence[Import]) -> Unit:
     return unit._replace(names=unit.names + more + members, marks=unit.marks + "".join(marked))
 
 
+def _acts(top: Sequence[ast.AST]) -> bool:
+    """Whether it loops, calls something for the effect, or calls one of its own functions."""
+    own = {node.name for node in top if isinstance(node, ast.FunctionDef)}
+    for node in top:
+        value = getattr(node, "value", None)
+        if isinstance(node, (ast.For, ast.While, ast.With)) or (
+            isinstance(value, ast.Call) and (type(node) is ast.Expr or _last_name(value) in own)
+        ):
+            return True
+    return False
+
+
 def _last_name(node: ast.AST) -> str:
     while isinstance(node, (ast.Call, ast.Subscript)):
         node = node.func if isinstance(node, ast.Call) else node.value
@@ -375,6 +388,8 @@ class _Outliner:
             marks |= flows(whole, nodes)
         if not _PLAIN_DECORATORS.issuperset(map(_last_name, getattr(whole, "decorator_list", ()))):
             named.add(DECORATED)
+        if kind == "module" and _acts(own):
+            named.add(ACTS)
         row, bases = getattr(whole, "lineno", 0), list(map(_last_name, getattr(whole, "bases", ())))
         names = f" {' '.join(sorted(named))} "
         self.units.append(

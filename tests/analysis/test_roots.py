@@ -163,3 +163,13 @@ def test_a_file_of_tests_is_no_program_without_a_main_block(text, is_program):
     sources = {"main.py": "def f():\n    pick()", "test_model.py": text}
     index = Index(sources, {path: outline(code) for path, code in sources.items()})
     assert programs.programs(index, ["main.py"]) == [programs.Job("test_model.py")] * is_program
+
+
+@pytest.mark.parametrize(
+    ("last", "is_program"),
+    [("log = vendor.logger()", False), ("vendor.start(f)", True), ("result = f()", True)],
+)
+def test_a_file_in_a_package_is_a_program_if_it_acts(last, is_program):
+    sources = {"pkg/__init__.py": "", "pkg/a.py": f"import vendor\ndef f():\n    pick()\n{last}"}
+    index = Index(sources, {path: outline(code) for path, code in sources.items()})
+    assert programs.programs(index, ["pkg/a.py"]) == [programs.Job("pkg/a.py")] * is_program

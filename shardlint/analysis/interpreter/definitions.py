@@ -54,7 +54,8 @@ def defined(run: Run, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDe
 
 def _late(run: Run, node: ast.ClassDef, frame: Frame) -> Value:
     site = Site(frame.path, node)
-    with run.allowance(run.import_steps, limits.ROOT_DEPTH, site), run.beforehand(site):
+    quota = limits.ROOT_QUOTA  # a decorator may do much, such as writing the class's docs
+    with run.allowance(run.import_steps, limits.ROOT_DEPTH, site, quota), run.beforehand(site):
         run.frame, run.costs = frame, run.class_costs
         return _decorated(run, node)
     return Unknown(0, site)
