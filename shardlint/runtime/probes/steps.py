@@ -109,6 +109,15 @@ class Steps:
         for listener in self.before_step:
             active.shielded(listener, step)
 
+    def _count_unsampled(self, key: object) -> bool:
+        """Most steps of a long run are looked at by nobody, and need only be counted."""
+        count = self._counts[key] + 1
+        begun = max(self.begun, count)
+        if self.early or begun.bit_count() == 1:
+            return False
+        self._counts[key], self.begun = count, begun
+        return True
+
     def _join_optimizers(self, module: Any) -> None:
         def made(*_: object) -> None:
             self._has_optimizer = True
@@ -160,10 +169,14 @@ class Steps:
         if made.argument(0, "fun") is None:  # the decorator form
             return Spy(replace=partial(self._compiled, name))(result)
         function = Compiled(list(failures.stack(self._watch.plan))[:1], name == "pmap")
-        running = self._running
+        running, key = self._running, tuple(function.made)
 
         def entering(call: Call) -> None:
             if not running.functions:
+                if function.parameters and self._count_unsampled(key):
+                    running.is_outermost = True
+                    running.functions.append(function)
+                    return
                 running.is_outermost = not _is_tracing()
                 running.uncounted = call if running.is_outermost else None
                 running.caller = sys._getframe().f_back

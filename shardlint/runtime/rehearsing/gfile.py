@@ -51,7 +51,7 @@ class _Files:
             "GetChildren": os.listdir,
             "GetMatchingFiles": glob.glob,
             "WritableFile": writing,
-            "CreateDir": lambda path: os.path.isdir(path) or os.mkdir(path),
+            "CreateDir": lambda path: None if os.path.isdir(path) else os.mkdir(path),
             "RecursivelyCreateDir": partial(os.makedirs, exist_ok=True),
             "DeleteFile": os.remove,
             "DeleteRecursively": lambda p: (shutil.rmtree if os.path.isdir(p) else os.remove)(p),
