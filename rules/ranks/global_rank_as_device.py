@@ -26,7 +26,8 @@ class GlobalRankAsDevice(Rule):
     The global rank as a CUDA index, and `jax.devices()[0]` as a placement target in a project that
     uses JAX's multi-host functions. It is silent on the local rank, on `rank % device_count`, and
     on code that spawns its own ranks, meets over the loopback or refuses several hosts. A variable
-    that many tensors are moved to is reported at the first move.
+    that many tensors are moved to is reported at the first move. `jax.devices("cpu")[0]` is latent
+    where nothing calls `jax.distributed.initialize`, since each host then lists only its own CPUs.
 
     ## Why it matters
     On one host the two numberings agree. On the second, CUDA raises "invalid device ordinal", and
