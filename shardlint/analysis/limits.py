@@ -10,7 +10,6 @@ RULE_STEPS = 400_000  # for what one rule works out of one run
 # Calls
 PROGRAM_DEPTH = 30
 PROGRAM_QUOTA = 8_000  # for its callees in other files that are near no event, at FAR_PRICE
-FUNCTION_QUOTA = 2_000  # of that, for all the calls of one function
 ROOT_DEPTH = 3  # not counting small functions
 ROOT_QUOTA = 200  # statements of all the callees of one root
 NEAR_RESERVE = 100  # more, for the callees that are near an event

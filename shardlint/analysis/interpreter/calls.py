@@ -211,8 +211,6 @@ def _is_afforded(run: Run, function: Function, size: int, call: Call) -> bool:
     if run.is_program and (is_cheap or function.frame.path == run.site.path):
         return True
     price = size if is_cheap else size * limits.FAR_PRICE
-    if run.is_program and price * run.costs.get(function.node, (0, 0))[0] > limits.FUNCTION_QUOTA:
-        return False
     if price > run.quota + is_near * limits.NEAR_RESERVE and size > 1:
         return False
     run.quota -= price
