@@ -89,7 +89,7 @@ def _recipe(run: Run, value: Unknown) -> tuple[Callable[..., str], Sequence[Valu
             return posixpath.join, parts
         case ast.BinOp(op=ast.Add()) | ast.JoinedStr():
             return (lambda *texts: "".join(texts)), parts
-        case ast.Attribute(attr="parent"):
+        case ast.Attribute(attr="parent") if len(parts) == 1:  # a blend has several
             return _above, parts
         case ast.Subscript(value=ast.Attribute(attr="parents"), slice=ast.Constant(value=int(up))):
             return (lambda path: _above(path, up + 1)), getattr(parts[0], "sources", ())[:1]
