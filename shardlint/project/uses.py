@@ -205,7 +205,7 @@ def _may_end_with_none(block: Sequence[Any]) -> bool:
     while getattr(last, "orelse", None):
         last = last.orelse[-1]
     if type(last) is ast.Try:
-        return any(_may_end_with_none(each.body) for each in (last, *last.handlers))
+        return any(map(_may_end_with_none, [last.body, *(each.body for each in last.handlers)]))
     if type(last) is ast.With:
         return _may_end_with_none(last.body)
     if type(last) is ast.Return:
