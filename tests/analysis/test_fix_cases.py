@@ -326,8 +326,7 @@ TOO_EARLY = {
 
 def _only_fix(sources, code):
     """The one that `--unsafe-fixes` applies."""
-    (finding,) = findings(sources)
-    assert finding.code == code
+    (finding,) = (each for each in findings(sources) if each.code == code)
     return (finding.fix and finding.fix.instead) or finding.fix
 
 

@@ -32,8 +32,9 @@ def _places(sources):
             found.append((finding.code, finding.filename, finding.location.row))
             continue
         nodes = ast.walk(ast.parse(sources[finding.filename]))
-        rows = [n.lineno for n in nodes if isinstance(n, ast.stmt) and not rewrites.is_remark(n)]
-        before = sum(row <= finding.location.row for row in rows)
+        doing = [n for n in nodes if isinstance(n, ast.stmt) and not rewrites.is_remark(n)]
+        place = (finding.location.row, finding.location.column)
+        before = sum((node.lineno, node.col_offset) < place for node in doing)
         found.append((finding.code, finding.filename, before))
     return sorted(found)
 

@@ -80,7 +80,8 @@ def test_one_length_is_accumulated(tmp_path):
 
 @pytest.mark.parametrize("dtype", ["", ", dtype=float"])
 def test_missing_value_of_another_caller_still_fails(tmp_path, dtype):
-    program = OFFSETS.format(dtype=dtype, second='print(ends(json.loads("null")))')
+    second = 'import io\nprint(ends(json.load(io.StringIO("null"))))'
+    program = OFFSETS.format(dtype=dtype, second=second)
     trial = fix_and_run(tmp_path, program)
     assert trial.changed == (not dtype)
     assert "iteration over a 0-d array" in trial.after[4].stderr
@@ -97,13 +98,13 @@ def test_caller_that_recovers_keeps_its_answer(tmp_path):
 @pytest.mark.parametrize("given", ["4", "null"])
 def test_unknown_value_must_be_shown_to_be_a_number(tmp_path, dtype, is_safe, given):
     program = f"""
-        import json
+        import io, json
         from itertools import accumulate
         import numpy as np
         def ends(config):
             return [int(end) for end in accumulate(np.array(config["lengths"]{dtype}))]
-        print(ends(json.loads('{{"lengths": [1, 2]}}')))
-        print(ends(json.loads('{{"lengths": {given}}}')))
+        print(ends(json.load(io.StringIO('{{"lengths": [1, 2]}}'))))
+        print(ends(json.load(io.StringIO('{{"lengths": {given}}}'))))
     """
     trial = fix_and_run(tmp_path, program, repaired="[1, 3]\n[4]\n")
     assert [finding["code"] for finding in trial.found] == ["SHL202"]

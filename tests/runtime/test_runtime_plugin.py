@@ -78,8 +78,9 @@ def test_finding_that_holds_passes(tmp_path):
 def test_finding_in_a_test_file_keeps_its_assertion_messages(tmp_path, mode):
     source = """
         import numpy as np
-        def test_it(lengths=3):
-            assert len(np.asarray(lengths)) == 1
+        from operator import itemgetter
+        def test_it(keys=(0,)):
+            assert len(np.asarray(itemgetter(*keys)([3]))) == 1
         def test_message():
             assert [1, 2] == [1, 3]
     """
