@@ -62,7 +62,11 @@ def _races(session: Session) -> dict[Collective, Race]:
             if path := files.looked_for(event.call):
                 checks.append((path, event))
             elif checks and (path := files.made(event.call)):
-                same = (check for known, check in checks if _is_same(known, path))
+                same = (
+                    check
+                    for known, check in checks
+                    if _is_same(known, path) and files.would_find(check.call, event.call)
+                )
                 writes += [Race(test, event) for c in same if (test := _test_of(session, c, event))]
     return found
 

@@ -12,6 +12,7 @@ from shardlint.analysis.values import (
     Seq,
     Unknown,
     Value,
+    constant,
     is_none,
     is_number,
     noted,
@@ -61,6 +62,9 @@ _WRAPPED_WHOLE = {"iterator": "an iterator", "view": "a dictionary view", "set":
 
 @table.function(*_SHAPE_AT, *_SPREAD_SHAPE)
 def _filled(run: Run, call: Call) -> Value | None:
+    dtype = call.value(None, "dtype")
+    if "object" in (getattr(dtype, "name", ""), constant(dtype)):
+        return None  # its items may be arrays or lists of any length
     if call.name in _SPREAD_SHAPE:
         return shaped(run, call, shape_of(run, call, 0))
     position = _SHAPE_AT[call.name] if _SHAPE_AT[call.name] >= 0 else max(len(call.args) - 1, 1)

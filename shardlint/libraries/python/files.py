@@ -137,6 +137,12 @@ def made(call: Call) -> Value | None:
     return event.path if event and event.use not in (Use.READ, Use.REMOVE) else None
 
 
+def would_find(check: Call, making: Call) -> bool:
+    """A test for a plain file does not find a folder that is made at its path."""
+    is_folder = making.name.endswith((".makedirs", ".mkdir"))
+    return not (is_folder and check.name.endswith((".isfile", ".is_file")))
+
+
 def _use(call: Call) -> FileUsed | None:
     if call.name in _OPENERS:
         return _opened(call)

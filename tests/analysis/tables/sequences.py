@@ -316,6 +316,18 @@ _UNEVEN = {
     ),
 }
 _ORDER = {
+    "a test for a file, where a folder is made": (
+        f"""{_JOB}
+        import os
+        def save(path):
+            if os.path.isdir(path):
+                return
+            os.makedirs(path, exist_ok=True)
+            dist.barrier()
+        save("out")
+        """,
+        ("isdir", "isfile"),
+    ),
     "two collectives are swapped": (
         f"""{_JOB}
         if rank == 0:

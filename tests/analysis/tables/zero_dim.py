@@ -665,6 +665,12 @@ NEAR_MISSES = {
                     return list(np.array(self.centre))
                 return root(residual)
     """,
+    "SHL201 an item of an array of objects": """
+        edges = np.zeros(3, dtype=object)
+        for column in range(data.shape[1]):
+            edges[column] = np.linspace(0, 1, 4)
+            print(len(edges[column]), np.mean(data))
+    """,
     "SHL201 the shape is assigned": """
         def levels(n=1):
             every = np.array(n)
