@@ -39,11 +39,8 @@ def is_by_rank(session: Session, value: Value) -> bool:
             items = option.items
             if any(is_by_rank(session, each) for each in (*items.placed, items.rest) if each):
                 return True
-        elif isinstance(option, (Rank, Number)):
-            if any(
-                c.is_sure and isinstance(c.value, Rank) for c in variation.causes(session, option)
-            ):
-                return True
+        elif isinstance(option, (Rank, Number)) and variation.follows_the_rank(session, option):
+            return True
     return False
 
 

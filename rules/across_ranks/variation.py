@@ -89,6 +89,11 @@ def causes(session: Session, value: Value) -> list[Cause]:
     return found[value]
 
 
+def follows_the_rank(session: Session, value: Value) -> bool:
+    """Whether it is sure to be worked out from the rank."""
+    return any(c.is_sure and isinstance(c.value, Rank) for c in causes(session, value))
+
+
 def _found(session: Session) -> dict[Value, list[Cause]]:
     return {}
 

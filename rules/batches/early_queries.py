@@ -11,6 +11,8 @@ from shardlint.analysis.refs import Session
 from shardlint.analysis.values import Lib
 from shardlint.libraries.jax import devices
 
+from ..across_ranks import processes
+
 JOIN = "jax.distributed.initialize"
 # Each starts the backend, which then knows this host alone.
 _QUERIES = frozenset(
@@ -34,5 +36,5 @@ def before(session: Session, join: Called) -> Iterator[Called]:
         if event.call.name == JOIN:  # which may have come first on this path too
             return
         if event.call.name in _QUERIES and _process(event.context) is _process(join.context):
-            if session.run.is_program or event.context.start is join.context.start:
+            if processes.is_same_root(session, event, join):
                 yield event

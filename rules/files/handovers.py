@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from shardlint.analysis.conditions import Cond
 from shardlint.analysis.refs import Session
-from shardlint.analysis.values import Call, Rank, Value, ancestry
+from shardlint.analysis.values import Call, ancestry
 from shardlint.libraries.python import files
 from shardlint.libraries.python.files import FileUsed, Use
 
@@ -30,17 +30,13 @@ def collected(session: Session, read: FileUsed, earlier: list[FileUsed]) -> Iter
     listing = next((made.call for made in makers if files.listed(made.call)), None)
     if not listing and not any(paths.counts_the_ranks(session, each) for each in sources):
         return
-    if _is_by_rank(session, read.path):
+    if variation.follows_the_rank(session, read.path):
         return
     for write in earlier:
-        if write.use is Use.WRITE and _is_by_rank(session, write.path):
+        if write.use is Use.WRITE and variation.follows_the_rank(session, write.path):
             if not ordering.meet_between(session, write, read):
                 if when := _is_a_part(session, write, read, listing):
                     yield Handover(write, when)
-
-
-def _is_by_rank(session: Session, path: Value) -> bool:
-    return any(c.is_sure and isinstance(c.value, Rank) for c in variation.causes(session, path))
 
 
 def _is_a_part(session: Session, write: FileUsed, read: FileUsed, listing: Call | None) -> Cond:

@@ -73,7 +73,7 @@ class Session:
     def seen(self) -> dict[ast.AST, list[Seen]]:
         """Each evaluation of each expression."""
         found: dict[ast.AST, list[Seen]] = defaultdict(list)
-        for entry in map(partial(tuple.__new__, Seen), self.run.seen):  # thrice as fast as `_make`
+        for entry in map(partial(tuple.__new__, Seen), self.run.seen):  # with no call into Python
             found[entry[0]].append(entry)
         return dict(found)
 

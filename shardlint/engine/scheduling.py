@@ -18,6 +18,7 @@ from shardlint.findings import Finding, Location
 from shardlint.jobs import roots
 from shardlint.jobs.liveness import Liveness
 from shardlint.jobs.programs import Job
+from shardlint.libraries.names import STARTERS
 from shardlint.project.documents import Documents
 from shardlint.project.index import Index, UnitId
 from shardlint.project.mentions import MEMBER
@@ -25,8 +26,6 @@ from shardlint.project.outline import Outline, digest, outline
 from shardlint.settings.options import Options
 
 _HOPS_FROM_A_NAMED_COLLECTIVE = 2
-# A program that names one may train code which it does not import, since a config names that.
-_STARTERS = ("LightningCLI", "instantiate", "parse_config_file", "parse_config_files_and_bindings")
 _CHARACTERS_PER_BATCH = 400_000
 
 
@@ -193,7 +192,7 @@ def _run_jobs(
         return
 
     paths = {path for path, _ in (*index.near, *roots.near(index, _everyday(rules), 0).starts)}
-    paths |= {path for path, _ in roots.near(index, _STARTERS, 0).starts}
+    paths |= {path for path, _ in roots.near(index, STARTERS, 0).starts}
     launching.run_programs(paths, work.do)
     if options.only_launches:
         return

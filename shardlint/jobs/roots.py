@@ -167,7 +167,7 @@ def iterating(index: Index, words: Iterable[str]) -> Near:
                 ]
                 seen.update((sink, reader) for reader in fresh)
                 ways += [(sink, (*way, reader)) for reader in fresh]
-    ends = [way for way in ends if not is_test(way[-1].path)]  # it would fail on one device too
+    ends = [way for way in ends if not is_test(way[-1].path)]  # they are many, and costly
     return Near({way[-1] for way in ends}, {unit for way in ends for unit in way})
 
 

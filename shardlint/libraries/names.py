@@ -5,6 +5,9 @@ RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID", "PMI_RANK")
 LOCAL_RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
 SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_NTASKS")
 
+# A program that names one may train code which it does not import, since a config names that.
+STARTERS = ("LightningCLI", "instantiate", "parse_config_file", "parse_config_files_and_bindings")
+
 # The attributes that say which shard an object holds, and of how many, without their underscores.
 SHARD_INDEXES = (
     *("rank", "global_rank", "local_rank", "world_rank", "node_rank", "dist_rank", "ddp_rank"),
