@@ -324,9 +324,11 @@ TOO_EARLY = {
 }
 
 
-def _only_fix(sources, code):
+def _only_fix(sources, code, beside=()):
     """The one that `--unsafe-fixes` applies."""
-    (finding,) = (each for each in findings(sources) if each.code == code)
+    found = findings(sources)
+    assert sorted(each.code for each in found) == sorted([code, *beside])
+    (finding,) = (each for each in found if each.code == code)
     return (finding.fix and finding.fix.instead) or finding.fix
 
 
@@ -360,7 +362,8 @@ def test_offered_fix(name):
 
 @pytest.mark.parametrize("name", NOT_SAFE)
 def test_no_safe_fix(name):
-    fix = _only_fix(project(NOT_SAFE[name]), name.split()[0])
+    beside = {"SHL301 a seed would be equal on all devices": ["SHL308"]}.get(name, ())
+    fix = _only_fix(project(NOT_SAFE[name]), name.split()[0], beside)
     assert fix is None or fix.applicability == "unsafe"
 
 
